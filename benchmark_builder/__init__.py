@@ -1,0 +1,59 @@
+"""Build, fetch and score continual and few-shot visual question benchmarks.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from benchmark_builder.errors import CvbError
+
+if TYPE_CHECKING:
+    from benchmark_builder.building import build
+    from benchmark_builder.manifest.importing import import_manifest
+    from benchmark_builder.manifest.reading import Manifest, list_manifests, load
+    from benchmark_builder.manifest.verifying import Check, verify
+    from benchmark_builder.report.audit import audit
+    from benchmark_builder.scoring.result import Score
+    from benchmark_builder.scoring.scorer import score
+
+__version__ = "0.1.0"
+__all__ = [
+    "Check",
+    "CvbError",
+    "Manifest",
+    "Score",
+    "audit",
+    "build",
+    "import_manifest",
+    "list_manifests",
+    "load",
+    "score",
+    "verify",
+]
+
+# Imported on first use, so that `cvb --help` does not wait for pandas.
+_HOMES = {
+    "Check": "manifest.verifying",
+    "Manifest": "manifest.reading",
+    "Score": "scoring.result",
+    "audit": "report.audit",
+    "build": "building",
+    "import_manifest": "manifest.importing",
+    "list_manifests": "manifest.reading",
+    "load": "manifest.reading",
+    "score": "scoring.scorer",
+    "verify": "manifest.verifying",
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

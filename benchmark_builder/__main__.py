@@ -1,0 +1,3 @@
+from benchmark_builder.cli import main
+
+main(prog_name="cvb")

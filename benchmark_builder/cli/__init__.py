@@ -1,0 +1,39 @@
+"""The `cvb` command. Each subcommand is a thin call into the public API."""
+
+import logging
+from typing import Any
+
+import click
+
+from benchmark_builder import CvbError, __version__
+from benchmark_builder.cli import building, manifests, scoring
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        log, notices = logging.getLogger("benchmark_builder"), _Notices()
+        log.setLevel(logging.INFO)
+        log.addHandler(notices)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (CvbError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+        finally:
+            log.removeHandler(notices)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="cvb")
+def main() -> None:
+    """Build and score continual and few-shot visual question benchmarks."""
+
+
+for _command in (building.build, building.audit, manifests.import_, manifests.list_, manifests.verify, scoring.score):
+    main.add_command(_command)

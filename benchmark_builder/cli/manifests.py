@@ -1,0 +1,65 @@
+"""`cvb import`, `cvb list` and `cvb verify`."""
+
+import click
+
+import benchmark_builder as cvb
+from benchmark_builder.cli.printing import print_table
+
+_SPLITS = ("train", "val", "test")
+
+
+def print_summary(manifest: "cvb.Manifest") -> None:
+    """The funnel: rows in, rows dropped by reason, rows per task and split."""
+    funnel, tasks = manifest.metadata["funnel"], manifest.metadata["tasks"]
+    totals = [sum(task["rows"][split] for task in tasks) for split in _SPLITS]
+    read = [("read", source, rows) for source, rows in funnel["read"].items()]
+    dropped = [(drop["step"], drop["reason"], -drop["rows"]) for drop in funnel["dropped"]]
+    print_table(["Step", "", "Questions"], [*read, *dropped, ("kept", "", sum(totals))], text_columns=2)
+    sizes = [(task["name"], task["letter"], *(task["rows"][split] for split in _SPLITS)) for task in tasks]
+    print_table(["Task", "", *_SPLITS], [*sizes, ("total", "", *totals)], text_columns=2)
+    click.echo(f"Wrote {manifest.name} to {manifest.path}, fingerprint {manifest.fingerprint[:16]}")
+
+
+@click.command("import")
+@click.argument("path")
+@click.option("--out", metavar="DIR", help="Where the manifest goes.  [default: manifests/ and the file's name]")
+@click.option("--kind", type=click.Choice(["answering"]), default="answering", show_default=True)
+def import_(path: str, out: str | None, kind: str) -> None:
+    """Turn your own table of references into a manifest.
+
+    PATH is JSON Lines, JSON, CSV, TSV or Parquet, with question_id and answer or answers. It may also have task,
+    split, image_id, image_path, question and ocr_tokens.
+    """
+    print_summary(cvb.import_manifest(path, out))
+
+
+@click.command("list")
+@click.argument("folder", default="manifests")
+def list_(folder: str) -> None:
+    """Show the manifests in FOLDER, by default manifests/, and what can be built."""
+    from benchmark_builder.building import BENCHMARKS
+
+    rows = [
+        (
+            *(one.path, one.kind, one.origin, one.fingerprint[:16], len(one.tasks)),
+            *(sum(task["rows"][split] for task in one.metadata["tasks"]) for split in _SPLITS),
+        )
+        for one in cvb.list_manifests(folder)
+    ]
+    if rows:
+        print_table(["Manifest", "Kind", "Origin", "Fingerprint", "Tasks", *_SPLITS], rows, text_columns=4)
+    else:
+        click.echo(f"There is no manifest in {folder}.")
+    click.echo(f"`cvb build` makes: {', '.join(BENCHMARKS)}")
+
+
+@click.command()
+@click.argument("manifest")
+def verify(manifest: str) -> None:
+    """Check that a manifest is whole and keeps its promises."""
+    checks = cvb.verify(manifest)
+    for check in checks:
+        verdict = "FAILED" if check.failed else "finding" if check.problem else "ok"
+        click.echo(f"{verdict:8}{check.claim}" + (f": {check.problem}" if check.problem else ""))
+    if any(check.failed for check in checks):
+        raise cvb.CvbError(f"{manifest} is not sound. Build or fetch it again.")

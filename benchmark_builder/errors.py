@@ -1,0 +1,25 @@
+"""The one error that users see, and the wording its messages share."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from itertools import islice
+
+
+class CvbError(Exception):
+    """A fault in the input or the environment. The message names the place and the remedy."""
+
+
+def a_few(items: Collection[object], limit: int = 5) -> str:
+    shown = ", ".join(str(item) for item in islice(items, limit))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> CvbError:
+    choices = list(known)
+    close = get_close_matches(name, choices, n=1)
+    remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {a_few(choices, 30)}."
+    return CvbError(f"Unknown {what} {name!r}. {remedy}")

@@ -1,0 +1,44 @@
+"""Accounts for every question that a build reads."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+
+class Drop(msgspec.Struct):
+    step: str
+    reason: str
+    rows: int
+
+
+class Funnel(msgspec.Struct):
+    """Rows read per source and rows dropped per step and reason. The difference is the manifest."""
+
+    read: dict[str, int] = {}
+    dropped: list[Drop] = []
+
+    def take_in(self, source: str, rows: int) -> None:
+        self.read[source] = self.read.get(source, 0) + rows
+
+    def drop(self, step: str, reason: str, rows: int) -> None:
+        for drop in self.dropped:
+            if (drop.step, drop.reason) == (step, reason):
+                drop.rows += rows
+                return
+        if rows:
+            self.dropped.append(Drop(step, reason, rows))
+
+    def keep(self, rows: pd.DataFrame, wanted: ArrayLike, step: str, reason: str) -> pd.DataFrame:
+        """The wanted rows. The others are counted under `reason`."""
+        mask = np.asarray(wanted, dtype=bool)
+        self.drop(step, reason, len(rows) - int(mask.sum()))
+        return rows if mask.all() else rows[mask]
+
+    def in_order(self, *steps: str) -> "Funnel":
+        """Batches reach the steps in any order; a reader wants the pipeline's."""
+        return Funnel(self.read, sorted(self.dropped, key=lambda drop: (steps.index(drop.step), drop.reason)))
+
+    @property
+    def kept(self) -> int:
+        return sum(self.read.values()) - sum(drop.rows for drop in self.dropped)

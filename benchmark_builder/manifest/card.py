@@ -1,0 +1,27 @@
+"""The data card, `README.md`."""
+
+import re
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from benchmark_builder.manifest.metadata import Metadata
+from benchmark_builder.manifest.schema import SPLITS
+from benchmark_builder.sources.catalogue import catalogue
+
+
+def data_card(metadata: Metadata, sources: Sequence[str]) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    templates.filters |= {"plain": _plain, "number": "{:,}".format}
+    return templates.get_template("card.md.jinja").render(
+        manifest=metadata,
+        splits=[split for split in SPLITS if any(task.rows[split] for task in metadata.tasks)],
+        datasets=[catalogue()[name] for name in sources if name in catalogue()],
+    )
+
+
+def _plain(text: str) -> str:
+    """A user's text, with nothing left that Markdown would act on."""
+    return re.sub(r"[\\`*_\[\]<>|&#]", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,54 @@
+"""Hashes: of a manifest's content, and of a file."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_NOT_CONTENT = {"image_path"}
+
+
+def fingerprint(tables: Mapping[str, pa.Table]) -> str:
+    """SHA-256 of the sorted values. Row order, chunking and Parquet's encodings have no part in it.
+
+    Empty tables and columns without a value are left out, so a new optional column changes no fingerprint.
+    """
+    digest = hashlib.sha256()
+    for name, table in sorted(tables.items()):
+        keys = [key for key in ("episode", "task", "question_id") if key in table.column_names]
+        order = pc.sort_indices(table, [(key, "ascending") for key in keys])
+        for column in sorted(set(table.column_names) - _NOT_CONTENT):
+            if table[column].null_count < len(table):
+                digest.update(f"{name}.{column}:{len(table)}\n".encode())
+                for part in _canonical(table[column].take(order).combine_chunks()):
+                    digest.update(part)
+    return digest.hexdigest()
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _canonical(values: pa.Array) -> Iterator[Any]:
+    """Which values are null, then the others: lengths first, content after."""
+    yield np.packbits(values.is_null().to_numpy(zero_copy_only=False))
+    values = values.drop_null()
+    if not len(values):
+        return
+    if pa.types.is_struct(values.type):
+        for child in values.flatten():
+            yield from _canonical(child)
+    elif pa.types.is_list(values.type):
+        yield values.value_lengths().to_numpy().astype("<i4")
+        yield from _canonical(values.flatten())
+    elif pa.types.is_string(values.type):
+        offsets = np.frombuffer(values.buffers()[1], np.int32)[values.offset : values.offset + len(values) + 1]
+        yield np.diff(offsets).astype("<i4")
+        yield values.buffers()[2][offsets[0] : offsets[-1]]
+    else:
+        yield values.to_numpy().astype("<f8" if pa.types.is_floating(values.type) else "<i8")

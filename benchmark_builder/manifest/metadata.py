@@ -1,0 +1,61 @@
+"""`manifest.json`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from benchmark_builder.errors import CvbError
+from benchmark_builder.funnel import Funnel
+
+FORMAT_VERSION = 1
+METADATA_FILE = "manifest.json"
+SOURCES_FILE = ".sources"  # a local path, so it is neither checksummed nor published
+
+Kind = Literal["answering", "asking"]
+Origin = Literal["rebuilt", "release", "sample", "user"]
+
+
+class Task(msgspec.Struct, frozen=True):
+    name: str
+    letter: str
+    rows: dict[str, int]  # per split
+    unique_share: dict[str, float] = {}
+
+
+class Metadata(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str
+    kind: Kind
+    origin: Origin
+    fingerprint: str
+    cvb_version: str
+    tasks: list[Task]
+    recipe: dict[str, Any]
+    sources: dict[str, str]  # SHA-256 of each source file that was read
+    funnel: Funnel
+    warnings: list[str]
+    files: dict[str, str]  # SHA-256 of the manifest's other files
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_metadata(folder: Path) -> Metadata:
+    path = folder / METADATA_FILE
+    data = path.read_bytes()
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise CvbError(f"{path} has format version {version}; this cvb reads up to {FORMAT_VERSION}. Upgrade cvb.")
+        metadata = msgspec.json.decode(data, type=Metadata)
+    except ValueError as error:
+        raise CvbError(f"{path} is not a cvb manifest, or is damaged: {error}.") from None
+    if strays := [name for name in metadata.files if Path(name).name != name or name == ".."]:
+        raise CvbError(f"{path} lists {strays[0]!r}, which is not a file of its own folder.")
+    return metadata
+
+
+def write_metadata(folder: Path, metadata: Metadata) -> None:
+    (folder / METADATA_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(metadata)) + b"\n")

@@ -1,0 +1,121 @@
+"""Opens manifests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError, unknown
+from benchmark_builder.folders import MANIFESTS, PathLike
+from benchmark_builder.manifest.metadata import METADATA_FILE, SOURCES_FILE, Metadata, read_metadata
+from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sources.photos import open_photo
+from benchmark_builder.tasks import parse_tasks
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A benchmark on disk. Get one from `load` or `build`."""
+
+    path: Path
+    _metadata: Metadata = field(repr=False)
+    _sources_folder: Path | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self._metadata.name
+
+    @property
+    def kind(self) -> str:
+        return self._metadata.kind
+
+    @property
+    def origin(self) -> str:
+        return self._metadata.origin
+
+    @property
+    def fingerprint(self) -> str:
+        return self._metadata.fingerprint
+
+    @property
+    def tasks(self) -> dict[str, str]:
+        """Task names in their default order, each with its letter, or "" if it has none."""
+        return {task.name: task.letter for task in self._metadata.tasks}
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The content of `manifest.json`."""
+        return msgspec.to_builtins(self._metadata)
+
+    def order(self, tasks: str | Sequence[str]) -> list[str]:
+        """The task names that letters such as `"oar"`, or a list of names, stand for."""
+        return parse_tasks(tasks, self.tasks)
+
+    def table(
+        self, name: str, *, tasks: str | Sequence[str] | None = None, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """One of the manifest's tables: `train`, `val`, `test`, or another that it has, such as `images`."""
+        filters = None if tasks is None else [("task", "in", self.order(tasks))]
+        return self._arrow(name, columns, filters).to_pandas()
+
+    def photo(self, image_path: str) -> Image.Image:
+        """A row's photo, upright and in RGB, whether it lies loose or in a zip."""
+        if not isinstance(image_path, str):
+            raise CvbError(f"This row of {self.name} has no image_path.")
+        if (file := self._sources.find(image_path)) is None:
+            raise CvbError(f"{image_path} is not under {self._sources.root}. Name the folder with --sources.")
+        return open_photo(file)
+
+    @cached_property
+    def _sources(self) -> Sources:
+        note = self.path / SOURCES_FILE
+        built_from = Path(note.read_text(encoding="utf-8")) if note.exists() else None
+        return Sources.at(self._sources_folder or (built_from if built_from and built_from.is_dir() else None))
+
+    def _arrow(self, name: str, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
+        path = self.path / f"{name}.parquet"
+        if path.name not in self._metadata.files:
+            raise unknown("table", name, [Path(file).stem for file in self._metadata.files if file != "README.md"])
+        try:
+            known = pq.read_schema(path).names
+            for column in {*(columns or ()), *(["task"] if filters else [])} - set(known):
+                raise unknown("column", column, known)
+            return pq.read_table(path, columns=None if columns is None else list(columns), filters=filters)
+        except (pa.ArrowException, OSError) as error:
+            raise CvbError(f"{path} is missing or damaged ({error}). Build or fetch the manifest again.") from None
+
+
+def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None) -> Manifest:
+    """Open a manifest by its folder, or by its name under `manifests/`.
+
+    `sources` is where its photos are; the default is the folder it was built from, else cvb's data folder.
+    """
+    photos = None if sources is None else Path(sources)
+    if isinstance(manifest, Manifest):
+        return manifest if photos is None else Manifest(manifest.path, manifest._metadata, photos)
+    given = Path(manifest).expanduser()
+    for folder in (given, MANIFESTS / given, *([given.parent] if given.name == METADATA_FILE else [])):
+        if (folder / METADATA_FILE).is_file():
+            return Manifest(folder, read_metadata(folder), photos)
+    found = ", ".join(one.path.name for one in list_manifests())
+    hint = f"Under {MANIFESTS}/ there are: {found}." if found else "Make one with `cvb build` or `cvb import`."
+    raise CvbError(f"{given} is not a manifest folder: it has no {METADATA_FILE}. {hint}")
+
+
+def list_manifests(folder: PathLike = MANIFESTS) -> list[Manifest]:
+    """The manifests directly under `folder`."""
+    manifests = []
+    for path in sorted(Path(folder).glob(f"[!.]*/{METADATA_FILE}")):
+        try:
+            manifests.append(Manifest(path.parent, read_metadata(path.parent)))
+        except CvbError as error:
+            log.warning(str(error))
+    return manifests

@@ -1,0 +1,46 @@
+"""The columns of a manifest's question tables."""
+
+import pandas as pd
+import pyarrow as pa
+
+SPLITS = ("train", "val", "test")
+
+_TEXTS = pa.list_(pa.string())
+
+REQUIRED = pa.schema(
+    {
+        "question_id": pa.string(),
+        "image_id": pa.string(),
+        "image_path": pa.string(),
+        "task": pa.string(),
+        "question": pa.string(),
+        "answer": pa.string(),
+        "answers": _TEXTS,
+        "source": pa.string(),
+    }
+)
+OPTIONAL = pa.schema(
+    {
+        "answer_scope": pa.string(),
+        "scene_graph": _TEXTS,
+        "scene_graph_mask": pa.list_(pa.int8()),
+        "program": pa.list_(
+            pa.struct({"operation": pa.string(), "argument": pa.string(), "dependencies": pa.list_(pa.int32())})
+        ),
+        "facts": pa.list_(_TEXTS),
+        "ocr_tokens": _TEXTS,
+        "ocr_boxes": pa.list_(pa.list_(pa.float32())),
+    }
+)
+COLUMNS = pa.unify_schemas([REQUIRED, OPTIONAL])
+
+
+def typed(rows: pd.DataFrame) -> pa.Table:
+    """The manifest's columns among those of `rows`, in the schema's order and types."""
+    schema = pa.schema(field for field in COLUMNS if field.name in REQUIRED.names or field.name in rows)
+    return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()
+
+
+def column(name: str, values: object, index: pd.Index) -> pd.Series:
+    """A column of the schema's type. Lists take a tenth of the memory this way."""
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, COLUMNS.field(name).type)), index=index)

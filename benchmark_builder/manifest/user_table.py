@@ -1,0 +1,99 @@
+"""A user's own table of questions and references."""
+
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+import pandas as pd
+
+from benchmark_builder.errors import CvbError, a_few, counted
+from benchmark_builder.funnel import Funnel
+from benchmark_builder.manifest.writing import Content
+from benchmark_builder.tables import Columns, Table, cells, read_table
+
+_COLUMNS = Columns(
+    {
+        "question_id": ["qid"],
+        "image_id": [],
+        "image_path": ["image"],
+        "task": [],
+        "split": [],
+        "question": [],
+        "answer": [],
+        "answers": [],
+        "ocr_tokens": [],
+    },
+    required=[["question_id"], ["answer", "answers"]],
+)
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test", "testdev": "test"}
+_SPLITS |= dict.fromkeys(["val", "valid", "validation", "dev"], "val")
+_ONE_TASK = "all"
+
+
+def read_user_table(path: Path) -> Content:
+    table = read_table(path, _COLUMNS)
+    answer, answers = _references(table)
+    rows = pd.DataFrame(
+        {
+            "question_id": table.column("question_id", cells.identifier),
+            "image_id": [name or None for name in table.column("image_id", cells.label)],
+            "image_path": [name or None for name in table.column("image_path", cells.label)],
+            "task": _tasks(table) if "task" in table else _ONE_TASK,
+            "split": table.column("split", _split) if "split" in table else "test",
+            "question": table.column("question", cells.text),
+            "answer": answer,
+            "source": "user",
+        },
+        dtype="str",
+    ).assign(answers=answers)
+    if "ocr_tokens" in table:
+        rows["ocr_tokens"] = table.column("ocr_tokens", cells.texts)
+    _refuse_repeats(table, rows)
+    few = sum(1 < len(one) < 4 for one in answers)
+    warning = f"{counted(few, 'question')} with two or three answers can never score 100: it takes four that agree."
+    funnel = Funnel({path.name: len(rows)})
+    return Content("answering", rows, _letters(rows["task"].unique().tolist()), funnel, warnings=[warning] * bool(few))
+
+
+def _references(table: Table) -> tuple[list[str], list[list[str]]]:
+    single, several = table.column("answer", _one_answer), table.column("answers", cells.texts)
+    for row, (one, many) in enumerate(zip(single, several, strict=True)):
+        if not (one + "".join(many)).strip():
+            raise CvbError(f"{table.place(row)}: there is no answer.")
+    several = [many or [one] for one, many in zip(single, several, strict=True)]
+    return [one or mode(sorted(many)) for one, many in zip(single, several, strict=True)], several
+
+
+def _one_answer(value: Any) -> str:
+    if isinstance(value, list) or (isinstance(value, str) and value.strip().startswith(("['", '["'))):
+        raise ValueError("holds a list. Name the column `answers`")
+    return cells.text(value).strip()
+
+
+def _tasks(table: Table) -> list[str]:
+    """Names that differ only in case are one task, under its first spelling."""
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(name.casefold(), name) for name in table.column("task", cells.identifier)]
+
+
+def _split(value: Any) -> str:
+    if (name := cells.identifier(value).casefold()) not in _SPLITS:
+        raise ValueError(f"must be train, val or test, not {value!r}")
+    return _SPLITS[name]
+
+
+def _refuse_repeats(table: Table, rows: pd.DataFrame) -> None:
+    repeated = rows.index[rows.duplicated(["task", "question_id"])]
+    if len(repeated):
+        ids = rows.loc[repeated, "question_id"].unique().tolist()
+        raise CvbError(
+            f"{table.place(repeated[0])}: a task has the same question_id twice ({a_few(ids)}). "
+            "Give each question one row, with all its answers in `answers`."
+        )
+
+
+def _letters(tasks: list[str]) -> dict[str, str]:
+    """First letters, if they tell the tasks apart."""
+    letters = {task: task[0].lower() for task in tasks}
+    distinct = len(set(letters.values())) == len(tasks) and all(map(str.isalnum, letters.values()))
+    return letters if distinct else dict.fromkeys(tasks, "")

@@ -1,0 +1,115 @@
+"""Checks that a manifest is whole and keeps its promises."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmark_builder.errors import a_few
+from benchmark_builder.folders import PathLike
+from benchmark_builder.manifest.fingerprint import checksum, fingerprint
+from benchmark_builder.manifest.metadata import Metadata
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.schema import COLUMNS, REQUIRED, SPLITS
+
+
+@dataclass(frozen=True)
+class Check:
+    """One statement about a manifest, and what contradicts it.
+
+    A check that is not `binding` is a promise of cvb's own builds. Data from elsewhere may break it and still be whole.
+    """
+
+    claim: str
+    problem: str = ""
+    binding: bool = True
+
+    @property
+    def failed(self) -> bool:
+        return self.binding and bool(self.problem)
+
+
+def verify(manifest: PathLike | Manifest) -> list[Check]:
+    """Recompute every checksum and promise. The manifest is sound if no check has `failed`."""
+    manifest = load(manifest)
+    metadata = manifest._metadata
+    changed = [
+        name
+        for name, expected in metadata.files.items()
+        if not (manifest.path / name).is_file() or checksum(manifest.path / name) != expected
+    ]
+    checks = [Check("every file has its checksum", _listing("missing or changed", changed))]
+    if checks[-1].failed:
+        return checks
+
+    tables = {split: manifest._arrow(split) for split in SPLITS}
+    checks.append(Check("the columns have the schema's types", _listing("wrong or absent", _wrong_columns(tables))))
+    if checks[-1].failed:
+        return checks
+
+    actual = fingerprint(tables)
+    checks.append(Check("the content has its fingerprint", "" if actual == metadata.fingerprint else f"it is {actual}"))
+    rows = pd.concat([_summary(table).assign(split=split) for split, table in tables.items()], ignore_index=True)
+    checks.append(Check("the counts and the funnel add up", _miscount(rows, metadata)))
+    checks.append(Check("ids are unique within a task", _repeats(rows, ["task", "question_id"])))
+    ours = metadata.origin in ("rebuilt", "sample")
+    return checks + [Check(claim, test(rows), ours) for claim, column, test in _PROMISES if column in rows]
+
+
+def _summary(table: pa.Table) -> pd.DataFrame:
+    names = ["question_id", "image_id", "task", "answer", "answer_scope"]
+    rows = table.select([name for name in names if name in table.column_names]).to_pandas()
+    if "scene_graph" in table.column_names:
+        items, marks = (pc.list_value_length(table[name]).fill_null(0) for name in ("scene_graph", "scene_graph_mask"))
+        rows["mask_fits"] = pc.equal(items, marks).to_numpy()
+    return rows
+
+
+def _wrong_columns(tables: dict[str, pa.Table]) -> list[str]:
+    return [
+        f"{split}.{field.name}"
+        for split, table in tables.items()
+        for field in COLUMNS
+        if (table[field.name].type != field.type if field.name in table.column_names else field.name in REQUIRED.names)
+    ]
+
+
+def _miscount(rows: pd.DataFrame, metadata: Metadata) -> str:
+    recorded = {(task.name, split): size for task in metadata.tasks for split, size in task.rows.items() if size}
+    if rows.groupby(["task", "split"]).size().to_dict() != recorded:
+        return "the rows per task and split are not those in manifest.json"
+    return "" if metadata.funnel.kept == len(rows) else f"the funnel keeps {metadata.funnel.kept} of {len(rows)} rows"
+
+
+def _repeats(rows: pd.DataFrame, key: list[str]) -> str:
+    return _listing("repeated", rows.loc[rows.duplicated(key), "question_id"].unique().tolist())
+
+
+def _leaked_photos(rows: pd.DataFrame) -> str:
+    splits = rows.groupby("image_id")["split"].nunique()
+    return _listing("in several splits", splits.index[splits > 1].tolist())
+
+
+def _shared_unique_answers(rows: pd.DataFrame) -> str:
+    unique = rows["answer"].isin(rows.loc[rows["answer_scope"] == "unique", "answer"])
+    tasks = rows[unique].groupby("answer")["task"].nunique()
+    return _listing("in several tasks", tasks.index[tasks > 1].tolist())
+
+
+def _misfit_masks(rows: pd.DataFrame) -> str:
+    return _listing("of another length", rows.loc[~rows["mask_fits"], "question_id"].tolist())
+
+
+def _listing(what: str, items: list[str]) -> str:
+    return f"{len(items):,} {what}: {a_few(items)}" if items else ""
+
+
+# Each promise applies to the manifests that have its column.
+_PROMISES: list[tuple[str, str, Callable[[pd.DataFrame], str]]] = [
+    ("ids are unique across tasks", "question_id", lambda rows: _repeats(rows, ["question_id"])),
+    ("no photo is in two splits", "image_id", _leaked_photos),
+    ("each unique answer is in one task", "answer_scope", _shared_unique_answers),
+    ("each mask is as long as its scene graph", "mask_fits", _misfit_masks),
+]

@@ -1,0 +1,114 @@
+"""Turns a pipeline's result into a manifest folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmark_builder import __version__
+from benchmark_builder.atomic import new_folder
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError
+from benchmark_builder.funnel import Funnel
+from benchmark_builder.manifest.card import data_card
+from benchmark_builder.manifest.fingerprint import checksum, fingerprint
+from benchmark_builder.manifest.metadata import (
+    METADATA_FILE,
+    SOURCES_FILE,
+    Kind,
+    Metadata,
+    Origin,
+    Task,
+    read_metadata,
+    write_metadata,
+)
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.schema import SPLITS, typed
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a pipeline or an import makes."""
+
+    kind: Kind
+    rows: pd.DataFrame  # the schema's columns, and `split`
+    letters: Mapping[str, str]  # the tasks in order, each with its letter or ""
+    funnel: Funnel
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def check_destination(out: Path, name: str, origin: Origin) -> None:
+    """A manifest replaces only an earlier one of its own name and origin."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not (out / METADATA_FILE).is_file():
+        raise CvbError(f"{out} exists and is not a manifest. Choose a new or empty folder for --out.")
+    old = read_metadata(out)
+    if (old.name, old.origin) != (name, origin):
+        raise CvbError(f"{out} holds another manifest, {old.name} ({old.origin}). Choose another --out, or delete it.")
+
+
+def write_manifest(
+    out: Path,
+    name: str,
+    origin: Origin,
+    content: Content,
+    *,
+    checksums: Mapping[str, str],
+    recipe: Mapping[str, Any] | None = None,
+    sources: Path | None = None,
+) -> Manifest:
+    rows = content.rows
+    splits = {split: typed(rows[rows["split"] == split]) for split in SPLITS}
+    metadata = Metadata(
+        name=name,
+        kind=content.kind,
+        origin=origin,
+        fingerprint=fingerprint(splits),
+        cvb_version=__version__,
+        tasks=_tasks(rows, content.letters),
+        recipe=dict(recipe or {}),
+        sources=dict(sorted(checksums.items())),
+        funnel=content.funnel,
+        warnings=content.warnings,
+        files={},
+    )
+    tables = splits | {key: pa.Table.from_pandas(table, preserve_index=False) for key, table in content.tables.items()}
+    with new_folder(out, _own_files) as draft:
+        check_destination(out, name, origin)
+        for key, table in tables.items():
+            pq.write_table(table, draft / f"{key}.parquet", compression="zstd")
+        (draft / "README.md").write_text(data_card(metadata, sorted(rows["source"].unique())), encoding="utf-8")
+        files = {file.name: checksum(file) for file in sorted(draft.iterdir())}
+        write_metadata(draft, msgspec.structs.replace(metadata, files=files))
+        if sources is not None:
+            (draft / SOURCES_FILE).write_text(str(sources.resolve()), encoding="utf-8")
+    for warning in content.warnings:
+        log.warning(warning)
+    return load(out)
+
+
+def _own_files(folder: Path) -> list[str]:
+    listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
+    return [METADATA_FILE, SOURCES_FILE, *listed]
+
+
+def _tasks(rows: pd.DataFrame, letters: Mapping[str, str]) -> list[Task]:
+    sizes = rows.groupby(["task", "split"]).size()
+    scoped = "answer_scope" in rows
+    shares = (rows["answer_scope"] == "unique").groupby([rows["task"], rows["split"]]).mean() if scoped else {}
+    return [
+        Task(
+            task,
+            letter,
+            rows={split: int(sizes.get((task, split), 0)) for split in SPLITS},
+            unique_share={split: float(shares[task, split]) for split in SPLITS if (task, split) in shares},
+        )
+        for task, letter in letters.items()
+    ]

@@ -1,0 +1,29 @@
+"""The paper's audit of CLOVE-scene: a sheet of photos for a person to check."""
+
+from pathlib import Path
+
+from benchmark_builder import lottery
+from benchmark_builder.console import progress
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import PathLike
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.report.page import thumbnail, write_page
+from benchmark_builder.sources import gqa
+
+
+def audit(
+    manifest: PathLike | Manifest, out: PathLike, *, sources: PathLike | None = None, photos: int = 100, seed: int = 0
+) -> Path:
+    """Write an HTML sheet with a seeded draw of each scene's photos. It tallies the ones that a reader marks wrong."""
+    manifest = load(manifest, sources=sources)
+    if "images.parquet" not in manifest.metadata["files"]:
+        raise CvbError(f"{manifest.name} has no classified photos. The audit is for a build of clove-scene.")
+    images = manifest.table("images")
+    kept = images[images["dropped"].isna() & images["scene"].isin(list(manifest.tasks))]
+    kept = kept.assign(place=lottery.places(kept, ["scene"], lottery.draw(kept["image_id"], seed, "audit")))
+    drawn = kept[kept["place"] < photos].sort_values("place")
+    scenes: dict[str, list[dict[str, str]]] = {task: [] for task in manifest.tasks}
+    for row in progress("Reading photos", " photos", drawn.itertuples(), total=len(drawn)):
+        picture = thumbnail(manifest.photo(gqa.image_path(row.image_id)))
+        scenes[row.scene].append({"id": row.image_id, "picture": picture})
+    return write_page(Path(out), "audit.html.jinja", manifest=manifest, scenes=scenes, seed=seed)

@@ -1,0 +1,25 @@
+"""Fills a template and writes it as one file that works offline."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from benchmark_builder.atomic import new_file
+
+
+def write_page(out: Path, template: str, **values: Any) -> Path:
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    with new_file(out) as draft:
+        draft.write_text(templates.get_template(template).render(values), encoding="utf-8")
+    return out
+
+
+def thumbnail(photo: Image.Image, side: int = 320) -> str:
+    """A data URL."""
+    photo.thumbnail((side, side))
+    photo.save(buffer := io.BytesIO(), "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

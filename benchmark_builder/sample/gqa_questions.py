@@ -1,0 +1,75 @@
+"""Every question that can be asked of a miniature picture, with its program in GQA's form."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+
+from benchmark_builder.sample.world import Picture, Thing, world
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    answer: str
+    steps: list[tuple[str, str]]  # operation and argument
+
+
+def about_objects(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    yield Question("Which place is it?", picture.scene.place, [("select", "scene"), ("query", "place")])
+    for thing in picture.things:
+        kind = thing.sort.kind
+        if sum(other.sort.kind == kind for other in picture.things) == 1:
+            select = ("select", f"{kind} ({thing.id})")
+            yield Question(f"What kind of {kind} is shown?", thing.name, [select, ("query", "name")])
+            yield Question(f"What is the {kind} called?", thing.name, [select, ("query", "name")])
+
+
+def about_attributes(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    for thing in picture.things:
+        yield Question(f"What color is the {thing.name}?", thing.color, [_select(thing), ("query", "color")])
+        yield Question(f"What is the {thing.name} made of?", thing.material, [_select(thing), ("query", "material")])
+        yield Question(
+            f"Is the {thing.name} large or small?", thing.size, [_select(thing), ("choose size", "large|small")]
+        )
+
+
+def about_relations(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    for thing, other in permutations(picture.things, 2):
+        if not (relation := thing.relation_to(other)):
+            continue
+        ask = [("relate", f"_,{relation},s ({thing.id})"), ("query", "name")]
+        yield Question(f"What is {relation} the {other.name}?", thing.name, [_select(other), *ask])
+        if sum(one.color == other.color for one in picture.things) == 1:
+            find = [("select", f"thing ({other.id})"), ("filter color", other.color)]
+            yield Question(f"What is {relation} the {other.color} thing?", thing.name, [*find, *ask])
+
+
+def comparisons(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    for one, other in permutations(picture.things, 2):
+        both, pair = [_select(one), _select(other)], f"the {one.name} and the {other.name}"
+        shared = [feature for feature in ("color", "material") if getattr(one, feature) == getattr(other, feature)]
+        feature = "color" if "color" in shared or rng.random() < 0.2 else "material"
+        yield Question(f"Do {pair} have the same {feature}?", _yes(feature in shared), [*both, (f"same {feature}", "")])
+        if len(shared) == 1 and one.size != other.size:
+            yield Question(f"What do {pair} have in common?", shared[0], [*both, ("common", "")])
+        if one.size != other.size and rng.random() < 0.3:
+            larger = one if one.size == "large" else other
+            text = f"Which is larger, the {one.name} or the {other.name}?"
+            yield Question(text, larger.name, [*both, ("choose larger", "")])
+
+
+def conjunctions(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    """These fit no function, so that a funnel has something to drop."""
+    thing = rng.choice(picture.things)
+    colour = rng.choice([thing.color, *rng.sample(list(world().colours), 1)])
+    steps = [_select(thing), ("verify color", f"{colour} "), ("verify size", thing.size), ("and", "")]
+    yield Question(f"Is the {thing.name} {colour} and {thing.size}?", _yes(colour == thing.color), steps)
+
+
+def _select(thing: Thing) -> tuple[str, str]:
+    return "select", f"{thing.name} ({thing.id})"
+
+
+def _yes(truth: bool) -> str:
+    return "yes" if truth else "no"

@@ -1,0 +1,158 @@
+"""Scores answers: one evaluation, or a sequence of tasks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from benchmark_builder.errors import CvbError, a_few, counted
+from benchmark_builder.scoring.accuracy import accuracy
+from benchmark_builder.scoring.bootstrap import Floats, Statistics
+from benchmark_builder.scoring.continual import continual_metrics
+from benchmark_builder.scoring.predictions import Predictions
+from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.result import Score, signature
+from benchmark_builder.scoring.stages import find_stages
+from benchmark_builder.tasks import spell_tasks
+
+Answers = dict[tuple[int, int], str]  # by stage and reference row
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Stages by tasks. One evaluation is a grid of one stage."""
+
+    tasks: list[str]  # those of the order first
+    task_of: NDArray[np.intp]  # per reference row
+    order: list[str] | None
+
+    @property
+    def stages(self) -> int:
+        return len(self.order) if self.order else 1
+
+
+def score_answers(
+    files: Sequence[Predictions],
+    references: References,
+    order: str | Sequence[str] | None,
+    dialect: str,
+    allow_missing: bool,
+) -> tuple[Score, Statistics]:
+    manifest = references.manifest
+    sequence, stages = find_stages(files, manifest, order)
+    present = set(references.tasks)
+    tasks = list(dict.fromkeys([*(sequence or []), *(task for task in manifest.tasks if task in present)]))
+    grid = _Grid(tasks, pd.Index(tasks).get_indexer(references.tasks), sequence)
+
+    answers = _gather(files, stages, references)
+    photos, truths = (
+        column.to_pylist() for column in manifest._arrow(references.split, ["image_id", "answers"]).columns
+    )
+    marks = np.full((grid.stages, len(truths)), np.nan)
+    for (stage, row), answer in answers.items():
+        marks[stage, row] = 100 * accuracy(answer, truths[row], dialect)
+    missing = _fill_missing(marks, grid, references, allow_missing)
+
+    # A question without a photo is its own unit.
+    units = pd.factorize(pd.Series([photo or f"\0{row}" for row, photo in enumerate(photos)]), sort=True)[0]
+    statistics = _statistics(marks, units, grid)
+    values, intervals = statistics.values(), statistics.intervals()
+    names = [name for name in statistics.aggregate(np.ones(statistics.rows.shape[1])) if not name.startswith("cell")]
+    notes = _notes(answers, missing, [name for name in names if name not in values], grid)
+    last = {task: _cell(grid.stages - 1, at) for at, task in enumerate(tasks)}
+    return Score(
+        signature=signature(
+            manifest,
+            split=references.split,
+            accuracy=dialect,
+            order=spell_tasks(sequence, manifest.tasks) if sequence else None,
+            missing="wrong" if allow_missing else None,
+        ),
+        manifest=manifest.name,
+        origin=manifest.origin,
+        metrics={name: values[name] for name in names if name in values},
+        intervals={name: intervals[name] for name in names if name in intervals},
+        tasks={
+            task: {"questions": references.tasks.count(task), "accuracy": values[cell], "interval": intervals.get(cell)}
+            for task, cell in last.items()
+            if cell in values
+        },
+        order=sequence,
+        matrix=[[values.get(_cell(k, j)) for j in range(grid.stages)] for k in range(grid.stages)]
+        if sequence
+        else None,
+        notes=notes,
+    ), statistics
+
+
+def _gather(files: Sequence[Predictions], stages: list[list[int]], references: References) -> Answers:
+    answers: Answers = {}
+    conflicts: dict[str, str] = {}
+    for file, its_stages, rows in zip(files, stages, references.rows(files), strict=True):
+        for at, (stage, row, answer) in enumerate(zip(its_stages, rows, file.answers, strict=True)):
+            if answers.setdefault((stage, row), answer) != answer:
+                conflicts.setdefault(references.ids[row], file.table.place(at))
+    if conflicts:
+        raise CvbError(
+            f"{next(iter(conflicts.values()))}: {counted(len(conflicts), 'question')} with conflicting predictions: "
+            f"{a_few(conflicts)}. If they come from different stages, give `trained_on` or --order."
+        )
+    return answers
+
+
+def _fill_missing(marks: Floats, grid: _Grid, references: References, allowed: bool) -> int:
+    """Mark missing predictions as wrong, and count them. In a sequence, a cell with none at all stays missing."""
+    missing = np.isnan(marks)
+    if grid.order:
+        for task in range(len(grid.tasks)):
+            its = grid.task_of == task
+            missing[:, its] &= ~missing[:, its].all(axis=1, keepdims=True)
+    if missing.any() and not allowed:
+        stage, row = np.argwhere(missing)[0]
+        cell = f", first in {references.tasks[row]} after {grid.order[stage]}" if grid.order else ""
+        ids = [references.ids[row] for row in np.nonzero(missing)[1]]
+        raise CvbError(
+            f"{counted(len(ids), 'prediction')} missing from the {references.split} split{cell}: {a_few(ids)}. "
+            "Add them, or pass --allow-missing to score them as wrong."
+        )
+    marks[missing] = 0
+    return int(missing.sum())
+
+
+def _statistics(marks: Floats, units: NDArray[np.intp], grid: _Grid) -> Statistics:
+    """Per photo and task: the summed marks of each stage, then the number of questions."""
+    shape = (grid.stages + 1, len(grid.tasks))
+    sums = np.zeros((units.max() + 1, *shape))
+    for stage, values in enumerate([*marks, np.ones(len(units))]):
+        np.add.at(sums[:, stage], (units, grid.task_of), values)
+
+    def aggregate(flat: Floats) -> dict[str, Floats]:
+        summed = flat.reshape(*flat.shape[:-1], *shape)
+        totals, counts = summed[..., :-1, :], summed[..., -1:, :]
+        matrix = totals / counts
+        cells = {_cell(k, j): matrix[..., k, j] for k, j in np.ndindex(matrix.shape[-2:])}
+        if grid.order:
+            return continual_metrics(matrix[..., : grid.stages]) | cells
+        overall = totals.sum(axis=(-2, -1)) / counts.sum(axis=(-2, -1))
+        return {"accuracy": overall, "average_accuracy": matrix.mean(axis=(-2, -1))} | cells
+
+    return Statistics(sums.reshape(len(sums), -1), aggregate)
+
+
+def _cell(stage: int, task: int) -> str:
+    return f"cell {stage} {task}"
+
+
+def _notes(answers: Answers, missing: int, left_out: list[str], grid: _Grid) -> list[str]:
+    thinking = sum(answer.lstrip().lower().startswith("<think") for answer in answers.values())
+    empty = sum(not answer.strip() for answer in answers.values())
+    notes = {
+        f"{counted(thinking, 'answer')} with a <think> block, scored as written. Strip the reasoning first.": thinking,
+        f"{counted(empty, 'empty answer')}.": empty,
+        f"{counted(missing, 'missing prediction')}, scored as wrong.": missing,
+        f"Left out, for cells without predictions: {', '.join(left_out)}.": left_out,
+        "Forgetting and backward transfer need two tasks or more.": grid.order and grid.stages == 1,
+    }
+    return [note for note, applies in notes.items() if applies]

@@ -1,0 +1,49 @@
+"""Answer normalisation as the official scorers do it, slips included."""
+
+import re
+
+_PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
+_DIGIT_COMMA = re.compile(r"\d,\d")
+_FULL_STOP = re.compile(r"\.(?!\d)")
+_MOST_FULL_STOPS = 32  # upstream passes re.UNICODE where the count belongs
+
+_NUMBERS = "zero one two three four five six seven eight nine ten"
+_ARTICLES = {"a", "an", "the"}
+_CONTRACTIONS = """
+    'ow's'at 'twas ain't aren't can't could've couldn't couldn't've didn't doesn't don't hadn't hadn't've hasn't
+    haven't he'd he'd've he's how'd how'll how's isn't it'd it'd've it'll ma'am might've mightn't mightn't've must've
+    mustn't needn't not've o'clock oughtn't shan't she'd've should've shouldn't shouldn't've somebody'd've somebody'll
+    somebody's someone'd someone'd've someone'll someone's something'd something'd've something'll that's there'd
+    there'd've there're there's they'd they'd've they'll they're they've wasn't we'd've we've weren't what'll what're
+    what's what've when's where'd where's where've who'd who'd've who'll who's who've why'll why're why's won't
+    would've wouldn't wouldn't've y'all y'all'd've y'all'll you'd you'd've you'll you're you've
+"""
+_SPELLINGS = {
+    **{
+        word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS.split() for at in range(len(word)) if word[at] == "'"
+    },
+    "somebody'd": "somebodyd",  # upstream has this pair the wrong way round
+    **{word: str(number) for number, word in enumerate(_NUMBERS.split())},
+    "none": "0",
+}
+
+
+def tokenise(text: str) -> str:
+    return text.lower().replace(",", "").replace("?", "").replace("'s", " 's")
+
+
+def trim(text: str) -> str:
+    return text.replace("\n", " ").replace("\t", " ").strip()
+
+
+def drop_punctuation(text: str) -> str:
+    result = text
+    for mark in _PUNCTUATION:
+        if mark in text:
+            joins = f"{mark} " in text or f" {mark}" in text or _DIGIT_COMMA.search(text)
+            result = result.replace(mark, "" if joins else " ")
+    return _FULL_STOP.sub("", result, count=_MOST_FULL_STOPS)
+
+
+def respell(text: str) -> str:
+    return " ".join(_SPELLINGS.get(word, word) for word in text.lower().split() if word not in _ARTICLES)

@@ -1,0 +1,98 @@
+"""Finds the question that a prediction's id means, and the manifest and split that hold it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchmark_builder.errors import CvbError, a_few, counted, unknown
+from benchmark_builder.folders import MANIFESTS
+from benchmark_builder.manifest.reading import Manifest, list_manifests
+from benchmark_builder.manifest.schema import SPLITS
+from benchmark_builder.scoring.predictions import Predictions
+from benchmark_builder.tables import cells
+
+
+@dataclass(frozen=True)
+class References:
+    """The ids of one split."""
+
+    manifest: Manifest
+    split: str
+    ids: list[str]
+    tasks: list[str]
+    rows_of: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, manifest: Manifest, split: str) -> "References":
+        ids, tasks = (column.to_pylist() for column in manifest._arrow(split, ["question_id", "task"]).columns)
+        rows_of: dict[str, list[int]] = {}
+        for row, question in enumerate(ids):
+            rows_of.setdefault(question, []).append(row)
+            if manifest.origin in ("rebuilt", "sample"):  # other tools write the upstream id, without our prefix
+                rows_of.setdefault(question.partition(":")[2], []).append(row)
+        return cls(manifest, split, ids, tasks, rows_of)
+
+    def rows(self, files: Sequence[Predictions]) -> list[list[int]]:
+        """For each file, the row of each prediction."""
+        strangers = {question: None for file in files for question in file.ids if question not in self.rows_of}
+        if strangers:
+            file = next(file for file in files if not strangers.keys().isdisjoint(file.ids))
+            raise CvbError(
+                f"{file.table.place(file.ids.index(next(iter(strangers))))}: {counted(len(strangers), 'unknown id')}, "
+                f"not in the {self.split} split of {self.manifest.name}: {a_few(strangers)}.{self._hint(strangers)}"
+            )
+        return [[self._row(file, at) for at in range(len(file.ids))] for file in files]
+
+    def _row(self, file: Predictions, at: int) -> int:
+        question = file.ids[at]
+        if len(rows := self.rows_of[question]) == 1:
+            return rows[0]
+        given: Any = file.table.cells["task"][at] if "task" in file.table else None
+        try:
+            tasks = self.manifest.order(name) if (name := cells.label(given)) else []
+        except (CvbError, ValueError) as error:
+            raise CvbError(f"{file.table.place(at)}: {error}") from None
+        rows = [row for row in rows if [self.tasks[row]] == tasks]
+        if len(rows) != 1:
+            meanings = " or ".join(f"{self.ids[row]} in {self.tasks[row]}" for row in self.rows_of[question])
+            raise CvbError(f"{file.table.place(at)}: the id {question} can be {meanings}. Give its `task` too.")
+        return rows[0]
+
+    def _hint(self, strangers: Collection[str]) -> str:
+        unpadded = {question.lstrip("0") for question in self.rows_of if question.startswith("0")}
+        if not unpadded.isdisjoint(strangers):
+            return " They seem to have lost their leading zeros: store ids as text, not as numbers."
+        if any("E+" in question.upper() for question in strangers):
+            return " A spreadsheet seems to have rounded them: store ids as text, not as numbers."
+        return f" Its ids look like {self.ids[0]}." if self.ids else ""
+
+
+def find_references(ids: Collection[str], manifest: Manifest | None, split: str | None) -> References:
+    """The split that holds the most of these ids, test on a tie; without a manifest, of the one that holds all."""
+    if split is not None and split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    if manifest is not None:
+        return _best_split(ids, manifest, split)[1]
+
+    found = [_best_split(ids, candidate, split) for candidate in list_manifests()]
+    whole = [references for held, references in found if held == len(ids)]
+    if len(whole) == 1:
+        return whole[0]
+    if whole:
+        paths = ", ".join(str(references.manifest.path) for references in whole)
+        raise CvbError(f"Several manifests hold these ids: {paths}. Choose one with --manifest.")
+    tried = "; ".join(f"{references.manifest.path} has {held:,}" for held, references in found) or "there are none"
+    raise CvbError(
+        f"No manifest under {MANIFESTS}/ holds all {counted(len(ids), 'id')} ({tried}). "
+        "Name one with --manifest, or make one with `cvb build` or `cvb import`."
+    )
+
+
+def _best_split(ids: Collection[str], manifest: Manifest, split: str | None) -> tuple[int, References]:
+    tried = []
+    for name in [split] if split else reversed(SPLITS):
+        references = References.of(manifest, name)
+        tried.append((sum(question in references.rows_of for question in ids), references))
+        if tried[-1][0] == len(ids):
+            break
+    return max(tried, key=lambda one: one[0])

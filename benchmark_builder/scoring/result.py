@@ -1,0 +1,33 @@
+"""What scoring returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from benchmark_builder import __version__
+from benchmark_builder.manifest.reading import Manifest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """Figures on the papers' scale of 0 to 100. Two scores are comparable when their signatures match."""
+
+    signature: str
+    manifest: str
+    origin: str
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float, float]]  # 95%
+    tasks: dict[str, dict[str, Any]]  # the breakdown; in a sequence, after the last task
+    order: list[str] | None = None
+    matrix: list[list[float | None]] | None = None  # [after order[k]][on order[j]]; None where not evaluated
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `cvb score --json` prints."""
+        return {key: value for key, value in msgspec.to_builtins(self).items() if value is not None}
+
+
+def signature(manifest: Manifest, **protocol: str | None) -> str:
+    parts = {"manifest": manifest.name, "fingerprint": manifest.fingerprint[:16], **protocol, "cvb": __version__}
+    return "|".join(f"{key}:{value}" for key, value in parts.items() if value)

@@ -1,0 +1,67 @@
+"""A source file, loose or inside a zip."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile, ZipFile
+
+from benchmark_builder.errors import CvbError
+
+
+@dataclass(frozen=True, slots=True)
+class LooseFile:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    @property
+    def stamp(self) -> str:
+        """Changes when the content does, and costs no reading."""
+        status = self.path.stat()
+        return f"{self.path.name}:{status.st_size}:{status.st_mtime_ns}"
+
+    def open(self) -> IO[bytes]:
+        return self.path.open("rb")
+
+
+@dataclass(frozen=True, slots=True)
+class ZippedFile:
+    archive: ZipFile
+    member: str
+
+    def __str__(self) -> str:
+        return f"{self.member} in {self.archive.filename}"
+
+    @property
+    def size(self) -> int:
+        return self.archive.getinfo(self.member).file_size
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.member}:{self.size}:{self.archive.getinfo(self.member).CRC}"
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.archive.open(self.member) as file:
+                yield file
+        except (BadZipFile, EOFError, zlib.error, RuntimeError) as error:
+            raise CvbError(f"Cannot read {self}: {error}. Download the archive again, or unpack it.") from None
+
+
+SourceFile = LooseFile | ZippedFile
+
+
+def open_archive(path: Path) -> ZipFile:
+    try:
+        return ZipFile(path)
+    except BadZipFile:
+        raise CvbError(f"{path} is not a whole zip file. Delete it and download it again.") from None

@@ -1,0 +1,134 @@
+"""A sources folder: the user's, which is only read, or cvb's own, which is filled on demand."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import PathLike, data_folder
+from benchmark_builder.sources.catalogue import Download, catalogue
+from benchmark_builder.sources.download import download
+from benchmark_builder.sources.files import LooseFile, SourceFile, ZippedFile, open_archive
+
+
+@dataclass
+class Sources:
+    """Files are asked for as `dataset/.../name`, and found by name anywhere under the data set's folder."""
+
+    root: Path
+    managed: bool = False
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files read so far
+    _loose: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    _zipped: dict[str, dict[str, list[SourceFile]]] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, folder: PathLike | None) -> "Sources":
+        if folder is None:
+            return cls(data_folder(), managed=True)
+        root = Path(folder).expanduser()
+        if not root.is_dir():
+            raise CvbError(f"The sources folder {root} does not exist.")
+        return cls(root)
+
+    def find(self, path: str) -> SourceFile | None:
+        """The file at `path`, else the one loose file of that name, else the one in a zip."""
+        if (self.root / path).is_file():
+            return LooseFile(self.root / path)
+        dataset, name = _parts(path)
+        found: list[SourceFile] = [LooseFile(self.root / at) for at in self._loose_files(dataset).get(name, [])]
+        found = found or self._zipped_files(dataset).get(name, [])
+        if len(found) > 1:
+            raise CvbError(f"There are two files named {name}: {found[0]} and {found[1]}. Keep one.")
+        return found[0] if found else None
+
+    def names(self, dataset: str, pattern: str) -> list[str]:
+        names = {*self._loose_files(dataset), *self._zipped_files(dataset)}
+        return sorted(name for name in names if fnmatchcase(name, pattern))
+
+    def locate(self, path: str) -> str:
+        """Where a photo lies relative to the root: `path`, unless it has been unpacked somewhere else."""
+        dataset, name = _parts(path)
+        places = self._loose_files(dataset).get(name, [])
+        return places[0] if len(places) == 1 else path
+
+    def require(self, paths: Iterable[str]) -> None:
+        """Make sure of every file before the work starts. A `*` in a name stands for the photos of a data set."""
+        missing = [path for path in paths if not self._has(path)]
+        if not missing:
+            return
+        downloads = {
+            (dataset, item): None
+            for dataset, name in map(_parts, missing)
+            for item in catalogue()[dataset].downloads
+            if item.provides(name)
+        }
+        by_request = {catalogue()[_parts(path)[0]].by_request: None for path in missing}.keys() - {""}
+        absent = [(dataset, item) for dataset, item in downloads if not (self.root / dataset / item.name).exists()]
+        advice = _advice(self.root, missing, downloads, by_request)
+        if not self.managed or by_request or not absent:
+            raise CvbError(advice)
+        try:
+            self._download(absent)
+        except CvbError as error:
+            raise CvbError(f"{error}\n{advice}") from None
+        self.require(missing)
+
+    def _has(self, path: str) -> bool:
+        dataset, name = _parts(path)
+        if "*" not in name:
+            return self.find(path) is not None
+        return any(fnmatchcase(loose, name) for loose in self._loose_files(dataset)) or bool(self.names(dataset, name))
+
+    def _download(self, items: list[tuple[str, Download]]) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        known = sum(item.megabytes or 0 for _, item in items)
+        amount = f"{known / 1000:.1f} GB" + (
+            "" if all(item.megabytes for _, item in items) else " and some annotations"
+        )
+        log.info(f"Downloading {amount} into {self.root} ({shutil.disk_usage(self.root).free / 1e9:.0f} GB free).")
+        for dataset, item in items:
+            download(item.address(dataset), self.root / dataset / item.name)
+        self._loose.clear()
+        self._zipped.clear()
+
+    def _loose_files(self, dataset: str) -> dict[str, list[str]]:
+        if dataset not in self._loose:
+            index = self._loose[dataset] = {}
+            seen = set()
+            for folder, subfolders, names in os.walk(self.root / dataset, followlinks=True):
+                subfolders.sort()
+                if (real := Path(folder).resolve()) in seen:
+                    subfolders.clear()
+                    continue
+                seen.add(real)
+                prefix = Path(folder).relative_to(self.root).as_posix()
+                for name in names:
+                    if not name.startswith("."):
+                        index.setdefault(name, []).append(f"{prefix}/{name}")
+        return self._loose[dataset]
+
+    def _zipped_files(self, dataset: str) -> dict[str, list[SourceFile]]:
+        if dataset not in self._zipped:
+            index: dict[str, list[SourceFile]] = {}
+            zips = [at for name, places in self._loose_files(dataset).items() if name.endswith(".zip") for at in places]
+            for archive in (open_archive(self.root / at) for at in sorted(zips)):
+                for member in archive.namelist():
+                    if not (name := member.rpartition("/")[2]).startswith("."):
+                        index.setdefault(name, []).append(ZippedFile(archive, member))
+            self._zipped[dataset] = index
+        return self._zipped[dataset]
+
+
+def _parts(path: str) -> tuple[str, str]:
+    return path.partition("/")[0], path.rpartition("/")[2]
+
+
+def _advice(root: Path, missing: list[str], downloads: Iterable[tuple[str, Download]], notes: Iterable[str]) -> str:
+    lines = [f"{root} lacks {', '.join(missing)}.", *notes]
+    if addresses := [f"  {item.url} -> {root / dataset}" for dataset, item in downloads]:
+        lines += ["Save these downloads there; a zip can stay unopened:", *addresses]
+    return "\n".join([*lines, "To try cvb without any data, pass --sample."])

@@ -1,0 +1,68 @@
+"""Conversions for the cells of a user's table. Each refuses what it would have to guess."""
+
+import ast
+import json
+import math
+import re
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+
+
+def text(value: Any) -> str:
+    """Text as it stands; a number as it was written; nothing as empty text."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise ValueError(f"must be text, not {json.dumps(value, default=str)[:60]}")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def label(value: Any) -> str:
+    """An id or a name that may be empty. The numbers 7 and 7.0 are "7"; the text "007" stays "007"."""
+    if isinstance(value, Decimal) and abs(value) < 2**53 and value == int(value):
+        value = int(value)
+    return text(value).strip()
+
+
+def identifier(value: Any) -> str:
+    if not (result := label(value)):
+        raise ValueError("is empty")
+    return result
+
+
+def texts(value: Any) -> list[str]:
+    """A list of texts. In a CSV cell it is written as JSON, Python or NumPy would print it."""
+    if isinstance(value, str):
+        value = _parse_list(value.strip())
+    if value is None:
+        return []
+    items = value if isinstance(value, list) else [value]
+    return [text(item.get("answer", item) if isinstance(item, dict) else item) for item in items]
+
+
+def share(value: Any) -> float:
+    """A number from 0 to 1, with a decimal point or comma, or a percentage."""
+    written = text(value).strip()
+    with suppress(ValueError):
+        number = float(written.replace(",", ".").removesuffix("%")) / (100 if written.endswith("%") else 1)
+        if 0 <= number <= 1 + 1e-6:
+            return min(number, 1.0)
+    raise ValueError(f"must be a number from 0 to 1, not {written!r}")
+
+
+def _parse_list(cell: str) -> Any:
+    if not cell.startswith(("[", "('", '("')):
+        if re.search(r"[,;|\n]", cell):
+            raise ValueError(f'is {cell!r}, which could be one value or several. Write a list: ["a", "b"]')
+        return [cell] if cell else []
+    with suppress(ValueError):
+        return json.loads(cell, parse_float=Decimal)
+    with suppress(ValueError, SyntaxError):
+        if re.fullmatch(r"[\[(][\s,]*[\])]", _QUOTED.sub("", cell)):
+            return [ast.literal_eval(item) for item in _QUOTED.findall(cell)]
+    raise ValueError(f'is not a list of texts: {cell[:60]!r}. Write it as ["a", "b"]')

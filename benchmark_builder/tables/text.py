@@ -1,0 +1,15 @@
+"""A user's text file as a string."""
+
+import json
+from pathlib import Path
+
+from benchmark_builder.errors import CvbError
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CvbError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None

@@ -1,0 +1,40 @@
+"""Precision and recall of the default scene classifier on labelled photos.
+
+Usage: scene_classifier.py FOLDER [KEY=VALUE]...
+
+FOLDER holds the photos and labels.csv, with `file` and `scenes` (the right ones, joined by ";", or none).
+Precision is over the photos that are kept; recall is over those that belong to a scene.
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from benchmark_builder import recipes
+from benchmark_builder.clove.recipe import SceneRecipe
+from benchmark_builder.clove.scenes.by_photos import by_photos
+from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.sources.files import LooseFile
+
+
+def wilson(hits, total, z=1.96):
+    centre, half = hits + z**2 / 2, z * (hits * (total - hits) / total + z**2 / 4) ** 0.5
+    low, high = (100 * (centre + sign * half) / (total + z**2) for sign in (-1, 1))
+    return f"{100 * hits / total:.1f} ({low:.1f} to {high:.1f})"
+
+
+folder, settings = Path(sys.argv[1]), dict(pair.split("=", 1) for pair in sys.argv[2:])
+recipe = recipes.resolve("clove-scene", SceneRecipe, None, settings, sample=False)
+labels = pd.read_csv(folder / "labels.csv", keep_default_na=False, index_col="file")
+taxonomy = read_taxonomy(recipes.SHIPPED / recipe.scenes.categories, recipe)
+photos = labels.join(by_photos({name: LooseFile(folder / name) for name in labels.index}, taxonomy, recipe.scenes))
+photos["right"] = [row.scene in row.scenes.split(";") for row in photos.itertuples()]
+
+print(f"{recipe.scenes.model} on {len(photos)} photos, with 95% intervals")
+for least in sorted({0, 0.5, 0.7, 0.9, recipe.scenes.min_confidence}):
+    kept = photos[photos["scene"].notna() & (photos["confidence"] >= least)]
+    right, default = kept["right"].sum(), " (default)" * (least == recipe.scenes.min_confidence)
+    print(
+        f"{least:.2f}  precision {wilson(right, len(kept))}  recall {wilson(right, (labels['scenes'] != '').sum())}{default}"
+    )

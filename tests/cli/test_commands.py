@@ -1,0 +1,32 @@
+import re
+
+import pytest
+
+
+def test_a_build_prints_its_funnel_and_is_then_listed(cli, miniature):
+    result = cli(
+        "build", "clove-function", "--sample", "--tasks", "ol", "--set", "sizes.train=50", "--set", "sizes.val=0"
+    )
+    for line in ("read +GQA +6,080", "assign +program fits no task +-760", "kept +300", "logical +l +50 +0 +100"):
+        assert re.search(line, result.stdout)
+    assert re.search(r"manifests/clove-function-sample +answering +sample +\w{16} +2 +100 +0 +200", cli("list").stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("build clove-scenes", "Did you mean 'clove-scene'?"),
+        ("build clove-scene --sample --sources .", "either it or --sources"),
+        ("build clove-scene --sources nowhere", "nowhere does not exist"),
+        ("build clove-scene --sample --set seed", "not KEY=VALUE"),
+        ("build clove-scene --sample --set scenes.classifier=object", '"objects" or a scores file'),
+        ("build clove-scene --sample --recipe absent.toml", "absent.toml"),
+        ("build clove-function --sample --tasks oax", "o=object"),
+        ("score absent.jsonl", "absent.jsonl does not exist"),
+        ("verify .", "not a manifest folder"),
+    ],
+)
+def test_a_mistake_is_one_message_on_standard_error(cli, miniature, arguments, message):
+    result = cli(*arguments.split())
+    assert result.exit_code != 0
+    assert (result.stdout, message in result.stderr) == ("", True)

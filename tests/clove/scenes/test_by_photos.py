@@ -1,0 +1,94 @@
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import benchmark_builder as cvb
+from benchmark_builder.clove.scenes.by_photos import by_photos
+from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.recipes import SHIPPED
+from benchmark_builder.sample.world import world
+from benchmark_builder.sources.files import LooseFile
+
+MODULE = "benchmark_builder.clove.scenes.encoder"
+SCENES = list(world().scenes.values())
+
+
+@pytest.fixture
+def model(monkeypatch, tmp_path):
+    """Stands in for the network: it tells the miniature places by their backdrop, and counts its work."""
+    work = SimpleNamespace(loads=0, photos=0, stop_at=None)
+
+    class Encoder:
+        def __init__(self, name):
+            work.loads += 1
+
+        def pixels(self, photo):
+            edge = np.median(np.asarray(photo)[0], axis=0)
+            return np.argmin([np.abs((edge - scene.backdrop)).sum() for scene in SCENES])
+
+        def photos(self, pixels):
+            if work.photos == work.stop_at:
+                raise KeyboardInterrupt
+            work.photos += len(pixels)
+            return np.eye(len(SCENES))[pixels]
+
+        def texts(self, texts):
+            return np.array([[10.0 * (scene.place in text) for scene in SCENES] for text in texts])
+
+    monkeypatch.setitem(sys.modules, MODULE, SimpleNamespace(Encoder=Encoder))
+    monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
+    rows = [(scene.place, name, scene.place) for name, scene in world().scenes.items()]
+    pd.DataFrame(rows, columns=["category", "scenes", "prompts"]).to_csv("places.csv", index=False)
+    return work
+
+
+def build(sources, **more):
+    settings = {"scenes.classifier": "photos", "scenes.categories": "places.csv", "scenes.overrides": []}
+    return cvb.build("clove-scene", sources=sources, settings=settings | more)
+
+
+def test_an_interrupted_run_resumes_and_a_new_threshold_loads_no_model(model, miniature, scene):
+    model.stop_at = 96
+    with pytest.raises(KeyboardInterrupt):
+        build(miniature)
+    model.stop_at = None
+    assert build(miniature).fingerprint == scene.fingerprint
+    assert (model.loads, model.photos) == (2, len(scene.table("images")))
+    build(miniature, **{"scenes.min_confidence": 0.9})
+    assert model.loads == 2
+
+
+def test_all_bad_photos_are_listed_before_the_work_starts(model, miniature):
+    sources = shutil.copytree(miniature, "sources")
+    Path("sources/gqa/images/1001.jpg").unlink()
+    cut = Path("sources/gqa/images/2100.jpg")
+    cut.write_bytes(cut.read_bytes()[:-500])
+    with pytest.raises(cvb.CvbError, match=r"(?s)--skip-missing.*1001.*missing.*2100\.jpg: unreadable"):
+        build(sources)
+    assert model.loads == 0
+    images = build(sources, **{"photos.skip_missing": True}).table("images")
+    assert images.loc[images["dropped"].notna(), "image_id"].tolist() == ["vg:1001", "vg:2100"]
+
+
+def test_a_missing_extra_is_one_line(model, miniature, monkeypatch):
+    monkeypatch.setitem(sys.modules, MODULE, None)
+    with pytest.raises(cvb.CvbError, match=r"^Classifying photos needs the `models` extra.*$"):
+        build(miniature)
+
+
+def test_the_pretrained_model_tells_real_scenes_apart(data, recipe):
+    """A few categories only, for speed. `benchmarks/scene_classifier.py` measures the whole table."""
+    pytest.importorskip("transformers")
+    labels = pd.read_csv(data / "scenes/labels.csv").dropna()
+    labels = labels[~labels["scenes"].str.contains(";")].groupby("scenes").head(2)
+    table = pd.read_csv(SHIPPED / "sun397.csv")
+    wanted = [*labels["sun_category"].str[3:], "street", "ski_slope", "abbey"]
+    table[table["category"].isin(wanted)].to_csv("few.csv", index=False)
+    files = {name: LooseFile(data / "scenes" / name) for name in labels["file"]}
+    verdicts = by_photos(files, read_taxonomy(Path("few.csv"), recipe), recipe.scenes)
+    assert (verdicts["scene"].to_numpy() == labels["scenes"].to_numpy()).sum() >= 11

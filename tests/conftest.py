@@ -1,0 +1,84 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import benchmark_builder as cvb
+from benchmark_builder.cli import main
+from benchmark_builder.sample import miniature_sources
+from tests.server import Server
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+_DATA = os.environ.get("CVB_TEST_DATA") and Path(os.environ["CVB_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_and_mirror(tmp_path_factory):
+    """No test touches the user's cache or reaches a real address: the mirror is an empty server of our own."""
+    with pytest.MonkeyPatch.context() as patch, Server(tmp_path_factory.mktemp("nothing")) as empty:
+        patch.setenv("CVB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CVB_MIRROR", empty.url)
+        patch.setattr("benchmark_builder.sources.download._PAUSES", (0, 0))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CVB_DATA", str(tmp_path / "managed"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not _DATA:
+        pytest.skip("CVB_TEST_DATA is not set")
+    return _DATA
+
+
+@pytest.fixture(scope="session")
+def miniature(_own_cache_and_mirror):
+    return miniature_sources()
+
+
+@pytest.fixture
+def sources(miniature, tmp_path):
+    """A copy of the miniature annotations that a test may change."""
+    return shutil.copytree(miniature, tmp_path / "sources", ignore=shutil.ignore_patterns("*.jpg"))
+
+
+@pytest.fixture(scope="session")
+def scene(miniature, tmp_path_factory):
+    return cvb.build("clove-scene", sample=True, out=tmp_path_factory.mktemp("built") / "scene")
+
+
+@pytest.fixture(scope="session")
+def function(miniature, tmp_path_factory):
+    return cvb.build("clove-function", sample=True, out=tmp_path_factory.mktemp("built") / "function")
+
+
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "served").mkdir()
+    with Server(tmp_path / "served") as running:
+        yield running
+
+
+@pytest.fixture
+def cli():
+    """Runs a command. A traceback fails the test."""
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def jsonl(tmp_path):
+    def write(name, records):
+        (tmp_path / name).write_text("".join(json.dumps(record) + "\n" for record in records))
+        return tmp_path / name
+
+    return write

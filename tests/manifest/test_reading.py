@@ -1,0 +1,48 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import benchmark_builder as cvb
+
+
+def test_pandas_reads_it_without_cvb(function):
+    rows = pd.read_parquet(function.path / "test.parquet")
+    assert list(rows)[:8] == [
+        "question_id",
+        "image_id",
+        "image_path",
+        "task",
+        "question",
+        "answer",
+        "answers",
+        "source",
+    ]
+    pd.testing.assert_frame_equal(rows, function.table("test"))
+
+
+def test_by_name_task_and_column(function):
+    shutil.copytree(function.path, "manifests/mine")
+    rows = cvb.load("mine").table("val", tasks="s", columns=["source"])
+    assert rows.to_dict("list") == {"source": ["textvqa"] * 40}
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda manifest: manifest.table("valid"), "Did you mean 'val'"),
+        (lambda manifest: manifest.table("test", columns=["questoin"]), "Did you mean 'question'"),
+        (lambda manifest: manifest.photo("gqa/images/0.jpg"), "--sources"),
+        (lambda manifest: cvb.load("nowhere"), "nowhere is not a manifest folder"),
+    ],
+)
+def test_mistakes(function, use, message):
+    with pytest.raises(cvb.CvbError, match=message):
+        use(function)
+
+
+def test_a_newer_format_asks_for_a_newer_cvb():
+    Path("manifest.json").write_text('{"format_version": 99}')
+    with pytest.raises(cvb.CvbError, match="Upgrade cvb"):
+        cvb.load(".")

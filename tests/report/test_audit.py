@@ -1,0 +1,27 @@
+import re
+
+import pytest
+
+import benchmark_builder as cvb
+
+
+def drawn(manifest, **options):
+    sections = cvb.audit(manifest, "audit.html", **options).read_text().split("<section")[1:]
+    return {re.search(r'data-scene="(\w+)"', part)[1]: re.findall(r'value="(vg:\d+)"', part) for part in sections}
+
+
+def test_a_hundred_photos_of_each_scene_or_all_it_has(scene):
+    images = scene.table("images").groupby("scene")["image_id"].agg(set)
+    sheet = drawn(scene)
+    assert list(sheet) == list(scene.tasks)
+    for name, photos in sheet.items():
+        assert len(set(photos) & images[name]) == len(photos) == min(100, len(images[name]))
+
+
+def test_the_draw_is_seeded(scene):
+    assert drawn(scene, photos=5) == drawn(scene, photos=5) != drawn(scene, photos=5, seed=1)
+
+
+def test_only_for_scenes(function):
+    with pytest.raises(cvb.CvbError, match="clove-scene"):
+        drawn(function)

@@ -1,0 +1,50 @@
+"""A static file server on loopback that knows ranges, and misbehaves on request."""
+
+import hashlib
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, root):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.root = root
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.ranges = True
+        self.cuts = []  # bytes after which the next responses break off
+        self.statuses = []  # errors to answer the next requests with
+        self.requests = []  # path and Range header
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, path = self.server, self.server.root / unquote(self.path).lstrip("/")
+        server.requests.append((self.path, self.headers["Range"]))
+        if server.statuses or not path.is_file():
+            self.send_error(server.statuses.pop(0) if server.statuses else 404)
+            return
+        content = path.read_bytes()
+        etag = f'"{hashlib.sha256(content).hexdigest()}"'
+        partial = server.ranges and self.headers["Range"] and self.headers["If-Range"] in (None, etag)
+        start = int(self.headers["Range"][6:-1]) if partial else 0
+        beyond = partial and start >= len(content)
+        self.send_response(416 if beyond else 206 if partial else 200)
+        if partial:
+            span = "*" if beyond else f"{start}-{len(content) - 1}"
+            self.send_header("Content-Range", f"bytes {span}/{len(content)}")
+        self.send_header("ETag", etag)
+        self.send_header("Content-Length", str(len(content[start:])))
+        self.end_headers()
+        self.wfile.write(content[start:][: server.cuts.pop(0) if server.cuts else None])
+
+    def log_message(self, *arguments):
+        pass

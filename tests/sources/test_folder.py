@@ -1,0 +1,58 @@
+import shutil
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+
+import benchmark_builder as cvb
+from benchmark_builder.sources.folder import Sources
+
+
+def test_the_managed_folder_fetches_what_it_lacks_once(server, miniature, monkeypatch, cli):
+    shutil.copytree(miniature / "textvqa", server.root / "textvqa", ignore=shutil.ignore_patterns("*.jpg"))
+    (server.root / "gqa").mkdir()
+    for name, pattern in {"questions1.2.zip": "*_questions*.json", "sceneGraphs.zip": "*Graphs.json"}.items():
+        with ZipFile(server.root / "gqa" / name, "w") as archive:
+            for file in (miniature / "gqa").rglob(pattern):
+                archive.write(file, file.relative_to(miniature / "gqa"))
+    monkeypatch.setenv("CVB_MIRROR", server.url)
+    result = cli("build", "clove-function", "--tasks", "oarls")
+    assert result.exit_code == 0
+    assert "Downloading 1.4 GB and some annotations" in result.stderr
+    assert len(server.requests) == 6
+    assert cli("build", "clove-function", "--tasks", "oarls").exit_code == 0
+    assert len(server.requests) == 6
+
+
+def test_a_failed_download_names_files_addresses_and_sample(cli):
+    result = cli("build", "clove-function", "--tasks", "o")
+    assert result.exit_code == 1
+    for part in ("gqa/train_balanced_questions.json", "nlp/data/gqa/questions1.2.zip", "sceneGraphs.zip", "--sample"):
+        assert part in result.stderr
+
+
+def test_nothing_is_fetched_for_the_users_folder_or_while_cric_is_absent(server, monkeypatch):
+    monkeypatch.setenv("CVB_MIRROR", server.url)
+    with pytest.raises(cvb.CvbError, match=r"lacks gqa/train_balanced_questions\.json"):
+        cvb.build("clove-function", sources=".", tasks="o")
+    with pytest.raises(cvb.CvbError, match="--tasks oarls"):
+        cvb.build("clove-function")
+    assert server.requests == []
+
+
+def test_files_are_found_by_name_at_any_depth():
+    Path("gqa/unpacked/all").mkdir(parents=True)
+    Path("gqa/unpacked/all/1.jpg").touch()
+    Path("gqa/unpacked/loop").symlink_to("..")
+    assert str(Sources.at(".").find("gqa/images/1.jpg")) == "gqa/unpacked/all/1.jpg"
+    assert Sources.at(".").locate("gqa/images/1.jpg") == "gqa/unpacked/all/1.jpg"
+    Path("gqa/1.jpg").touch()
+    with pytest.raises(cvb.CvbError, match="two files named"):
+        Sources.at(".").find("gqa/images/1.jpg")
+
+
+def test_a_broken_zip_is_named():
+    Path("gqa").mkdir()
+    Path("gqa/sceneGraphs.zip").write_bytes(b"PK\x03\x04 and no more")
+    with pytest.raises(cvb.CvbError, match=r"sceneGraphs\.zip is not a whole zip"):
+        Sources.at(".").require(["gqa/val_sceneGraphs.json"])

@@ -1,0 +1,98 @@
+import csv
+import io
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmark_builder import CvbError
+from benchmark_builder.tables import Columns, cells, read_table
+
+COLUMNS = Columns({"question_id": [], "answer": []}, required=[["question_id"], ["answer"]])
+CLEAN = [("01827492", "none"), ("1827492", "café, 1.50")]
+
+
+def read(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    table = read_table(Path(name), COLUMNS)
+    return list(zip(table.column("question_id", cells.identifier), table.column("answer", cells.text), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'question_id,answer\n01827492,none\n1827492,"café, 1.50"'),
+        ("a.CSV", '\ufeffQuestion ID, Answer\r\n01827492, none\r\n1827492, "café, 1.50"\r\n'),
+        ("a.csv", "sep=;\nMy results, run 2;\n;\nanswer;questionId;\nnone;01827492;\n;;\ncafé, 1.50;1827492;\n\n"),
+        ("a.csv", ',question_id,answer\r0,01827492,none\r,question_id,answer\r0,1827492,"café, 1.50"\r'),
+        ("a.txt", "question_id\tanswer\n01827492\tnone\n1827492\tcafé, 1.50\n".encode("utf-16")),
+        ("a.json", '{"question_id": "01827492", "answer": "none"}\n\n{"questionId": 1827492, "answer": "café, 1.50"}'),
+        (
+            "a.jsonl",
+            '\ufeff[{"question_id": "01827492", "answer": "none"},\n{"question_id": 1827492.0, "ANSWER": "café, 1.50"}]',
+        ),
+    ],
+)
+def test_files_as_people_save_them(name, content):
+    assert read(name, content) == CLEAN
+
+
+def test_parquet():
+    assert read("a.parquet", pd.DataFrame(CLEAN, columns=["question_id", "answer"]).to_parquet()) == CLEAN
+
+
+def test_a_numeric_answer_keeps_its_digits():
+    assert read("a.jsonl", '{"question_id": 1, "answer": 1.50}') == [("1", "1.50")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "question_id,answer\n1,red\n2,red, white\n", "line 3: 3 cells under a header of 2"),
+        ("a.csv", "question_id,answer\n1,red\n2", "line 3: 1 cells"),
+        ("a.csv", 'question_id,answer\n1,"red\n2,blue\n', "line 2: a double quote is not closed"),
+        ("a.csv", "question_id,answer,Answer\n1,a,b\n", "answer occurs twice"),
+        ("a.csv", "id;answer\n1;a\n", "there is no question_id; found id, answer"),
+        ("a.csv", "question_id,answer\n1,café\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("a.csv", "question_id,answer\n,red\n", "line 2: question_id is empty"),
+        ("a.csv", "question_id,answer\n", "no rows"),
+        ("a.csv", "", "no rows"),
+        ("a.jsonl", '{"question_id": 1, "answer": "a"}\n{"question_id": 2, "ans', "line 2: .*truncated"),
+        ("a.jsonl", '{"question_id": 1, "answer": "a"}\n{"question_id": 2}', "line 2: there is no answer"),
+        ("a.jsonl", '{"question_id": 1, "answer": ["a"]}', r'line 1: answer must be text, not \["a"\]'),
+        ("a.json", '[\n{"question_id": 1, "answer": "a"},\n3]', "item 2: this is not an object"),
+        ("a.parquet", "PAR1", "not a whole Parquet file"),
+        ("a.xlsx", "PK", "Save it as one of"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named(name, content, message):
+    with pytest.raises(CvbError, match=message):
+        read(name, content)
+
+
+@given(st.lists(st.text('ab ,;"\n\r\t\f\u2028|'), min_size=1), st.sampled_from(",;\t"))
+def test_any_text_survives_a_csv_file(answers, separator):
+    rows = [(str(number), answer) for number, answer in enumerate(answers)]
+    csv.writer(content := io.StringIO(), delimiter=separator).writerows([("question_id", "answer"), *rows])
+    with tempfile.TemporaryDirectory() as folder:
+        found = read(f"{folder}/a.csv", content.getvalue())
+    assert [(key, text.strip()) for key, text in found] == [(key, text.strip()) for key, text in rows]
+
+
+@pytest.mark.parametrize("cell", ['["a", "it\'s"]', "['a', \"it's\"]", "['a'\n \"it's\"]", [{"answer": "a"}, "it's"]])
+def test_lists_in_a_cell(cell):
+    assert cells.texts(cell) == ["a", "it's"]
+
+
+@pytest.mark.parametrize("cell", ["a|b", "a; b", "[a, b]", "['a', ... 'z']"])
+def test_doubtful_lists_are_refused(cell):
+    with pytest.raises(ValueError, match=r'\["a", "b"\]'):
+        cells.texts(cell)
+
+
+@pytest.mark.parametrize("cell", [0.85, "0.85", "0,85", "85%", " 8.5e-1"])
+def test_shares(cell):
+    assert cells.share(cell) == pytest.approx(0.85)
