@@ -12,5 +12,7 @@ log = logging.getLogger("benchmark_builder")
 
 def progress(label: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     """A bar that shows only once the work has proved slow, and writes seldom to a log file."""
-    interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(items, desc=label, unit=unit, delay=1, mininterval=interval, leave=False, **options)
+    if not sys.stderr.isatty():
+        lines = "{desc}: {n_fmt} of {total_fmt}, {remaining} left\n"
+        options |= {"delay": 20, "mininterval": 20, "maxinterval": 120, "bar_format": lines}
+    return tqdm(items, **{"desc": label, "unit": unit, "delay": 1, "leave": False} | options)

@@ -73,11 +73,11 @@ def _one_answer(value: Any) -> str:
 def _tasks(table: Table) -> list[str]:
     """Names that differ only in case are one task, under its first spelling."""
     spellings: dict[str, str] = {}
-    return [spellings.setdefault(name.casefold(), name) for name in table.column("task", cells.identifier)]
+    return [spellings.setdefault(cells.keyword(name), name) for name in table.column("task", cells.identifier)]
 
 
 def _split(value: Any) -> str:
-    if (name := cells.identifier(value).casefold()) not in _SPLITS:
+    if (name := cells.keyword(value)) not in _SPLITS:
         raise ValueError(f"must be train, val or test, not {value!r}")
     return _SPLITS[name]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,7 @@ def score_answers(
     statistics = _statistics(marks, units, grid)
     values, intervals = statistics.values(), statistics.intervals()
     names = [name for name in statistics.aggregate(np.ones(statistics.rows.shape[1])) if not name.startswith("cell")]
-    notes = _notes(answers, missing, [name for name in names if name not in values], grid)
+    notes = _notes(answers, truths, missing, [name for name in names if name not in values], grid)
     last = {task: _cell(grid.stages - 1, at) for at, task in enumerate(tasks)}
     return Score(
         signature=signature(
@@ -145,10 +146,17 @@ def _cell(stage: int, task: int) -> str:
     return f"cell {stage} {task}"
 
 
-def _notes(answers: Answers, missing: int, left_out: list[str], grid: _Grid) -> list[str]:
+def _lookalike(answer: str, truths: list[str]) -> bool:
+    """Whether it reads like a reference, but has other code points: a combining accent, say, or full-width letters."""
+    return not answer.isascii() and answer not in truths and normalize("NFKC", answer) in truths
+
+
+def _notes(answers: Answers, truths: list[list[str]], missing: int, left_out: list[str], grid: _Grid) -> list[str]:
     thinking = sum(answer.lstrip().lower().startswith("<think") for answer in answers.values())
     empty = sum(not answer.strip() for answer in answers.values())
+    alike = sum(_lookalike(answer, truths[row]) for (_, row), answer in answers.items())
     notes = {
+        f"{counted(alike, 'answer')} in another Unicode form than the reference, so officially wrong.": alike,
         f"{counted(thinking, 'answer')} with a <think> block, scored as written. Strip the reasoning first.": thinking,
         f"{counted(empty, 'empty answer')}.": empty,
         f"{counted(missing, 'missing prediction')}, scored as wrong.": missing,

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -35,6 +36,11 @@ def identifier(value: Any) -> str:
     return result
 
 
+def keyword(value: Any) -> str:
+    """A word from a fixed set, however it was typed."""
+    return " ".join(unicodedata.normalize("NFKC", label(value)).casefold().rstrip(".").split())
+
+
 def texts(value: Any) -> list[str]:
     """A list of texts. In a CSV cell it is written as JSON, Python or NumPy would print it."""
     if isinstance(value, str):
@@ -47,7 +53,7 @@ def texts(value: Any) -> list[str]:
 
 def share(value: Any) -> float:
     """A number from 0 to 1, with a decimal point or comma, or a percentage."""
-    written = text(value).strip()
+    written = keyword(value)
     with suppress(ValueError):
         number = float(written.replace(",", ".").removesuffix("%")) / (100 if written.endswith("%") else 1)
         if 0 <= number <= 1 + 1e-6:

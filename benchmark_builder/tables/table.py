@@ -1,6 +1,7 @@
 """A table as read, and the columns that a caller wants from it."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ T = TypeVar("T")
 
 def plain_name(name: str) -> str:
     """`Question ID`, `questionId` and `question_id` are one name."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(frozen=True)

@@ -164,3 +164,9 @@ def test_the_interval_is_the_binomial_one_over_photos(jsonl, per_photo, half_wid
     records = [{**row, "answer": "yes" if row["question_id"] < 500 else "no"} for row in rows]
     interval = cvb.score(records, cvb.import_manifest(jsonl("a.jsonl", rows))).intervals["accuracy"]
     assert interval == pytest.approx((50 - half_width, 50 + half_width), abs=half_width / 7)
+
+
+def test_another_unicode_form_is_wrong_as_in_the_official_scorers_but_not_silently(jsonl):
+    cvb.import_manifest(jsonl("a.jsonl", [{"question_id": 1, "answer": "caf\u00e9"}]))
+    result = cvb.score([{"question_id": 1, "answer": "cafe\u0301"}])
+    assert (result.metrics["accuracy"], "Unicode form" in result.notes[0]) == (0, True)

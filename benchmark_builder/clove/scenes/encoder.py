@@ -1,5 +1,6 @@
 """An image-text model of the SigLIP or CLIP kind. The only part of a build that needs torch."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ class Encoder:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         log.info(f"Loading {name} on the {'GPU' if self._device.type == 'cuda' else 'CPU'}.")
         transformers.logging.set_verbosity_error()
+        if not sys.stderr.isatty():
+            transformers.logging.disable_progress_bar()
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(name)
             model = transformers.AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32)

@@ -57,6 +57,9 @@ def _by_scene_rows(table: Table, photos: list[str], scenes: Sequence[str]) -> pd
     found = table.column("scene", scene)
     _refuse_repeats(table, list(zip(photos, found, strict=True)))
     confidence = table.column("confidence", lambda cell: cells.share(cell) if cells.label(cell) else np.nan)
+    for row, (name, number) in enumerate(zip(found, confidence, strict=True)):
+        if name and np.isnan(number):
+            raise CvbError(f"{table.place(row)}: confidence is empty.")
     categories = [name or None for name in table.column("category", cells.label)]
     rows = pd.DataFrame(
         {"scene": found, "confidence": confidence, "category": categories}, pd.Index(photos, dtype="str")

@@ -38,6 +38,7 @@ def test_every_layout(read, text):
         ("image_id,scene,confidence\n7,Outdoors,80", "line 2: confidence must be a number from 0 to 1"),
         ("image_id,scene,confidence\n7,Outdoors,0.8\n7,Outdoors,0.2", "line 3: .* in line 2 too"),
         ("image_id,category,confidence\n7,beach,0.8\n7,coast,0.8", "add up to 1.60"),
+        ("image_id,scene,confidence\n7,Outdoors,", "line 2: confidence is empty"),
         ("image_id,scene\n7,Outdoors", "needs scene and confidence"),
     ],
 )
