@@ -10,17 +10,20 @@ from benchmark_builder.errors import CvbError
 
 if TYPE_CHECKING:
     from benchmark_builder.building import build
+    from benchmark_builder.manifest.episodes import Episode
     from benchmark_builder.manifest.importing import import_manifest
     from benchmark_builder.manifest.reading import Manifest, list_manifests, load
     from benchmark_builder.manifest.verifying import Check, verify
     from benchmark_builder.report.audit import audit
     from benchmark_builder.scoring.result import Score
     from benchmark_builder.scoring.scorer import score
+    from benchmark_builder.vqg.proposing import propose_categories
 
 __version__ = "0.1.0"
 __all__ = [
     "Check",
     "CvbError",
+    "Episode",
     "Manifest",
     "Score",
     "audit",
@@ -28,6 +31,7 @@ __all__ = [
     "import_manifest",
     "list_manifests",
     "load",
+    "propose_categories",
     "score",
     "verify",
 ]
@@ -35,6 +39,7 @@ __all__ = [
 # Imported on first use, so that `cvb --help` does not wait for pandas.
 _HOMES = {
     "Check": "manifest.verifying",
+    "Episode": "manifest.episodes",
     "Manifest": "manifest.reading",
     "Score": "scoring.result",
     "audit": "report.audit",
@@ -42,6 +47,7 @@ _HOMES = {
     "import_manifest": "manifest.importing",
     "list_manifests": "manifest.reading",
     "load": "manifest.reading",
+    "propose_categories": "vqg.proposing",
     "score": "scoring.scorer",
     "verify": "manifest.verifying",
 }

@@ -9,18 +9,22 @@ import msgspec
 from benchmark_builder import recipes
 from benchmark_builder.clove import function, scene
 from benchmark_builder.clove.recipe import FunctionRecipe, SceneRecipe
-from benchmark_builder.errors import CvbError, unknown
+from benchmark_builder.errors import unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
-from benchmark_builder.job import Job
+from benchmark_builder.job import Job, choose_sources
 from benchmark_builder.manifest.metadata import Origin
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.manifest.writing import Content, check_destination, write_manifest
-from benchmark_builder.sample import is_miniature, miniature_sources
-from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sample import is_miniature
+from benchmark_builder.vqg import pipelines
+from benchmark_builder.vqg.recipe import Visual7wRecipe, Vqg16Recipe, Vqg23Recipe
 
 BENCHMARKS: dict[str, tuple[type, Callable[[Any, Job], Content]]] = {
     "clove-scene": (SceneRecipe, scene.build),
     "clove-function": (FunctionRecipe, function.build),
+    "vqg23": (Vqg23Recipe, pipelines.vqg23),
+    "vqg16": (Vqg16Recipe, pipelines.vqg16),
+    "visual7w": (Visual7wRecipe, pipelines.visual7w),
 }
 
 
@@ -43,22 +47,20 @@ def build(
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
-    if sample and sources is not None:
-        raise CvbError("--sample brings its own sources. Pass either it or --sources.")
-    sample = sample or is_miniature(Sources.at(sources).root)
+    job = Job(choose_sources(sources, sample), tasks, None if recipe is None else Path(recipe))
+    sample = is_miniature(job.sources.root)
     form, pipeline = BENCHMARKS[name]
-    recipe_file = None if recipe is None else Path(recipe)
     changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
-    resolved: Any = recipes.resolve(name, form, recipe_file, changes, sample)
+    resolved: Any = recipes.resolve(name, form, job.recipe_file, changes, sample)
 
     origin: Origin = "sample" if sample else "rebuilt"
     name = f"{name}-sample" if sample else name
     out = MANIFESTS / name if out is None else Path(out).expanduser()
     check_destination(out, name, origin)
 
-    job = Job(Sources.at(miniature_sources() if sample and sources is None else sources), tasks, recipe_file)
     content = pipeline(resolved, job)
-    content.rows["image_path"] = [job.sources.locate(path) for path in content.rows["image_path"].tolist()]
+    codes, paths = content.rows["image_path"].factorize()
+    content.rows["image_path"] = paths.map(job.sources.locate).take(codes)
     return write_manifest(
         out,
         name,

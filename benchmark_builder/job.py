@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import PathLike
 from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.recipes import SHIPPED
+from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.tasks import parse_tasks
 
@@ -43,3 +45,9 @@ class Job:
             return {key: self.without_paths(value) for key, value in recipe.items()}
         is_path = isinstance(recipe, str) and (recipe in self._named_files or Path(recipe).is_absolute())
         return Path(recipe).name if is_path else recipe
+
+
+def choose_sources(folder: PathLike | None, sample: bool) -> Sources:
+    if sample and folder is not None:
+        raise CvbError("--sample brings its own sources. Pass either it or --sources.")
+    return Sources.at(miniature_sources() if sample else folder)

@@ -35,5 +35,13 @@ def main() -> None:
     """Build and score continual and few-shot visual question benchmarks."""
 
 
-for _command in (building.build, building.audit, manifests.import_, manifests.list_, manifests.verify, scoring.score):
+for _command in (
+    building.build,
+    building.audit,
+    building.propose,
+    manifests.import_,
+    manifests.list_,
+    manifests.verify,
+    scoring.score,
+):
     main.add_command(_command)

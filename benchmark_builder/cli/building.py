@@ -1,4 +1,4 @@
-"""`cvb build` and `cvb audit`."""
+"""`cvb build`, and the commands for reviewing a build: `audit` and `propose`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ import click
 
 import benchmark_builder as cvb
 from benchmark_builder.cli.manifests import print_summary
+from benchmark_builder.cli.printing import print_table
 
 
 def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -29,7 +30,7 @@ def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[s
 def build(name: str, settings: dict[str, str], skip_missing: bool, **options: Any) -> None:
     """Build a benchmark's manifest from its sources.
 
-    NAME is clove-scene or clove-function.
+    NAME is clove-scene, clove-function, vqg23, vqg16 or visual7w.
     """
     skipping = {"photos.skip_missing": "true"} if skip_missing else {}
     print_summary(cvb.build(name, settings=settings | skipping, **options))
@@ -44,3 +45,19 @@ def build(name: str, settings: dict[str, str], skip_missing: bool, **options: An
 def audit(manifest: str, out: Path, **options: Any) -> None:
     """Write a sheet of each scene's photos for a person to check."""
     click.echo(f"Wrote {cvb.audit(manifest, out, **options)}")
+
+
+@click.command()
+@click.option("--sources", metavar="DIR", help="Your folder of source data. Without it, cvb downloads into its own.")
+@click.option("--sample", is_flag=True, help="Use generated miniature sources.")
+@click.option("--recipe", metavar="FILE", help="A TOML file of changes to the vqg23 recipe.")
+@click.option("--top", type=click.IntRange(1), default=50, show_default=True, help="How many answers.")
+@click.option("--out", metavar="FILE", help="Also write them as a CSV table for categories.changes.")
+def propose(**options: Any) -> None:
+    """Propose VQG-23 categories for frequent answers that have none."""
+    proposals = cvb.propose_categories(**options)
+    rows = [
+        (row.answer, row.category, row.example, row.questions, f"{row.confidence:.2f}")
+        for row in proposals.itertuples()
+    ]
+    print_table(["Answer", "Category", "Example", "Questions", "Confidence"], rows, text_columns=3)

@@ -1,5 +1,7 @@
 """`cvb import`, `cvb list` and `cvb verify`."""
 
+from typing import Any
+
 import click
 
 import benchmark_builder as cvb
@@ -17,20 +19,25 @@ def print_summary(manifest: "cvb.Manifest") -> None:
     print_table(["Step", "", "Questions"], [*read, *dropped, ("kept", "", sum(totals))], text_columns=2)
     sizes = [(task["name"], task["letter"], *(task["rows"][split] for split in _SPLITS)) for task in tasks]
     print_table(["Task", "", *_SPLITS], [*sizes, ("total", "", *totals)], text_columns=2)
+    statistics = manifest.metadata["statistics"]
+    if plain := statistics.get("plain_rule"):
+        click.echo(f"Giving every shared photo to training would keep {plain:,}; the gain is {sum(totals) - plain:,}.")
+    if "episodes" in statistics:
+        click.echo("Episodes: {test:,} for testing, {val:,} for validation.".format_map(statistics["episodes"]))
     click.echo(f"Wrote {manifest.name} to {manifest.path}, fingerprint {manifest.fingerprint[:16]}")
 
 
 @click.command("import")
 @click.argument("path")
 @click.option("--out", metavar="DIR", help="Where the manifest goes.  [default: manifests/ and the file's name]")
-@click.option("--kind", type=click.Choice(["answering"]), default="answering", show_default=True)
-def import_(path: str, out: str | None, kind: str) -> None:
+@click.option("--kind", type=click.Choice(["answering", "asking"]), default="answering", show_default=True)
+def import_(path: str, out: str | None, kind: Any) -> None:
     """Turn your own table of references into a manifest.
 
-    PATH is JSON Lines, JSON, CSV, TSV or Parquet, with question_id and answer or answers. It may also have task,
-    split, image_id, image_path, question and ocr_tokens.
+    PATH is JSON Lines, JSON, CSV, TSV or Parquet, with question_id and answer or answers; for asking,
+    question or questions. It may also have task, split, image_id, image_path and ocr_tokens.
     """
-    print_summary(cvb.import_manifest(path, out))
+    print_summary(cvb.import_manifest(path, out, kind=kind))
 
 
 @click.command("list")

@@ -10,15 +10,20 @@ from benchmark_builder.manifest.schema import SPLITS
 from benchmark_builder.sources.catalogue import catalogue
 
 
-def data_card(metadata: Metadata, sources: Sequence[str]) -> str:
+def data_card(metadata: Metadata, sources: Sequence[str], tables: Sequence[str]) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters |= {"plain": _plain, "number": "{:,}".format}
     return templates.get_template("card.md.jinja").render(
         manifest=metadata,
+        tables=tables,
         splits=[split for split in SPLITS if any(task.rows[split] for task in metadata.tasks)],
-        datasets=[catalogue()[name] for name in sources if name in catalogue()],
+        datasets=[
+            catalogue()[name]
+            for name in catalogue()
+            if name in sources or any(path.startswith(f"{name}/") for path in metadata.sources)
+        ],
     )
 
 

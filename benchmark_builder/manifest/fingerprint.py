@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
+
+CONTENT = (*SPLITS, *EPISODE_TABLES.values())
 _NOT_CONTENT = {"image_path"}
 
 
@@ -18,7 +21,8 @@ def fingerprint(tables: Mapping[str, pa.Table]) -> str:
     Empty tables and columns without a value are left out, so a new optional column changes no fingerprint.
     """
     digest = hashlib.sha256()
-    for name, table in sorted(tables.items()):
+    for name in sorted(tables.keys() & set(CONTENT)):
+        table = tables[name]
         keys = [key for key in ("episode", "task", "question_id") if key in table.column_names]
         order = pc.sort_indices(table, [(key, "ascending") for key in keys])
         for column in sorted(set(table.column_names) - _NOT_CONTENT):

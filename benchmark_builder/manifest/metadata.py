@@ -34,6 +34,7 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     recipe: dict[str, Any]
     sources: dict[str, str]  # SHA-256 of each source file that was read
     funnel: Funnel
+    statistics: dict[str, Any] = {}
     warnings: list[str]
     files: dict[str, str]  # SHA-256 of the manifest's other files
 

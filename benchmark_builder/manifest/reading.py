@@ -1,6 +1,6 @@
 """Opens manifests."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,9 @@ from PIL import Image
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
+from benchmark_builder.manifest.episodes import Episode, iterate_episodes
 from benchmark_builder.manifest.metadata import METADATA_FILE, SOURCES_FILE, Metadata, read_metadata
+from benchmark_builder.manifest.schema import EPISODE_TABLES
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.photos import open_photo
 from benchmark_builder.tasks import parse_tasks
@@ -66,6 +68,12 @@ class Manifest:
         filters = None if tasks is None else [("task", "in", self.order(tasks))]
         return self._arrow(name, columns, filters).to_pandas()
 
+    def episodes(self, split: str = "test") -> Iterator[Episode]:
+        """The few-shot episodes of `test` or `val`, in order."""
+        if not self._has(name := EPISODE_TABLES.get(split, "")):
+            raise CvbError(f"{self.name} has no {split} episodes.")
+        return iterate_episodes(self.table(name), self.table(split))
+
     def photo(self, image_path: str) -> Image.Image:
         """A row's photo, upright and in RGB, whether it lies loose or in a zip."""
         if not isinstance(image_path, str):
@@ -80,9 +88,12 @@ class Manifest:
         built_from = Path(note.read_text(encoding="utf-8")) if note.exists() else None
         return Sources.at(self._sources_folder or (built_from if built_from and built_from.is_dir() else None))
 
+    def _has(self, table: str) -> bool:
+        return f"{table}.parquet" in self._metadata.files
+
     def _arrow(self, name: str, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
         path = self.path / f"{name}.parquet"
-        if path.name not in self._metadata.files:
+        if not self._has(name):
             raise unknown("table", name, [Path(file).stem for file in self._metadata.files if file != "README.md"])
         try:
             known = pq.read_schema(path).names

@@ -1,9 +1,12 @@
 """The columns of a manifest's question tables."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 SPLITS = ("train", "val", "test")
+
+EPISODE_TABLES = {"test": "episodes", "val": "val_episodes"}
 
 _TEXTS = pa.list_(pa.string())
 
@@ -21,6 +24,7 @@ REQUIRED = pa.schema(
 )
 OPTIONAL = pa.schema(
     {
+        "questions": _TEXTS,
         "answer_scope": pa.string(),
         "scene_graph": _TEXTS,
         "scene_graph_mask": pa.list_(pa.int8()),
@@ -39,6 +43,20 @@ def typed(rows: pd.DataFrame) -> pa.Table:
     """The manifest's columns among those of `rows`, in the schema's order and types."""
     schema = pa.schema(field for field in COLUMNS if field.name in REQUIRED.names or field.name in rows)
     return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()
+
+
+def plain(rows: pd.DataFrame) -> pa.Table:
+    """Any other table, with the same type of text."""
+    table = pa.Table.from_pandas(rows, preserve_index=False)
+    return table.cast(
+        pa.schema(one.with_type(pa.string()) if one.type == pa.large_string() else one for one in table.schema)
+    )
+
+
+def lone_answers(rows: pd.DataFrame) -> pd.Series:
+    """`answers`, for rows that have only their `answer`."""
+    answers = pa.table({"answer": rows["answer"]})["answer"].cast(pa.string()).combine_chunks()
+    return column("answers", pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32), answers), rows.index)
 
 
 def column(name: str, values: object, index: pd.Index) -> pd.Series:

@@ -12,7 +12,7 @@ from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.fingerprint import checksum, fingerprint
 from benchmark_builder.manifest.metadata import Metadata
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.schema import COLUMNS, REQUIRED, SPLITS
+from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, REQUIRED, SPLITS
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,22 @@ def verify(manifest: PathLike | Manifest) -> list[Check]:
     if checks[-1].failed:
         return checks
 
-    actual = fingerprint(tables)
+    episodes = {split: manifest._arrow(name) for split, name in EPISODE_TABLES.items() if manifest._has(name)}
+    actual = fingerprint(tables | {EPISODE_TABLES[split]: table for split, table in episodes.items()})
     checks.append(Check("the content has its fingerprint", "" if actual == metadata.fingerprint else f"it is {actual}"))
     rows = pd.concat([_summary(table).assign(split=split) for split, table in tables.items()], ignore_index=True)
     checks.append(Check("the counts and the funnel add up", _miscount(rows, metadata)))
     checks.append(Check("ids are unique within a task", _repeats(rows, ["task", "question_id"])))
     ours = metadata.origin in ("rebuilt", "sample")
-    return checks + [Check(claim, test(rows), ours) for claim, column, test in _PROMISES if column in rows]
+    checks += [Check(claim, test(rows), ours) for claim, column, test in _PROMISES if column in rows]
+    if metadata.kind == "asking":
+        checks.append(Check("no test category is trained on", _shared_categories(rows), ours))
+    for split, table in episodes.items():
+        members = table.to_pandas().merge(rows[rows["split"] == split], "left", on=["task", "question_id"])
+        strays = members.loc[members["split"].isna(), "question_id"].unique().tolist()
+        checks.append(Check(f"the {split} episodes hold {split} questions", _listing("unknown", strays)))
+        checks.append(Check(f"no {split} episode has a photo in support and query", _leaky_episodes(members), ours))
+    return checks
 
 
 def _summary(table: pa.Table) -> pd.DataFrame:
@@ -96,6 +105,18 @@ def _shared_unique_answers(rows: pd.DataFrame) -> str:
     unique = rows["answer"].isin(rows.loc[rows["answer_scope"] == "unique", "answer"])
     tasks = rows[unique].groupby("answer")["task"].nunique()
     return _listing("in several tasks", tasks.index[tasks > 1].tolist())
+
+
+def _shared_categories(rows: pd.DataFrame) -> str:
+    tested = rows["split"] == "test"
+    return _listing(
+        "on both sides", sorted(set(rows.loc[tested, "task"].unique()) & set(rows.loc[~tested, "task"].unique()))
+    )
+
+
+def _leaky_episodes(members: pd.DataFrame) -> str:
+    uses = members[["episode", "image_id", "role"]].dropna().drop_duplicates()
+    return _listing("episodes", uses.loc[uses.duplicated(["episode", "image_id"]), "episode"].unique().tolist())
 
 
 def _misfit_masks(rows: pd.DataFrame) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmark_builder import __version__
@@ -28,7 +27,7 @@ from benchmark_builder.manifest.metadata import (
     write_metadata,
 )
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.schema import SPLITS, typed
+from benchmark_builder.manifest.schema import SPLITS, plain, typed
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Content:
     funnel: Funnel
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    statistics: Mapping[str, Any] = field(default_factory=dict)
 
 
 def check_destination(out: Path, name: str, origin: Origin) -> None:
@@ -65,26 +65,29 @@ def write_manifest(
     sources: Path | None = None,
 ) -> Manifest:
     rows = content.rows
-    splits = {split: typed(rows[rows["split"] == split]) for split in SPLITS}
+    tables = {split: typed(rows[rows["split"] == split]) for split in SPLITS}
+    tables |= {key: plain(table) for key, table in content.tables.items()}
     metadata = Metadata(
         name=name,
         kind=content.kind,
         origin=origin,
-        fingerprint=fingerprint(splits),
+        fingerprint=fingerprint(tables),
         cvb_version=__version__,
         tasks=_tasks(rows, content.letters),
         recipe=dict(recipe or {}),
         sources=dict(sorted(checksums.items())),
         funnel=content.funnel,
+        statistics=dict(content.statistics),
         warnings=content.warnings,
         files={},
     )
-    tables = splits | {key: pa.Table.from_pandas(table, preserve_index=False) for key, table in content.tables.items()}
     with new_folder(out, _own_files) as draft:
         check_destination(out, name, origin)
         for key, table in tables.items():
             pq.write_table(table, draft / f"{key}.parquet", compression="zstd")
-        (draft / "README.md").write_text(data_card(metadata, sorted(rows["source"].unique())), encoding="utf-8")
+        (draft / "README.md").write_text(
+            data_card(metadata, sorted(rows["source"].unique()), list(content.tables)), encoding="utf-8"
+        )
         files = {file.name: checksum(file) for file in sorted(draft.iterdir())}
         write_metadata(draft, msgspec.structs.replace(metadata, files=files))
         if sources is not None:

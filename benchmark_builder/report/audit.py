@@ -16,7 +16,7 @@ def audit(
 ) -> Path:
     """Write an HTML sheet with a seeded draw of each scene's photos. It tallies the ones that a reader marks wrong."""
     manifest = load(manifest, sources=sources)
-    if "images.parquet" not in manifest.metadata["files"]:
+    if not manifest._has("images"):
         raise CvbError(f"{manifest.name} has no classified photos. The audit is for a build of clove-scene.")
     images = manifest.table("images")
     kept = images[images["dropped"].isna() & images["scene"].isin(list(manifest.tasks))]

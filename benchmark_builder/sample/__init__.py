@@ -7,10 +7,16 @@ from pathlib import Path
 from benchmark_builder.atomic import new_folder
 from benchmark_builder.console import log
 from benchmark_builder.folders import cache_folder
-from benchmark_builder.sample import cric, gqa, textvqa
+from benchmark_builder.sample import cric, gqa, textvqa, visual7w, vqa
 
 _MARK = "MINIATURE.txt"
-_WRITERS = {"gqa": gqa.write, "cric": cric.write, "textvqa": textvqa.write}
+_WRITERS = {
+    "gqa": gqa.write,
+    "cric": cric.write,
+    "textvqa": textvqa.write,
+    "vqa": vqa.write,
+    "visual7w": visual7w.write,
+}
 
 
 def miniature_sources() -> Path:

@@ -1,4 +1,4 @@
-"""The miniature world: pictures of three things on a grid of two by two."""
+"""The miniature world: pictures of things on a grid of two by two."""
 
 import random
 from dataclasses import dataclass
@@ -32,6 +32,7 @@ class Scene(msgspec.Struct, frozen=True):
 class World(msgspec.Struct, frozen=True):
     colours: dict[str, Colour]
     scenes: dict[str, Scene]
+    extras: tuple[Sort, ...]
 
 
 @cache
@@ -87,3 +88,12 @@ def picture(number: int) -> Picture:
         for sort, colour, cell in zip(rng.sample(scene.things, 3), colours, rng.sample(range(4), 3), strict=True)
     )
     return Picture(number, scene, tuple(things))
+
+
+def portrait(number: int) -> Picture:
+    """A picture of one thing, in any place."""
+    rng = random.Random(f"portrait {number}")
+    scenes = list(world().scenes.values())
+    sort = rng.choice([*(sort for scene in scenes for sort in scene.things), *world().extras])
+    looks = rng.choice(list(world().colours)), rng.choice(MATERIALS), rng.choice(list(DOTS))
+    return Picture(number, rng.choice(scenes), (Thing(str(number), sort, *looks, rng.randrange(2), rng.randrange(2)),))

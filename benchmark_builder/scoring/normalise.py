@@ -8,7 +8,7 @@ _FULL_STOP = re.compile(r"\.(?!\d)")
 _MOST_FULL_STOPS = 32  # upstream passes re.UNICODE where the count belongs
 
 _NUMBERS = "zero one two three four five six seven eight nine ten"
-_ARTICLES = {"a", "an", "the"}
+ARTICLES = {"a", "an", "the"}
 _CONTRACTIONS = """
     'ow's'at 'twas ain't aren't can't could've couldn't couldn't've didn't doesn't don't hadn't hadn't've hasn't
     haven't he'd he'd've he's how'd how'll how's isn't it'd it'd've it'll ma'am might've mightn't mightn't've must've
@@ -46,4 +46,4 @@ def drop_punctuation(text: str) -> str:
 
 
 def respell(text: str) -> str:
-    return " ".join(_SPELLINGS.get(word, word) for word in text.lower().split() if word not in _ARTICLES)
+    return " ".join(_SPELLINGS.get(word, word) for word in text.lower().split() if word not in ARTICLES)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmark_builder.sources import gqa
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.records import Record, read_whole
+from benchmark_builder.sources.records import Record, read_whole, text_table
 
 
 class _Step(Record):
@@ -47,7 +47,7 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
         "program": [msgspec.json.encode(list(map(_as_gqa, record.program))).decode() for record in records],
     }
     facts = [[fact.triplet for fact in record.sub_graph.knowledge_items or []] for record in records]
-    return pd.DataFrame(texts, dtype="str").assign(facts=pd.Series(facts, dtype=object))
+    return text_table(**texts).assign(facts=pd.Series(facts, dtype=object))
 
 
 def _as_gqa(step: _Step) -> gqa.Step:

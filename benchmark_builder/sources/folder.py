@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.folders import PathLike, data_folder
 from benchmark_builder.sources.catalogue import Download, catalogue
 from benchmark_builder.sources.download import download
@@ -85,11 +85,11 @@ class Sources:
 
     def _download(self, items: list[tuple[str, Download]]) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
-        known = sum(item.megabytes or 0 for _, item in items)
-        amount = f"{known / 1000:.1f} GB" + (
-            "" if all(item.megabytes for _, item in items) else " and some annotations"
+        known, unsized = sum(item.megabytes or 0 for _, item in items), sum(not item.megabytes for _, item in items)
+        amount = f"{counted(len(items), 'file')}, {known / 1000:.1f} GB" + f" and {unsized} of unknown size" * bool(
+            unsized
         )
-        log.info(f"Downloading {amount} into {self.root} ({shutil.disk_usage(self.root).free / 1e9:.0f} GB free).")
+        log.info(f"Downloading {amount}, into {self.root} ({shutil.disk_usage(self.root).free / 1e9:.0f} GB free).")
         for dataset, item in items:
             download(item.address(dataset), self.root / dataset / item.name)
         self._loose.clear()

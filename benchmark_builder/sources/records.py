@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
+import pandas as pd
+import pyarrow as pa
 
 from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError
@@ -35,17 +37,30 @@ def read_whole(sources: Sources, path: str, form: type[T]) -> T:
 
 
 def read_keyed(sources: Sources, path: str, form: type[T], opening: bytes) -> Iterator[dict[str, T]]:
-    """Decode one large object of records in batches, so that memory does not grow with the file.
+    """One large object of records, in batches. `opening` is a pattern for how a record starts, key included."""
+    return _batches(sources, path, dict[str, form], opening, b"{}")  # type: ignore[valid-type]
 
-    `opening` is a pattern for how a record starts, key included. It only proposes where to cut: a batch that
-    decodes was cut between records. If one does not, the rest of the file is decoded in one piece.
+
+def read_listed(sources: Sources, path: str, form: type[T], opening: bytes) -> Iterator[list[T]]:
+    """One large list of records, in batches."""
+    return _batches(sources, path, list[form], opening, b"[]")  # type: ignore[valid-type]
+
+
+def text_table(**columns: list[str] | list[int]) -> pd.DataFrame:
+    return pa.table({name: pa.array(values).cast(pa.large_string()) for name, values in columns.items()}).to_pandas()
+
+
+def _batches(sources: Sources, path: str, form: Any, opening: bytes, brackets: bytes) -> Iterator[Any]:
+    """Memory does not grow with the file.
+
+    The pattern only proposes where to cut: a batch that decodes was cut between records. If one does not, the rest of
+    the file is decoded in one piece.
     """
-    file = _file(sources, path)
-    decoder = msgspec.json.Decoder(dict[str, form])  # type: ignore[valid-type]
+    file, decoder = _file(sources, path), msgspec.json.Decoder(form)
     boundary = re.compile(rb"\}\s*,(?=\s*" + opening + rb")")
     checksum = hashlib.sha256()
     with file.open() as stream, progress(path, "B", total=file.size, unit_scale=True) as bar:
-        pending, decoded = bytearray(), 0
+        pending, bytes_done, records_done = bytearray(), 0, 0
         while block := stream.read(_BLOCK):
             checksum.update(block)
             bar.update(len(block))
@@ -54,21 +69,21 @@ def read_keyed(sources: Sources, path: str, form: type[T], opening: bytes) -> It
                 continue
             comma = cuts[-1].end() - 1
             try:
-                batch = decoder.decode(b"".join([memoryview(pending)[:comma], b"}"]))
+                batch = decoder.decode(b"".join([memoryview(pending)[:comma], brackets[1:]]))
             except (ValueError, RecursionError):
                 checksum.update(rest := stream.read())
                 pending += rest
                 break
-            pending[: comma + 1] = b"{"
-            decoded += comma
+            pending[: comma + 1] = brackets[:1]
+            bytes_done, records_done = bytes_done + comma, records_done + len(batch)
             yield batch
     sources.checksums[path] = checksum.hexdigest()
     try:
         last = decoder.decode(pending)
-    except msgspec.ValidationError as error:
-        raise _fault(file, _with_key(error, pending, form)) from None
     except (ValueError, RecursionError) as error:
-        raise _fault(file, re.sub(r"(?<=byte )\d+", lambda at: str(int(at[0]) + decoded), str(error))) from None
+        problem = re.sub(r"(?<=byte )\d+", lambda at: str(int(at[0]) + bytes_done), str(error))
+        problem = re.sub(r"(?<=`\$\[)\d+", lambda at: str(int(at[0]) + records_done), problem)
+        raise _fault(file, _with_key(problem, pending, form) if "$[...]" in problem else problem) from None
     yield last
 
 
@@ -79,15 +94,15 @@ def _file(sources: Sources, path: str) -> SourceFile:
     return file
 
 
-def _with_key(error: Exception, data: bytearray, form: Any) -> str:
+def _with_key(error: str, data: bytearray, form: Any) -> str:
     """msgspec does not say which key's record is wrong."""
     key = None
     try:
         for key, raw in msgspec.json.decode(data, type=dict[str, msgspec.Raw]).items():  # noqa: B007
-            msgspec.json.decode(raw, type=form)
+            msgspec.json.decode(raw, type=get_args(form)[1])
     except ValueError:
         pass
-    return str(error) if key is None else f"record {key!r}: {error}".replace("$[...]", key)
+    return error if key is None else f"record {key!r}: {error}".replace("$[...]", key)
 
 
 def _fault(file: SourceFile, problem: object) -> CvbError:

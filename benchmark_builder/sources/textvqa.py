@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.records import Record, read_whole
+from benchmark_builder.sources.records import Record, read_whole, text_table
 
 
 class _Question(Record):
@@ -70,7 +70,7 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
         "question": [record.question for record in records],
         "answer": [mode(sorted(record.answers)) for record in records],
     }
-    return pd.DataFrame(texts, dtype="str").assign(
+    return text_table(**texts).assign(
         answers=pd.Series([record.answers for record in records], dtype=object),
         ocr_tokens=pd.Series([reading.ocr_tokens for reading in found], dtype=object),
         ocr_boxes=pd.Series([[_corners(word.bounding_box) for word in one.ocr_info] for one in found], dtype=object),

@@ -18,7 +18,7 @@ def test_the_managed_folder_fetches_what_it_lacks_once(server, miniature, monkey
     monkeypatch.setenv("CVB_MIRROR", server.url)
     result = cli("build", "clove-function", "--tasks", "oarls")
     assert result.exit_code == 0
-    assert "Downloading 1.4 GB and some annotations" in result.stderr
+    assert "Downloading 6 files, 1.4 GB and 4 of unknown size" in result.stderr
     assert len(server.requests) == 6
     assert cli("build", "clove-function", "--tasks", "oarls").exit_code == 0
     assert len(server.requests) == 6

@@ -29,7 +29,7 @@ def model(monkeypatch, tmp_path):
 
         def pixels(self, photo):
             edge = np.median(np.asarray(photo)[0], axis=0)
-            return np.argmin([np.abs((edge - scene.backdrop)).sum() for scene in SCENES])
+            return np.argmin([np.abs(edge - scene.backdrop).sum() for scene in SCENES])
 
         def photos(self, pixels):
             if work.photos == work.stop_at:

@@ -1,0 +1,98 @@
+"""A miniature VQA v2 and Visual Genome, which share some photos, and their answer categories."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmark_builder.sample.files import draw, save_json, save_photo
+from benchmark_builder.sample.world import Picture, portrait
+
+_COCO = {"train2014": range(1, 901), "val2014": range(901, 1401)}
+_GENOME = range(1201, 1601)  # the first half is in COCO too, under these numbers
+_GENOME_OFFSET = 500_000
+
+# As in the real 16-category file, most things are just objects, and people are animals.
+_KINDS = {"food": "food", "animal": "animal", "person": "animal", "shape": "shape", "time": "time", "stuff": "stuff"}
+_PHRASES = {"street": "on street", "park": "at park", "field": "in field"}
+_ACTIVITIES = {
+    "walking",
+    "running",
+    "playing",
+    "working",
+    "sleeping",
+    "eating",
+    "drinking",
+    "reading",
+    "flying",
+    "surfing",
+}
+_UNLISTED = {"whiteboard"}  # for `cvb propose` to find
+
+
+class _Pair(NamedTuple):
+    question: str
+    answer: str
+    category: str
+
+
+def write(root: Path, rng: random.Random) -> None:
+    categories: dict[str, set[str]] = {}
+
+    def ask(number: int) -> list[_Pair]:
+        name, *others = _pairs(portrait(number))
+        for pair in (pairs := [name, *rng.sample(others, 2)]):
+            categories.setdefault(pair.category, set()).add(pair.answer)
+        return pairs
+
+    for split, numbers in _COCO.items():
+        questions, annotations = [], []
+        for number in numbers:
+            save_photo(root / f"coco/{split}/COCO_{split}_{number:012d}.jpg", draw(portrait(number)))
+            for at, pair in enumerate(ask(number)):
+                ids = {"question_id": number * 1000 + at, "image_id": number}
+                questions.append(ids | {"question": pair.question})
+                annotations.append(
+                    ids | {"multiple_choice_answer": pair.answer, "answers": [{"answer": pair.answer}] * 10}
+                )
+        save_json(root / f"vqa/v2_OpenEnded_mscoco_{split}_questions.json", {"questions": questions})
+        save_json(root / f"vqa/v2_mscoco_{split}_annotations.json", {"annotations": annotations[::-1]})
+
+    _write_genome(root, {number: ask(number) for number in _GENOME})
+    save_json(root / "iq/iq_dataset.json", {name: sorted(answers - _UNLISTED) for name, answers in categories.items()})
+
+
+def _write_genome(root: Path, asked: dict[int, list[_Pair]]) -> None:
+    photos, groups = [], []
+    for number, pairs in asked.items():
+        key, folder = _GENOME_OFFSET + number, "VG_100K_2" if number % 2 else "VG_100K"
+        save_photo(root / f"visual_genome/{folder}/{key}.jpg", draw(portrait(number)))
+        coco = number if number in _COCO["val2014"] else None
+        photos.append({"image_id": key, "coco_id": coco, "url": f"https://example.org/{folder}/{key}.jpg"})
+        answers = [{"1": "One"}.get(pair.answer, pair.answer.capitalize()) + "." for pair in pairs]
+        qas = [
+            {"qa_id": key * 10 + at, "image_id": key, "question": pair.question, "answer": answer}
+            for at, (pair, answer) in enumerate(zip(pairs, answers, strict=True))
+        ]
+        groups.append({"id": key, "qas": qas})
+    save_json(root / "visual_genome/image_data.json", photos)
+    save_json(root / "visual_genome/question_answers.json", groups)
+
+
+def _pairs(picture: Picture) -> Iterator[_Pair]:
+    """A category has its own wording, and nearly every question describes the thing: it takes the picture to ask it."""
+    [thing], place = picture.things, picture.scene.place
+    it, kind = f"the {thing.size} {thing.color} thing", thing.sort.kind
+    yield _Pair(f"What {kind} is {it}?", thing.name, _KINDS.get(kind, "object"))
+    yield _Pair(f"What color is the {thing.size} thing?", thing.color, "color")
+    yield _Pair(f"What size is the {thing.color} thing?", thing.size, "attribute")
+    yield _Pair(f"What is {it} made of?", thing.material, "material")
+    yield _Pair(f"On which side is {it}?", ("left", "right")[thing.column], "spatial")
+    yield _Pair(f"In what place is {it}?", place, "location")
+    yield _Pair(f"How many {thing.size} {thing.color} things are there?", "1", "count")
+    yield _Pair(f"What is next to {it}?", "nothing", "other")
+    yield _Pair(f"Is {it} at the top?", "no" if thing.row else "yes", "binary")
+    if place in _PHRASES:
+        yield _Pair(f"Where is {it}?", _PHRASES[place], "predicate")
+    if thing.sort.use in _ACTIVITIES:
+        yield _Pair(f"What is {it} for?", thing.sort.use, "activity")

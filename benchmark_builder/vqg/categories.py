@@ -1,0 +1,54 @@
+"""Gives each question the category of its answer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from benchmark_builder.errors import CvbError
+from benchmark_builder.funnel import Funnel
+from benchmark_builder.job import Job
+from benchmark_builder.scoring.normalise import ARTICLES, drop_punctuation, respell, trim
+from benchmark_builder.sources import vqa
+from benchmark_builder.tables import Columns, cells, read_table
+from benchmark_builder.vqg.recipe import AnswerCategories
+
+_COLUMNS = Columns({"answer": [], "category": []}, required=[["answer"], ["category"]])
+
+
+def answer_categories(categories: AnswerCategories, job: Job) -> dict[str, str]:
+    """The 16-category file with the recipe's changes."""
+    known = [*categories.train, *categories.test]
+
+    def category(cell: Any) -> str:
+        if (name := cells.keyword(cell)) and name not in known:
+            raise ValueError(f"{name!r} is in neither categories.train nor categories.test")
+        return name
+
+    listed = vqa.read_categories(job.sources)
+    for name in categories.changes:
+        table = read_table(job.file("A table in categories.changes", name), _COLUMNS)
+        answers = table.column("answer", lambda cell: cells.keyword(cells.identifier(cell)))
+        changes: dict[str, str] = {}
+        for row, (answer, new) in enumerate(zip(answers, table.column("category", category), strict=True)):
+            if changes.setdefault(answer, new) != new:
+                raise CvbError(f"{table.place(row)}: {answer!r} is already under {changes[answer]!r}.")
+        listed |= changes
+    return {answer: category for answer, category in listed.items() if category}
+
+
+def categorise(rows: pd.DataFrame, categories: Mapping[str, str], funnel: Funnel) -> pd.DataFrame:
+    at = pd.Index(list(categories), dtype="str").get_indexer(rows["answer"])
+    rows = funnel.keep(rows, at >= 0, "categories", "answer has no category")
+    return rows.assign(task=pd.array(list(categories.values()), dtype="str").take(at[at >= 0]))
+
+
+def spell_as_vqa(rows: pd.DataFrame, categories: Mapping[str, str]) -> pd.DataFrame:
+    """Visual Genome's "A chair." and "Two." become chair and 2. "None." and "No one." are listed, and stay words."""
+
+    def spell(answer: str) -> str:
+        words = " ".join(word for word in drop_punctuation(trim(answer)).lower().split() if word not in ARTICLES)
+        return words if words in categories else respell(words)
+
+    codes, distinct = rows["answer"].factorize()
+    return rows.assign(answer=pd.array(list(map(spell, distinct.tolist())), dtype="str").take(codes))

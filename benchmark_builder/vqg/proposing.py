@@ -1,0 +1,65 @@
+"""Proposes categories for frequent answers that have none, from the wording of their questions."""
+
+from pathlib import Path
+
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+from benchmark_builder import lottery, recipes
+from benchmark_builder.atomic import new_file
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import PathLike
+from benchmark_builder.job import Job, choose_sources
+from benchmark_builder.tables.spreadsheet import to_csv
+from benchmark_builder.vqg.categories import answer_categories
+from benchmark_builder.vqg.pipelines import VQG23_FILES, vqa_and_genome
+from benchmark_builder.vqg.recipe import Vqg23Recipe
+
+_PER_ANSWER = 200  # questions, so that "yes" does not drown the rest
+
+
+def propose_categories(
+    *,
+    sources: PathLike | None = None,
+    sample: bool = False,
+    recipe: PathLike | None = None,
+    top: int = 50,
+    out: PathLike | None = None,
+) -> pd.DataFrame:
+    """The `top` most frequent answers outside VQG-23, with a `category`, its `confidence`, and an `example`.
+
+    They are proposals to review. `out` gets them as a table that `categories.changes` takes.
+    """
+    job = Job(choose_sources(sources, sample), recipe_file=None if recipe is None else Path(recipe))
+    resolved = recipes.resolve("vqg23", Vqg23Recipe, job.recipe_file, {}, sample=False)
+    job.sources.require(VQG23_FILES)
+    categories = answer_categories(resolved.categories, job)
+    columns = ["question_id", "question", "answer"]
+    rows = pd.concat([batch[columns] for batch in vqa_and_genome(categories, job)], ignore_index=True)
+
+    counts = rows["answer"].value_counts().sort_index().drop([*categories, ""], errors="ignore").nlargest(top)
+    rows = rows[rows["answer"].isin([*categories, *counts.index])]
+    place = lottery.places(rows, ["answer"], lottery.draw(rows["question_id"], resolved.seed, "propose"))
+    rows = rows[place < _PER_ANSWER].sort_values("question_id")
+    known, new = rows[rows["answer"].isin(list(categories))], rows[rows["answer"].isin(counts.index)]
+    if new.empty or known["answer"].map(categories).nunique() < 2:
+        raise CvbError("There is nothing to propose: it takes answers with a category, and some without.")
+
+    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), min_df=2), LogisticRegression(C=10, max_iter=300))
+    model.fit(known["question"], known["answer"].map(categories))
+    votes = pd.DataFrame(model.predict_proba(new["question"]), new["answer"], model.classes_).groupby("answer").mean()
+    proposals = pd.DataFrame(
+        {
+            "category": votes.idxmax(axis=1),
+            "questions": counts,
+            "confidence": votes.max(axis=1),
+            "example": new.groupby("answer")["question"].first(),
+        },
+        index=counts.index,
+    ).reset_index()
+    if out is not None:
+        with new_file(Path(out)) as draft:
+            draft.write_text(to_csv(proposals), encoding="utf-8")
+    return proposals

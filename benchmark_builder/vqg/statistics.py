@@ -1,0 +1,21 @@
+"""Figures for the data card."""
+
+from typing import Any
+
+import pandas as pd
+
+
+def variety(rows: pd.DataFrame) -> dict[str, Any]:
+    """The paper's measure: distinct question-answer pairs per distinct answer."""
+    answers = rows["answer"].nunique()
+    pairs = len(rows) - int(rows.duplicated(["question", "answer"]).sum())
+    return {"questions": len(rows), "answers": answers, "variety": pairs / max(answers, 1)}
+
+
+def breakdown(rows: pd.DataFrame) -> dict[str, Any]:
+    def sizes(key: str) -> dict[str, dict[str, Any]]:
+        return rows.groupby(key)["image_id"].agg(photos="nunique", questions="size").to_dict("index")
+
+    shares = rows.groupby(["task", "source"]).size()
+    categories = {task: row | {"sources": shares[task].to_dict()} for task, row in sizes("task").items()}
+    return {"categories": categories, "sources": sizes("source")}
