@@ -82,3 +82,15 @@ def jsonl(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(scope="session")
+def vqg23(miniature, tmp_path_factory):
+    return cvb.build("vqg23", sample=True, out=tmp_path_factory.mktemp("built") / "vqg23")
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    from tests.oracle import Oracle
+
+    return Oracle()

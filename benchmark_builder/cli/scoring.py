@@ -17,17 +17,17 @@ from benchmark_builder.cli.printing import print_table
 @click.option(
     "--accuracy",
     type=click.Choice(["textvqa", "vqa", "exact"], case_sensitive=False),
-    default="textvqa",
-    show_default=True,
-    help="How answers are normalised.",
+    help="How answers are normalised.  [default: textvqa]",
 )
 @click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong.")
+@click.option("--subset", is_flag=True, help="Score only the episodes that have predictions.")
+@click.option("--references-as-published", metavar="VOCABULARY", help="Cut references down as the few-shot paper did.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
 def score(predictions: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score predictions with the official metrics.
 
     PREDICTIONS are JSON Lines, JSON, CSV, TSV or Parquet files with question_id and answer, and trained_on for a
-    sequence of tasks. GQA submissions and LLaVA's answers are read as they are.
+    sequence of tasks; or with episode, question_id and question. GQA submissions and LLaVA's answers are read as they are.
     """
     result = cvb.score(predictions, **options)
     if as_json:
@@ -40,15 +40,17 @@ def _print(result: "cvb.Score") -> None:
     if result.order and result.matrix:
         rows = ([task, *map(_figure, row)] for task, row in zip(result.order, result.matrix, strict=True))
         print_table(["After", *result.order], rows)
-    tasks = [
-        (task, row["questions"], _figure(row["accuracy"]), _interval(row["interval"]))
-        for task, row in result.tasks.items()
-    ]
-    if len(tasks) > 1:
-        print_table(["Task", "Questions", "Final accuracy" if result.order else "Accuracy", "95% interval"], tasks)
+    if len(result.tasks) > 1:
+        columns = next(iter(result.tasks.values()))
+        rows = ([task, *map(_cell, row.values())] for task, row in result.tasks.items())
+        print_table(["After the last, on" if result.order else "Task", *columns], rows)
     metrics = [(name, _figure(value), _interval(result.intervals.get(name))) for name, value in result.metrics.items()]
     print_table(["Metric", "Value", "95% interval"], metrics)
     click.echo(result.signature)
+
+
+def _cell(value: Any) -> Any:
+    return value if isinstance(value, int) else _figure(value) if isinstance(value, float) else _interval(value)
 
 
 def _figure(value: float | None) -> str:

@@ -12,7 +12,7 @@ from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.scoring.accuracy import accuracy
 from benchmark_builder.scoring.bootstrap import Floats, Statistics
 from benchmark_builder.scoring.continual import continual_metrics
-from benchmark_builder.scoring.predictions import Predictions
+from benchmark_builder.scoring.predictions import Predictions, oddities
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import Score, signature
 from benchmark_builder.scoring.stages import find_stages
@@ -48,17 +48,13 @@ def score_answers(
     grid = _Grid(tasks, pd.Index(tasks).get_indexer(references.tasks), sequence)
 
     answers = _gather(files, stages, references)
-    photos, truths = (
-        column.to_pylist() for column in manifest._arrow(references.split, ["image_id", "answers"]).columns
-    )
+    truths = manifest._arrow(references.split, ["answers"])["answers"].to_pylist()
     marks = np.full((grid.stages, len(truths)), np.nan)
     for (stage, row), answer in answers.items():
         marks[stage, row] = 100 * accuracy(answer, truths[row], dialect)
     missing = _fill_missing(marks, grid, references, allow_missing)
 
-    # A question without a photo is its own unit.
-    units = pd.factorize(pd.Series([photo or f"\0{row}" for row, photo in enumerate(photos)]), sort=True)[0]
-    statistics = _statistics(marks, units, grid)
+    statistics = _statistics(marks, references.photos(), grid)
     values, intervals = statistics.values(), statistics.intervals()
     names = [name for name in statistics.aggregate(np.ones(statistics.rows.shape[1])) if not name.startswith("cell")]
     notes = _notes(answers, truths, missing, [name for name in names if name not in values], grid)
@@ -92,7 +88,7 @@ def _gather(files: Sequence[Predictions], stages: list[list[int]], references: R
     answers: Answers = {}
     conflicts: dict[str, str] = {}
     for file, its_stages, rows in zip(files, stages, references.rows(files), strict=True):
-        for at, (stage, row, answer) in enumerate(zip(its_stages, rows, file.answers, strict=True)):
+        for at, (stage, row, answer) in enumerate(zip(its_stages, rows, file.texts("answer"), strict=True)):
             if answers.setdefault((stage, row), answer) != answer:
                 conflicts.setdefault(references.ids[row], file.table.place(at))
     if conflicts:
@@ -152,15 +148,11 @@ def _lookalike(answer: str, truths: list[str]) -> bool:
 
 
 def _notes(answers: Answers, truths: list[list[str]], missing: int, left_out: list[str], grid: _Grid) -> list[str]:
-    thinking = sum(answer.lstrip().lower().startswith("<think") for answer in answers.values())
-    empty = sum(not answer.strip() for answer in answers.values())
     alike = sum(_lookalike(answer, truths[row]) for (_, row), answer in answers.items())
     notes = {
         f"{counted(alike, 'answer')} in another Unicode form than the reference, so officially wrong.": alike,
-        f"{counted(thinking, 'answer')} with a <think> block, scored as written. Strip the reasoning first.": thinking,
-        f"{counted(empty, 'empty answer')}.": empty,
         f"{counted(missing, 'missing prediction')}, scored as wrong.": missing,
         f"Left out, for cells without predictions: {', '.join(left_out)}.": left_out,
         "Forgetting and backward transfer need two tasks or more.": grid.order and grid.stages == 1,
     }
-    return [note for note, applies in notes.items() if applies]
+    return oddities(answers.values(), "answer") + [note for note, applies in notes.items() if applies]

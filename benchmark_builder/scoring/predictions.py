@@ -1,22 +1,26 @@
 """Reads predictions in every format that cvb knows."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.folders import PathLike
 from benchmark_builder.tables import Columns, Table, cells, read_table
 from benchmark_builder.tables.json_rows import from_records
 
-# The formats differ only in their container, which `read_table` knows, and in the key that holds the answer.
-_ANSWER_KEYS = {"answer": "cvb, the VQA challenge and MMF", "prediction": "GQA submissions", "text": "LLaVA"}
+# The formats differ only in their container, which `read_table` knows, and in the key that holds the model's output.
+_OTHER_TOOLS = {"prediction": "GQA submissions", "text": "LLaVA"}
+_OUTPUTS = ["answer", "question", *_OTHER_TOOLS]
 _COLUMNS = Columns(
-    {"question_id": ["qid"], "task": [], "trained_on": [], **{key: [] for key in _ANSWER_KEYS}},
-    required=[["question_id"], list(_ANSWER_KEYS)],
+    {
+        "question_id": ["qid"],
+        **{key: [] for key in ("task", "trained_on", "episode", "subset", "selection", *_OUTPUTS)},
+    },
+    required=[["question_id"], _OUTPUTS],
 )
 
 Given = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
@@ -32,12 +36,31 @@ class Predictions:
     def ids(self) -> list[str]:
         return self.table.column("question_id", cells.identifier)
 
-    @cached_property
-    def answers(self) -> list[str]:
-        keys = [key for key in _ANSWER_KEYS if key in self.table]
+    def texts(self, kind: str) -> list[str]:
+        """The model's output. `kind` is "answer" or "question"."""
+        keys = [key for key in (kind, *_OTHER_TOOLS) if key in self.table]
         if len(keys) > 1:  # one of them is likely the reference, and would score 100
             raise CvbError(f"{self.table.path} has both {keys[0]} and {keys[1]}. Keep only the model's output.")
+        if not keys or keys[0] in self.table.first_without:
+            raise CvbError(f"{self.table.place(self.table.first_without[keys[0]] if keys else 0)}: there is no {kind}.")
         return [text.replace("|||", " ") for text in self.table.column(keys[0], cells.text)]
+
+    def declares(self, key: str) -> str:
+        """What the rows say of the protocol that made them."""
+        return "+".join(
+            sorted({cells.keyword(cell) for cell in set(map(str, self.table.cells.get(key, ())))} - {"none", ""})
+        )
+
+
+def oddities(texts: Collection[str], kind: str) -> list[str]:
+    """Notes on outputs that are likely a mistake."""
+    thinking = sum(text.lstrip()[:6].lower() == "<think" for text in texts)
+    empty = sum(not text.strip() for text in texts)
+    notes = {
+        f"{counted(thinking, kind)} with a <think> block, scored as written. Strip the reasoning first.": thinking,
+        f"{counted(empty, f'empty {kind}')}.": empty,
+    }
+    return [note for note, count in notes.items() if count]
 
 
 def read_predictions(given: Given) -> list[Predictions]:

@@ -4,6 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from benchmark_builder.errors import CvbError, a_few, counted, unknown
 from benchmark_builder.folders import MANIFESTS
 from benchmark_builder.manifest.reading import Manifest, list_manifests
@@ -31,6 +34,12 @@ class References:
             if manifest.origin in ("rebuilt", "sample"):  # other tools write the upstream id, without our prefix
                 rows_of.setdefault(question.partition(":")[2], []).append(row)
         return cls(manifest, split, ids, tasks, rows_of)
+
+    def photos(self) -> NDArray[np.intp]:
+        """A number for each row's photo. A question without one counts as its own."""
+        photos = self.manifest.table(self.split, columns=["image_id"])["image_id"]
+        numbers, named = photos.factorize(sort=True)
+        return np.where(numbers >= 0, numbers, len(named) + np.cumsum(numbers < 0) - 1)
 
     def rows(self, files: Sequence[Predictions]) -> list[list[int]]:
         """For each file, the row of each prediction."""
@@ -67,8 +76,9 @@ class References:
         return f" Its ids look like {self.ids[0]}." if self.ids else ""
 
 
-def find_references(ids: Collection[str], manifest: Manifest | None, split: str | None) -> References:
+def find_references(files: Sequence[Predictions], manifest: Manifest | None, split: str | None) -> References:
     """The split that holds the most of these ids, test on a tie; without a manifest, of the one that holds all."""
+    ids = {question for file in files for question in file.ids}
     if split is not None and split not in SPLITS:
         raise unknown("split", split, SPLITS)
     if manifest is not None:

@@ -1,5 +1,6 @@
 """What scoring returns."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,11 @@ class Score:
     def to_dict(self) -> dict[str, Any]:
         """What `cvb score --json` prints."""
         return {key: value for key, value in msgspec.to_builtins(self).items() if value is not None}
+
+
+def digest(items: list[Any]) -> str:
+    """Short enough for a signature."""
+    return hashlib.sha256(msgspec.json.encode(items)).hexdigest()[:8]
 
 
 def signature(manifest: Manifest, **protocol: str | None) -> str:

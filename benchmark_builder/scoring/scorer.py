@@ -1,13 +1,15 @@
 """`score`, from files to figures."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from benchmark_builder.console import log
-from benchmark_builder.errors import unknown
+from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.accuracy import DIALECTS
 from benchmark_builder.scoring.answering import score_answers
+from benchmark_builder.scoring.bootstrap import Statistics
 from benchmark_builder.scoring.predictions import Given, read_predictions
 from benchmark_builder.scoring.references import find_references
 from benchmark_builder.scoring.result import Score
@@ -18,23 +20,53 @@ def score(
     manifest: PathLike | Manifest | None = None,
     *,
     split: str | None = None,
-    order: str | Sequence[str] | None = None,
-    accuracy: str = "textvqa",
     allow_missing: bool = False,
+    order: str | Sequence[str] | None = None,
+    accuracy: str | None = None,
+    subset: bool = False,
+    references_as_published: PathLike | None = None,
 ) -> Score:
     """Score a predictions file, several, or a list of records.
 
     The manifest defaults to the one under `manifests/` that holds the ids, and the split to the one that holds them.
-    With `order`, the files are the stages of that task order. `accuracy` is `textvqa`, `vqa` or `exact`.
+
+    For answers: with `order`, the files are the stages of that task order; `accuracy` is `textvqa` (the default),
+    `vqa` or `exact`. For questions: `subset` scores only the episodes that have predictions, and
+    `references_as_published` is the vocabulary file with which to cut the references down as the authors did.
     """
-    if accuracy not in DIALECTS:
+    return evaluate(predictions, manifest, split, allow_missing, order, accuracy, subset, references_as_published)[0]
+
+
+def evaluate(
+    predictions: Given,
+    manifest: PathLike | Manifest | None = None,
+    split: str | None = None,
+    allow_missing: bool = False,
+    order: str | Sequence[str] | None = None,
+    accuracy: str | None = None,
+    subset: bool = False,
+    references_as_published: PathLike | None = None,
+) -> tuple[Score, Statistics]:
+    if accuracy is not None and accuracy not in DIALECTS:
         raise unknown("accuracy", accuracy, DIALECTS)
     files = read_predictions(predictions)
-    ids = {question for file in files for question in file.ids}
-    references = find_references(ids, None if manifest is None else load(manifest), split)
-    result, _ = score_answers(files, references, order, accuracy, allow_missing)
+    references = find_references(files, None if manifest is None else load(manifest), split)
+    name = references.manifest.name
+    if references.manifest.kind == "answering":
+        if subset or references_as_published:
+            raise CvbError(
+                f"--subset and --references-as-published are for generated questions, and {name} takes answers."
+            )
+        result, statistics = score_answers(files, references, order, accuracy or "textvqa", allow_missing)
+    else:
+        from benchmark_builder.scoring.asking import score_questions  # brings in Numba
+
+        if order or accuracy:
+            raise CvbError(f"--order and --accuracy are for answers, and {name} takes generated questions.")
+        vocabulary = None if references_as_published is None else Path(references_as_published)
+        result, statistics = score_questions(files, references, allow_missing, subset, vocabulary)
     if result.origin == "sample":
         result.notes.append("This manifest was built from the miniature sources. The score is no benchmark result.")
     for note in result.notes:
         log.warning(note)
-    return result
+    return result, statistics

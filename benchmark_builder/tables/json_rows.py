@@ -1,7 +1,7 @@
 """JSON Lines, or one JSON list of objects. The content tells which, because the suffix often does not."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ def read_json(path: Path, columns: Columns) -> Table:
 def from_records(path: Path, records: Sequence[Any], numbers: Sequence[int], unit: str, columns: Columns) -> Table:
     cells: dict[str, list[Any]] = {}
     layouts: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}
+    first_rows: dict[int, Collection[str]] = {}  # of each layout, with its columns
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise CvbError(f"{path}, {unit} {numbers[row]}: this is not an object. {_EXPECTED}")
@@ -41,10 +42,12 @@ def from_records(path: Path, records: Sequence[Any], numbers: Sequence[int], uni
             except ValueError as error:
                 raise CvbError(f"{path}, {unit} {numbers[row]}: {error}.") from None
             cells |= {column: [None] * len(records) for column in found if column not in cells}
+            first_rows[row] = found
             layouts[keys] = [(cells[column], key) for column, key in found.items()]
         for values, key in layouts[keys]:
             values[row] = record[key]
-    return Table(path, cells, numbers, unit)
+    lacking = {column: row for row in reversed(first_rows) for column in cells if column not in first_rows[row]}
+    return Table(path, cells, numbers, unit, lacking)
 
 
 def _decode(path: Path, data: bytes, first_line: int) -> Any:

@@ -54,6 +54,7 @@ class Table:
     cells: Mapping[str, Sequence[Any]]
     numbers: Sequence[int]  # where each row stands in the file
     unit: str
+    first_without: Mapping[str, int] = field(default_factory=dict)  # the first row that lacks a column's key
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -1,0 +1,144 @@
+"""Scores generated questions: per episode and then averaged, or as one corpus."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmark_builder.errors import CvbError, counted
+from benchmark_builder.scoring.bootstrap import Floats, Statistics
+from benchmark_builder.scoring.predictions import Predictions, oddities
+from benchmark_builder.scoring.queries import Queries, answer_queries
+from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.result import Score, digest, signature
+from benchmark_builder.scoring.text import METRICS
+from benchmark_builder.scoring.text.corpus import Corpus
+from benchmark_builder.scoring.tokenising import tokenise
+from benchmark_builder.scoring.vocabulary import as_published, read_vocabulary
+
+_LONGEST = 2000  # tokens
+
+
+def score_questions(
+    files: Sequence[Predictions], references: References, allow_missing: bool, subset: bool, vocabulary: Path | None
+) -> tuple[Score, Statistics]:
+    manifest = references.manifest
+    queries = answer_queries(files, references, allow_missing, subset)
+    words = None if vocabulary is None else read_vocabulary(vocabulary)
+    corpus = _corpus(queries, references, words)
+    notes = [*queries.notes, *oddities(queries.texts, "question")]
+
+    metrics = dict(METRICS)
+    if np.diff(corpus.episodes).min() < 2:
+        notes.append("CIDEr is left out: it needs a corpus, and on one sentence it is always 0.")
+        del metrics["cider"]
+    per_prediction = {name: metric.statistics(corpus) for name, metric in metrics.items()}
+
+    task_of = pd.Index(list(manifest.tasks)).get_indexer(references.tasks)[queries.rows]
+    if queries.episodes is None:
+        statistics = _over_photos(per_prediction, references.photos()[queries.rows], task_of)
+    else:
+        statistics = _over_episodes(per_prediction, queries.episodes, task_of)
+    values, intervals = statistics.values(), statistics.intervals()
+    tasks = {
+        task: {"questions": int(count), **{name: values[f"{name} {number}"] for name in metrics}}
+        for number, (task, count) in enumerate(zip(manifest.tasks, np.bincount(task_of), strict=False))
+        if count
+    }
+    return Score(
+        signature=signature(
+            manifest,
+            split=references.split,
+            episodes=queries.protocol,
+            references="whole" if words is None else f"as-published-{digest(sorted(words))}",
+            missing="wrong" if allow_missing else None,
+            selection=queries.selection,
+        ),
+        manifest=manifest.name,
+        origin=manifest.origin,
+        metrics={name: values[name] for name in metrics},
+        intervals={name: intervals[name] for name in metrics if name in intervals},
+        tasks=tasks,
+        notes=notes,
+    ), statistics
+
+
+def _corpus(queries: Queries, references: References, vocabulary: set[str] | None) -> Corpus:
+    """Each distinct text is tokenised once."""
+    table = references.manifest._arrow(references.split)
+    rows, row_of = np.unique(queries.rows, return_inverse=True)
+    wanted = table.take(rows)
+    written = wanted["questions"].to_pylist() if "questions" in table.column_names else None
+    written = written or [[question] for question in wanted["question"].to_pylist()]
+
+    hypotheses, predicted = pd.factorize(np.array(queries.texts, dtype=object))
+    truths, asked = pd.factorize(np.array([text for texts in written for text in texts], dtype=object))
+    tokenised = [" ".join(_tokens(text)) for text in predicted]
+    tokenised += [
+        " ".join(_tokens(text) if vocabulary is None else as_published(_tokens(text), vocabulary)) for text in asked
+    ]
+
+    counts = np.array(list(map(len, written)))
+    bounds = np.concatenate([[0], np.cumsum(counts[row_of])])
+    places = np.arange(bounds[-1]) + np.repeat((np.cumsum(counts) - counts)[row_of] - bounds[:-1], counts[row_of])
+    changes = [] if queries.episodes is None else np.flatnonzero(np.diff(queries.episodes)) + 1
+    return Corpus(
+        tokenised, hypotheses, len(predicted) + truths[places], bounds, np.array([0, *changes, len(hypotheses)])
+    )
+
+
+def _tokens(text: str) -> list[str]:
+    if len(text) > 50 * _LONGEST or len(tokens := tokenise(text)) > _LONGEST:
+        raise CvbError(f"A question has more than {counted(_LONGEST, 'token')}: {text[:60]!r}... Cut it short.")
+    return tokens
+
+
+def _sums(rows: Floats, units: np.ndarray, tasks: np.ndarray) -> Floats:
+    """(units, tasks, columns)."""
+    shape = (units.max() + 1, tasks.max() + 1)
+    cells = np.ravel_multi_index((units, tasks), shape)
+    return np.stack([np.bincount(cells, column, np.prod(shape)).reshape(shape) for column in rows.T], axis=-1)
+
+
+def _values(name: str, sums: Floats) -> dict[str, Floats]:
+    """From (..., tasks, columns): the metric over all tasks, and for each."""
+    with np.errstate(invalid="ignore"):
+        by_task = 100 * METRICS[name].value(sums)
+    overall = 100 * METRICS[name].value(sums.sum(axis=-2))
+    return {name: overall} | {f"{name} {task}": by_task[..., task] for task in range(sums.shape[-2])}
+
+
+def _over_episodes(per_prediction: dict[str, Floats], episodes: np.ndarray, tasks: np.ndarray) -> Statistics:
+    """Each value is a mean over the episodes that have it."""
+    units = np.unique(episodes, return_inverse=True)[1]
+    has_task = _sums(np.ones((len(units), 1)), units, tasks)[..., 0] > 0
+    values = {
+        key: value
+        for name, rows in per_prediction.items()
+        for key, value in _values(name, _sums(rows, units, tasks)).items()
+    }
+    counts = np.tile(np.column_stack([has_task.any(axis=1), has_task]), len(per_prediction))
+
+    def aggregate(sums: Floats) -> dict[str, Floats]:
+        return {key: sums[..., at] / sums[..., len(values) + at] for at, key in enumerate(values)}
+
+    return Statistics(np.hstack([np.where(counts, np.column_stack(list(values.values())), 0), counts]), aggregate)
+
+
+def _over_photos(per_prediction: dict[str, Floats], photos: np.ndarray, tasks: np.ndarray) -> Statistics:
+    """Only the overall values get an interval, so the tasks' sums need not be kept per photo."""
+    units, nowhere = np.unique(photos, return_inverse=True)[1], np.zeros_like(tasks)
+    by_task = {
+        key: value
+        for name, rows in per_prediction.items()
+        for key, value in _values(name, _sums(rows, nowhere, tasks)[0]).items()
+    }
+    by_photo = [_sums(rows, units, nowhere)[:, 0] for rows in per_prediction.values()]
+    cuts = np.cumsum([part.shape[1] for part in by_photo])[:-1]
+
+    def aggregate(sums: Floats) -> dict[str, Floats]:
+        parts = zip(per_prediction, np.split(sums, cuts, axis=-1), strict=True)
+        return by_task | {name: 100 * METRICS[name].value(part) for name, part in parts}
+
+    return Statistics(np.hstack(by_photo), aggregate)

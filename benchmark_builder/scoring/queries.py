@@ -1,0 +1,129 @@
+"""Lines generated questions up with the queries that a manifest asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from benchmark_builder.errors import CvbError, a_few, counted
+from benchmark_builder.manifest.schema import EPISODE_TABLES
+from benchmark_builder.scoring.predictions import Predictions
+from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.result import digest
+from benchmark_builder.tables import cells
+
+_EVERY_EPISODE = -1
+
+
+@dataclass(frozen=True)
+class Queries:
+    """One entry per query, by episode."""
+
+    episodes: np.ndarray | None  # None for a manifest without episodes
+    rows: np.ndarray  # of the references
+    texts: list[str]
+    protocol: str
+    selection: str | None
+    notes: list[str]
+
+
+def answer_queries(files: Sequence[Predictions], references: References, allow_missing: bool, subset: bool) -> Queries:
+    given = _given(files, references)
+    wanted = _wanted(references)
+    numbered = given["episode"] != _EVERY_EPISODE
+    if numbered.any() and not numbered.all():
+        raise CvbError(f"{_place(files, numbered.idxmin())}: there is no episode, though other predictions have one.")
+    key = ["episode", "row"] if numbered.any() else ["row"]
+    given = _without_repeats(given, key, files, references)
+    _refuse_strays(given, wanted, key, files, references)
+
+    episodic, notes = wanted["episode"].iloc[0] != _EVERY_EPISODE, []
+    protocol = str(total := wanted["episode"].nunique()) if episodic else "none"
+    if numbered.any() and (subset or all(file.declares("subset") == "true" for file in files)):
+        wanted = wanted[wanted["episode"].isin(given["episode"].unique())]
+        if len(chosen := wanted["episode"].unique()) < total:
+            protocol = f"{len(chosen)}-of-{total}-{digest(chosen.tolist())}"
+            notes.append(f"Only {len(chosen):,} of the {total:,} episodes are scored.")
+    if episodic and not numbered.any():
+        notes.append("The predictions name no episode, so each stands for every episode that asks its question.")
+
+    texts = wanted.merge(given[[*key, "text"]], "left", on=key)["text"]
+    if len(missing := wanted[texts.isna().to_numpy()]):
+        if not allow_missing:
+            raise CvbError(
+                f"{counted(len(missing), 'prediction')} missing: {_names(missing, references)}. Add them, or pass "
+                "--allow-missing to score them as empty"
+                + (", or --subset to leave whole episodes out." if episodic else ".")
+            )
+        notes.append(f"{counted(len(missing), 'missing prediction')}, scored as empty.")
+    selection = "+".join(sorted({file.declares("selection") for file in files} - {""})) or None
+    episodes = wanted["episode"].to_numpy() if episodic else None
+    return Queries(episodes, wanted["row"].to_numpy(), texts.fillna("").tolist(), protocol, selection, notes)
+
+
+def _given(files: Sequence[Predictions], references: References) -> pd.DataFrame:
+    def episode(cell: object) -> int:
+        if type(cell) is int and 0 <= cell < 2**31:
+            return cell
+        if (text := cells.label(cell).removesuffix(".0")) and not (text.isdecimal() and len(text) < 10):
+            raise ValueError(f"must be an episode's number, not {text!r}")
+        return int(text) if text else _EVERY_EPISODE
+
+    return pd.DataFrame(
+        {
+            "episode": list(chain.from_iterable(file.table.column("episode", episode) for file in files)),
+            "row": list(chain.from_iterable(references.rows(files))),
+            "text": pd.Series(list(chain.from_iterable(file.texts("question") for file in files)), dtype=object),
+        }
+    )
+
+
+def _wanted(references: References) -> pd.DataFrame:
+    rows = pd.DataFrame({"task": references.tasks, "question_id": references.ids, "row": range(len(references.ids))})
+    if not references.manifest._has(name := EPISODE_TABLES.get(references.split, "")):
+        return rows[["row"]].assign(episode=_EVERY_EPISODE)
+    members = references.manifest._arrow(name, filters=[("role", "==", "query")]).to_pandas()
+    return members.merge(rows, on=["task", "question_id"])[["episode", "row"]].sort_values(["episode", "row"])
+
+
+def _without_repeats(
+    given: pd.DataFrame, key: list[str], files: Sequence[Predictions], references: References
+) -> pd.DataFrame:
+    if given.duplicated(key).any():
+        given = given.drop_duplicates()
+    if len(conflicts := given[given.duplicated(key)]):
+        raise CvbError(
+            f"{_place(files, conflicts.index[0])}: {counted(len(conflicts), 'conflicting prediction')}: "
+            f"{_names(conflicts, references)}." + (" Give each its `episode`." if "episode" not in key else "")
+        )
+    return given
+
+
+def _refuse_strays(
+    given: pd.DataFrame, wanted: pd.DataFrame, key: list[str], files: Sequence[Predictions], references: References
+) -> None:
+    if "episode" not in key:  # a model without episodes may well answer the whole split
+        return
+    known = given[key].merge(wanted.assign(known=True), "left", on=key)["known"].notna().to_numpy()
+    if len(strays := given[~known]):
+        raise CvbError(
+            f"{_place(files, strays.index[0])}: {counted(len(strays), 'prediction')} for no query of that episode in "
+            f"{references.manifest.name}: {_names(strays, references)}."
+        )
+
+
+def _names(queries: pd.DataFrame, references: References) -> str:
+    def name(episode: int, row: int) -> str:
+        return references.ids[row] + ("" if episode == _EVERY_EPISODE else f" in episode {episode}")
+
+    return a_few(list(map(name, queries["episode"], queries["row"])), 3)
+
+
+def _place(files: Sequence[Predictions], at: int) -> str:
+    for file in files:
+        if at < len(file.table):
+            break
+        at -= len(file.table)
+    return file.table.place(at)

@@ -1,0 +1,70 @@
+"""Sentences as integers, and which are compared with which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmark_builder.scoring.text.compiled import Array, compiled
+
+ORDERS = 4  # of n-grams
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Sentence `s` is `tokens[starts[s] : starts[s + 1]]`, and token `t` is `words[t]`."""
+
+    words: list[str]
+    tokens: Array
+    starts: Array
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Sentences":
+        """From tokens joined by single spaces."""
+        split = pc.split_pattern(pa.array([text or None for text in texts], pa.large_string()), " ")
+        encoded = split.flatten().dictionary_encode()
+        starts = split.offsets.to_numpy().astype(np.int64)
+        return cls(encoded.dictionary.to_pylist(), encoded.indices.to_numpy().copy(), starts)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Predictions with their references. All three arrays of sentences index `texts`."""
+
+    texts: Sequence[str]
+    hypotheses: Array
+    references: Array  # those of prediction p are references[bounds[p] : bounds[p + 1]]
+    bounds: Array
+    episodes: Array  # the bounds of each run of predictions that shares document frequencies
+
+    def __len__(self) -> int:
+        return len(self.hypotheses)
+
+    @cached_property
+    def sentences(self) -> Sentences:
+        return Sentences.of(self.texts)
+
+    @cached_property
+    def pairs(self) -> Array:
+        """(references, 2): each reference after its hypothesis."""
+        return np.column_stack([np.repeat(self.hypotheses, np.diff(self.bounds)), self.references])
+
+    @cached_property
+    def ngrams(self) -> Array:
+        """(ORDERS, tokens): an id for the n-gram that starts at each token. Those that overrun a sentence mean nothing."""
+        tokens, words = self.sentences.tokens, len(self.sentences.words)
+        ngrams = np.empty((ORDERS, len(tokens)), np.int32)
+        ngrams[0] = tokens
+        for order in range(1, ORDERS):
+            ngrams[order] = pd.factorize(ngrams[order - 1].astype(np.int64) * words + np.roll(tokens, -order))[0]
+        return ngrams
+
+
+@compiled
+def of_sentence(ngrams: Array, starts: Array, sentence: int, order: int) -> Array:
+    """A sentence's n-grams of one order, from 0."""
+    return ngrams[order, starts[sentence] : max(starts[sentence], starts[sentence + 1] - order)]

@@ -1,0 +1,73 @@
+"""The paraphrase table as a trie over word ids, compiled once into the cache."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from benchmark_builder.atomic import new_folder
+from benchmark_builder.console import log
+from benchmark_builder.folders import cache_folder
+from benchmark_builder.scoring.text.compiled import Array
+from benchmark_builder.scoring.text.meteor.resources import meteor_folder
+
+_VERSION = 1
+
+
+class Table(NamedTuple):
+    """Node 0 is the root, and every other node a phrase. A node's children are neighbours, in the order of their words."""
+
+    words: Array  # UTF-8, one per line
+    last_word: Array
+    child_starts: Array
+    targets: Array  # each node's paraphrases, in the file's order, from target_starts[node] on
+    target_starts: Array
+
+
+def paraphrase_table() -> Table:
+    folder = cache_folder() / f"meteor-{_VERSION}"
+    try:
+        return _load(folder)
+    except (FileNotFoundError, ValueError, EOFError):
+        log.info("Compiling METEOR's paraphrase table. This happens once.")
+    with new_folder(folder) as draft:
+        for name, array in _compile(meteor_folder() / "data/paraphrase-en.gz")._asdict().items():
+            np.save(draft / name, array)
+    return _load(folder)
+
+
+def _load(folder: Path) -> Table:
+    return Table(*(np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in Table._fields))
+
+
+def _compile(path: Path) -> Table:
+    lines = pyarrow.csv.read_csv(
+        path,
+        pyarrow.csv.ReadOptions(column_names=["line"]),
+        pyarrow.csv.ParseOptions(delimiter="\x01", quote_char=False),
+        pyarrow.csv.ConvertOptions(column_types={"line": pa.string()}),
+    )["line"]
+    is_phrase = np.arange(len(lines)) % 3 > 0  # a record is a probability, a phrase and its paraphrase
+    phrases = lines.filter(is_phrase).combine_chunks().dictionary_encode()
+    del lines
+    split = pc.ascii_split_whitespace(phrases.dictionary)
+    words, starts = split.flatten().dictionary_encode(), split.offsets.to_numpy()
+    tokens, lengths, width = words.indices.to_numpy(), np.diff(starts), len(words.dictionary)
+
+    # Level by level, so that the keys (parent, word) come out sorted, and a node's number is its key's place.
+    node, levels = np.zeros(len(split), np.int64), [np.array([-1])]
+    for depth in range(lengths.max()):
+        longer = np.flatnonzero(lengths > depth)
+        keys, place = np.unique(node[longer] * width + tokens[starts[longer] + depth], return_inverse=True)
+        node[longer] = sum(map(len, levels)) + place
+        levels.append(keys)
+    parent, last_word = np.divmod(np.concatenate(levels), width)
+
+    source, target = node[phrases.indices.to_numpy()].reshape(-1, 2).T
+    order, every_node = np.argsort(source, kind="stable"), np.arange(len(parent) + 1)
+    arrays = last_word, np.searchsorted(parent, every_node), target[order], np.searchsorted(source[order], every_node)
+    text = "\n".join(words.dictionary.to_pylist()).encode()
+    return Table(np.frombuffer(text, np.uint8), *(array.astype(np.int32) for array in arrays))

@@ -1,0 +1,53 @@
+"""Finds each sentence's phrases once, and cuts the paraphrase table down to those that occur."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from benchmark_builder.scoring.text.compiled import Array, compiled
+from benchmark_builder.scoring.text.corpus import Sentences
+from benchmark_builder.scoring.text.meteor.paraphrase_table import Table, paraphrase_table
+
+
+class Phrases(NamedTuple):
+    found: Array  # rows of phrase, start and length; by sentence, then start, then length
+    found_starts: Array  # by sentence
+    targets: Array
+    target_starts: Array  # by phrase
+
+
+def phrases_of(sentences: Sentences) -> Phrases:
+    table = paraphrase_table()
+    known = pd.Index(table.words.tobytes().decode().split("\n"), dtype=object).get_indexer(sentences.words)
+    found, found_starts = _find(known[sentences.tokens], sentences.starts, table)
+
+    occurs = np.zeros(len(table.last_word), np.bool_)
+    occurs[found[:, 0]] = True
+    renumbered = np.cumsum(occurs, dtype=np.int32) - 1
+    useful = np.repeat(occurs, np.diff(table.target_starts)) & occurs[table.targets]
+    before = np.concatenate([[0], np.cumsum(useful)])
+    found[:, 0] = renumbered[found[:, 0]]
+    target_starts = np.append(before[table.target_starts[:-1][occurs]], before[-1])
+    return Phrases(found, found_starts, renumbered[table.targets[useful]], target_starts)
+
+
+@compiled
+def _find(tokens: Array, starts: Array, table: Table) -> tuple[Array, Array]:
+    found, count = np.empty((2 * len(tokens) + 1, 3), np.int32), 0
+    found_starts = np.zeros(len(starts), np.int64)
+    for sentence in range(len(starts) - 1):
+        words = tokens[starts[sentence] : starts[sentence + 1]]
+        for start in range(len(words)):
+            node = 0
+            for end in range(start, len(words)):
+                first, last = table.child_starts[node], table.child_starts[node + 1]
+                node = first + np.searchsorted(table.last_word[first:last], words[end])
+                if node == last or table.last_word[node] != words[end]:
+                    break
+                if count == len(found):
+                    found = np.concatenate((found, found))
+                found[count, 0], found[count, 1], found[count, 2] = node, start, end + 1 - start
+                count += 1
+        found_starts[sentence + 1] = count
+    return found[:count], found_starts

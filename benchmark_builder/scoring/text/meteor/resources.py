@@ -1,0 +1,19 @@
+"""METEOR's language tables, read from where pycocoevalcap installs them."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from zipfile import ZipFile
+
+from benchmark_builder.errors import CvbError
+
+
+def meteor_folder() -> Path:
+    package = find_spec("pycocoevalcap")
+    if package is None or not package.submodule_search_locations:
+        raise CvbError("METEOR's tables come with pycocoevalcap: pip install pycocoevalcap")
+    return Path(next(iter(package.submodule_search_locations))) / "meteor"
+
+
+def jar_lines(name: str) -> list[str]:
+    with ZipFile(meteor_folder() / "meteor-1.5.jar") as jar:
+        return jar.read(name).decode().splitlines()

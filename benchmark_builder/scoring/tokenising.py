@@ -1,0 +1,28 @@
+"""The few-shot paper's tokeniser."""
+
+import re
+
+_DOTS = re.compile(r"\.+")
+_AFTER_LETTER = re.compile(r"([a-z])([.,!?()])")
+# NLTK would break <unk> apart and turn a closing quote into an opening one. Stand-ins carry them through.
+_KEPT = {"<unk>": "\ue000", "''": "\ue001"}
+_RESTORED = {stand_in: token for token, stand_in in _KEPT.items()}
+# Most questions are only this, and need no more than a split. The words excepted are those that NLTK cuts in two.
+_PLAIN = re.compile(r"(?:(?:[a-z0-9]+(?:-[a-z0-9]+)*(?:'s)?|'s|<unk>)(?: +|(?=\?)|$))*\??")
+_CUT_IN_TWO = re.compile("cannot|gimme|gonna|gotta|lemme|wanna")
+
+
+def tokenise(text: str) -> list[str]:
+    """Lower-case tokens, "?" among them. Text that is already tokenised keeps its tokens."""
+    text = text.lower().replace("|||", " ")
+    if _PLAIN.fullmatch(text) and not _CUT_IN_TWO.search(text):
+        return text.replace("?", " ?").replace("'s", " 's").split()
+    return _with_nltk(text)
+
+
+def _with_nltk(text: str) -> list[str]:
+    from nltk.tokenize import word_tokenize  # takes a second
+
+    text = _AFTER_LETTER.sub(r"\1 \2 ", _DOTS.sub(".", text.replace("<unk>", " <unk> ")))
+    tokens = word_tokenize(" ".join(_KEPT.get(word, word) for word in text.split()), preserve_line=True)
+    return [_RESTORED.get(token, token) for token in tokens]
