@@ -10,8 +10,9 @@ BUILD_OPTIONS = $(if $(SOURCES),--sources "$(SOURCES)") $(if $(filter-out 0,$(SA
 
 demo: .venv/base
 	$(foreach name,$(BENCHMARKS),$(CVB) build $(name) --sample && $(CVB) verify $(name)-sample &&) true
-	$(BIN)/python examples/blind_learner.py clove-function-sample runs/demo/predictions.jsonl
-	$(CVB) score runs/demo/predictions.jsonl --manifest clove-function-sample
+	$(BIN)/python examples/blind_learner.py clove-function-sample runs/demo/blind-learner/predictions.jsonl
+	$(CVB) score runs/demo/blind-learner --manifest clove-function-sample
+	$(CVB) report runs/demo $(BENCHMARKS:%=%-sample) --out runs/demo/report.html
 
 install: .venv/all
 

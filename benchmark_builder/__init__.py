@@ -10,30 +10,41 @@ from benchmark_builder.errors import CvbError
 
 if TYPE_CHECKING:
     from benchmark_builder.building import build
+    from benchmark_builder.exports import export
     from benchmark_builder.manifest.episodes import Episode
-    from benchmark_builder.manifest.importing import import_manifest
     from benchmark_builder.manifest.reading import Manifest, list_manifests, load
     from benchmark_builder.manifest.verifying import Check, verify
     from benchmark_builder.report.audit import audit
+    from benchmark_builder.report.reporting import write_report
+    from benchmark_builder.scoring.comparing import Comparison, compare
     from benchmark_builder.scoring.result import Score
     from benchmark_builder.scoring.scorer import score
+    from benchmark_builder.sharing.downloading import download
+    from benchmark_builder.sharing.importing import import_manifest
+    from benchmark_builder.sharing.publishing import publish
     from benchmark_builder.vqg.proposing import propose_categories
 
 __version__ = "0.1.0"
 __all__ = [
     "Check",
+    "Comparison",
     "CvbError",
     "Episode",
     "Manifest",
     "Score",
     "audit",
     "build",
+    "compare",
+    "download",
+    "export",
     "import_manifest",
     "list_manifests",
     "load",
     "propose_categories",
+    "publish",
     "score",
     "verify",
+    "write_report",
 ]
 
 # Imported on first use, so that `cvb --help` does not wait for pandas.
@@ -42,9 +53,15 @@ _HOMES = {
     "Episode": "manifest.episodes",
     "Manifest": "manifest.reading",
     "Score": "scoring.result",
+    "Comparison": "scoring.comparing",
+    "compare": "scoring.comparing",
+    "download": "sharing.downloading",
+    "publish": "sharing.publishing",
+    "export": "exports",
+    "write_report": "report.reporting",
     "audit": "report.audit",
     "build": "building",
-    "import_manifest": "manifest.importing",
+    "import_manifest": "sharing.importing",
     "list_manifests": "manifest.reading",
     "load": "manifest.reading",
     "propose_categories": "vqg.proposing",

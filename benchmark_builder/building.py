@@ -38,6 +38,7 @@ def build(
     tasks: str | Sequence[str] | None = None,
     recipe: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> Manifest:
     """Build the benchmark `name` into `out`, by default `manifests/NAME`.
 
@@ -56,7 +57,7 @@ def build(
     origin: Origin = "sample" if sample else "rebuilt"
     name = f"{name}-sample" if sample else name
     out = MANIFESTS / name if out is None else Path(out).expanduser()
-    check_destination(out, name, origin)
+    check_destination(out, name, origin, overwrite)
 
     content = pipeline(resolved, job)
     codes, paths = content.rows["image_path"].factorize()
@@ -69,4 +70,5 @@ def build(
         checksums=job.sources.checksums,
         recipe=job.without_paths(msgspec.to_builtins(resolved)),
         sources=job.sources.root,
+        overwrite=overwrite,
     )

@@ -35,6 +35,5 @@ print(f"{recipe.scenes.model} on {len(photos)} photos, with 95% intervals")
 for least in sorted({0, 0.5, 0.7, 0.9, recipe.scenes.min_confidence}):
     kept = photos[photos["scene"].notna() & (photos["confidence"] >= least)]
     right, default = kept["right"].sum(), " (default)" * (least == recipe.scenes.min_confidence)
-    print(
-        f"{least:.2f}  precision {wilson(right, len(kept))}  recall {wilson(right, (labels['scenes'] != '').sum())}{default}"
-    )
+    precision, recall = wilson(right, len(kept)), wilson(right, (labels["scenes"] != "").sum())
+    print(f"{least:.2f}  precision {precision}  recall {recall}{default}")

@@ -81,7 +81,8 @@ def test_the_users_sources_are_only_read(sources):
     [(["score", "--help"], {"torch", "pandas"}), (["build", "clove-scene", "--sample"], {"torch"})],
 )
 def test_light_commands_import_nothing_heavy(arguments, unwanted, miniature):
-    code = f"import sys; from benchmark_builder.cli import main; main({arguments}, standalone_mode=False); print(*sys.modules)"
+    run = f"main({arguments}, standalone_mode=False)"
+    code = f"import sys; from benchmark_builder.cli import main; {run}; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert "click" in modules
     assert unwanted.isdisjoint(modules)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from benchmark_builder import CvbError, __version__
-from benchmark_builder.cli import building, manifests, scoring
+from benchmark_builder.cli import building, manifests, scoring, sharing
 
 
 class _Notices(logging.Handler):
@@ -32,16 +32,10 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="cvb")
 def main() -> None:
-    """Build and score continual and few-shot visual question benchmarks."""
+    """Build, fetch and score continual and few-shot visual question benchmarks."""
 
 
-for _command in (
-    building.build,
-    building.audit,
-    building.propose,
-    manifests.import_,
-    manifests.list_,
-    manifests.verify,
-    scoring.score,
-):
-    main.add_command(_command)
+for _module in (building, manifests, scoring, sharing):
+    for _command in vars(_module).values():
+        if isinstance(_command, click.Command):
+            main.add_command(_command)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import benchmark_builder as cvb
-from benchmark_builder.cli.manifests import print_summary
+from benchmark_builder.cli.manifests import overwrite_option, print_summary
 from benchmark_builder.cli.printing import print_table
 
 
@@ -27,6 +27,7 @@ def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[s
 @click.option("--recipe", metavar="FILE", help="A TOML file of changes to the recipe.")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_settings, help="One change.")
 @click.option("--skip-missing", is_flag=True, help="Drop and record photos that are missing or unreadable.")
+@overwrite_option
 def build(name: str, settings: dict[str, str], skip_missing: bool, **options: Any) -> None:
     """Build a benchmark's manifest from its sources.
 

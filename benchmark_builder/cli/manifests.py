@@ -1,6 +1,4 @@
-"""`cvb import`, `cvb list` and `cvb verify`."""
-
-from typing import Any
+"""`cvb list` and `cvb verify`, and the summary of a new manifest."""
 
 import click
 
@@ -8,6 +6,8 @@ import benchmark_builder as cvb
 from benchmark_builder.cli.printing import print_table
 
 _SPLITS = ("train", "val", "test")
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace another manifest that is in the way.")
 
 
 def print_summary(manifest: "cvb.Manifest") -> None:
@@ -27,24 +27,12 @@ def print_summary(manifest: "cvb.Manifest") -> None:
     click.echo(f"Wrote {manifest.name} to {manifest.path}, fingerprint {manifest.fingerprint[:16]}")
 
 
-@click.command("import")
-@click.argument("path")
-@click.option("--out", metavar="DIR", help="Where the manifest goes.  [default: manifests/ and the file's name]")
-@click.option("--kind", type=click.Choice(["answering", "asking"]), default="answering", show_default=True)
-def import_(path: str, out: str | None, kind: Any) -> None:
-    """Turn your own table of references into a manifest.
-
-    PATH is JSON Lines, JSON, CSV, TSV or Parquet, with question_id and answer or answers; for asking,
-    question or questions. It may also have task, split, image_id, image_path and ocr_tokens.
-    """
-    print_summary(cvb.import_manifest(path, out, kind=kind))
-
-
 @click.command("list")
 @click.argument("folder", default="manifests")
 def list_(folder: str) -> None:
-    """Show the manifests in FOLDER, by default manifests/, and what can be built."""
+    """Show the manifests in FOLDER, by default manifests/, and what can be built or fetched."""
     from benchmark_builder.building import BENCHMARKS
+    from benchmark_builder.sharing.releases import RELEASES
 
     rows = [
         (
@@ -58,6 +46,7 @@ def list_(folder: str) -> None:
     else:
         click.echo(f"There is no manifest in {folder}.")
     click.echo(f"`cvb build` makes: {', '.join(BENCHMARKS)}")
+    click.echo(f"`cvb download` fetches the authors' release of: {', '.join(RELEASES)}")
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`cvb score`."""
+"""`cvb score`, `compare` and `report`."""
 
 import json
 from typing import Any
@@ -8,32 +8,81 @@ import click
 import benchmark_builder as cvb
 from benchmark_builder.cli.printing import print_table
 
+_OPTIONS = [
+    click.option("--manifest", metavar="DIR", help="[default: the one under manifests/ that holds these ids]"),
+    click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: the one with these ids]"),
+    click.option(
+        "--accuracy",
+        type=click.Choice(["textvqa", "vqa", "exact"], case_sensitive=False),
+        help="How answers are normalised.  [default: textvqa]",
+    ),
+    click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong."),
+    click.option("--subset", is_flag=True, help="Score only the episodes that have predictions."),
+    click.option("--references-as-published", metavar="VOCABULARY", help="Cut references down as the authors did."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded."),
+]
+
+
+def _scoring_options(command: Any) -> Any:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
 
 @click.command()
 @click.argument("predictions", nargs=-1, required=True)
-@click.option("--manifest", metavar="DIR", help="[default: the one under manifests/ that holds these ids]")
-@click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: the one that holds these ids]")
 @click.option("--order", metavar="TASKS", help="The task order, such as oarlks, with one file per stage.")
-@click.option(
-    "--accuracy",
-    type=click.Choice(["textvqa", "vqa", "exact"], case_sensitive=False),
-    help="How answers are normalised.  [default: textvqa]",
-)
-@click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong.")
-@click.option("--subset", is_flag=True, help="Score only the episodes that have predictions.")
-@click.option("--references-as-published", metavar="VOCABULARY", help="Cut references down as the few-shot paper did.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
+@_scoring_options
 def score(predictions: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score predictions with the official metrics.
 
     PREDICTIONS are JSON Lines, JSON, CSV, TSV or Parquet files with question_id and answer, and trained_on for a
-    sequence of tasks; or with episode, question_id and question. GQA submissions and LLaVA's answers are read as they are.
+    sequence of tasks; or with episode, question_id and question. GQA submissions, LLaVA's answers and
+    lmms-eval's logs are read as they are.
     """
     result = cvb.score(predictions, **options)
     if as_json:
         click.echo(json.dumps(result.to_dict()))
     else:
         _print(result)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@_scoring_options
+def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
+    """Test whether two systems differ, by a paired bootstrap.
+
+    A and B are predictions files, or run folders, on one manifest.
+    """
+    result = cvb.compare(a, b, **options)
+    if as_json:
+        click.echo(json.dumps(result.to_dict()))
+        return
+    rows = [
+        (
+            name,
+            *map(_cell, (result.a.metrics[name], result.b.metrics[name], one["difference"], one["interval"])),
+            f"{one['p']:.3f}",
+        )
+        for name, one in result.metrics.items()
+    ]
+    print_table(["Metric", "A", "B", "B - A", "95% interval", "p"], rows)
+    click.echo("\n".join(dict.fromkeys([result.a.signature, result.b.signature])))
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--out", metavar="FILE", default="report.html", show_default=True, help="Or .md, .csv, .tex: the table.")
+@click.option("--manifest", metavar="DIR", help="The runs' manifest.  [default: the one that holds their ids]")
+@click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
+def report(paths: tuple[str, ...], **options: Any) -> None:
+    """Write one HTML page on manifests and runs.
+
+    A path is a manifest, a run's folder, a predictions file, or a folder of those.
+    """
+    click.echo(f"Wrote {cvb.write_report(paths, **options)}")
 
 
 def _print(result: "cvb.Score") -> None:

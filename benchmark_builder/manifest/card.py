@@ -14,7 +14,7 @@ def data_card(metadata: Metadata, sources: Sequence[str], tables: Sequence[str])
     templates = Environment(
         loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    templates.filters |= {"plain": _plain, "number": "{:,}".format}
+    templates.filters |= {"plain": markdown_text, "number": "{:,}".format}
     return templates.get_template("card.md.jinja").render(
         manifest=metadata,
         tables=tables,
@@ -27,6 +27,6 @@ def data_card(metadata: Metadata, sources: Sequence[str], tables: Sequence[str])
     )
 
 
-def _plain(text: str) -> str:
+def markdown_text(text: str) -> str:
     """A user's text, with nothing left that Markdown would act on."""
     return re.sub(r"[\\`*_\[\]<>|&#]", r"\\\g<0>", " ".join(text.split()))

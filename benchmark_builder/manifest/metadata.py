@@ -1,5 +1,6 @@
 """`manifest.json`."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from benchmark_builder.funnel import Funnel
 
 FORMAT_VERSION = 1
 METADATA_FILE = "manifest.json"
+PHOTOS_FOLDER = "photos"  # laid out like the sources
 SOURCES_FILE = ".sources"  # a local path, so it is neither checksummed nor published
 
 Kind = Literal["answering", "asking"]
@@ -43,6 +45,11 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
+def is_plain_name(name: str) -> bool:
+    """Fit to be a file's name on any system, and a part of an address."""
+    return re.fullmatch(r"\w[\w.+-]*", name) is not None
+
+
 def read_metadata(folder: Path) -> Metadata:
     path = folder / METADATA_FILE
     data = path.read_bytes()
@@ -53,7 +60,7 @@ def read_metadata(folder: Path) -> Metadata:
         metadata = msgspec.json.decode(data, type=Metadata)
     except ValueError as error:
         raise CvbError(f"{path} is not a cvb manifest, or is damaged: {error}.") from None
-    if strays := [name for name in metadata.files if Path(name).name != name or name == ".."]:
+    if strays := [name for name in metadata.files if not is_plain_name(name)]:
         raise CvbError(f"{path} lists {strays[0]!r}, which is not a file of its own folder.")
     return metadata
 

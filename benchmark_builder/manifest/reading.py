@@ -16,8 +16,9 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.manifest.episodes import Episode, iterate_episodes
-from benchmark_builder.manifest.metadata import METADATA_FILE, SOURCES_FILE, Metadata, read_metadata
-from benchmark_builder.manifest.schema import EPISODE_TABLES
+from benchmark_builder.manifest.metadata import METADATA_FILE, PHOTOS_FOLDER, SOURCES_FILE, Metadata, read_metadata
+from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
+from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.photos import open_photo
 from benchmark_builder.tasks import parse_tasks
@@ -85,8 +86,14 @@ class Manifest:
     @cached_property
     def _sources(self) -> Sources:
         note = self.path / SOURCES_FILE
-        built_from = Path(note.read_text(encoding="utf-8")) if note.exists() else None
-        return Sources.at(self._sources_folder or (built_from if built_from and built_from.is_dir() else None))
+        built_from = [Path(note.read_text(encoding="utf-8"))] if note.exists() else []
+        folder = self._sources_folder or next(filter(Path.is_dir, [self.path / PHOTOS_FOLDER, *built_from]), None)
+        return Sources.at(folder or (miniature_sources() if self.origin == "sample" else None))
+
+    def _photo_paths(self) -> list[str]:
+        return sorted(
+            {path for split in SPLITS for path in self._arrow(split, ["image_path"])[0].unique().to_pylist() if path}
+        )
 
     def _has(self, table: str) -> bool:
         return f"{table}.parquet" in self._metadata.files
@@ -107,7 +114,8 @@ class Manifest:
 def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None) -> Manifest:
     """Open a manifest by its folder, or by its name under `manifests/`.
 
-    `sources` is where its photos are; the default is the folder it was built from, else cvb's data folder.
+    `sources` is where its photos are; the default is its own `photos/`, the folder it was built from,
+    or cvb's data folder.
     """
     photos = None if sources is None else Path(sources)
     if isinstance(manifest, Manifest):

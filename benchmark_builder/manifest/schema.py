@@ -28,6 +28,7 @@ OPTIONAL = pa.schema(
         "answer_scope": pa.string(),
         "scene_graph": _TEXTS,
         "scene_graph_mask": pa.list_(pa.int8()),
+        "predicted_scene_graph": _TEXTS,
         "program": pa.list_(
             pa.struct({"operation": pa.string(), "argument": pa.string(), "dependencies": pa.list_(pa.int32())})
         ),

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.errors import a_few
+from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.fingerprint import checksum, fingerprint
 from benchmark_builder.manifest.metadata import Metadata
@@ -54,17 +54,26 @@ def verify(manifest: PathLike | Manifest) -> list[Check]:
     checks.append(Check("the content has its fingerprint", "" if actual == metadata.fingerprint else f"it is {actual}"))
     rows = pd.concat([_summary(table).assign(split=split) for split, table in tables.items()], ignore_index=True)
     checks.append(Check("the counts and the funnel add up", _miscount(rows, metadata)))
-    checks.append(Check("ids are unique within a task", _repeats(rows, ["task", "question_id"])))
+    repeats = _repeats(rows, ["task", "question_id"])
+    checks.append(Check("ids are unique within a task", repeats, metadata.origin != "release"))
     ours = metadata.origin in ("rebuilt", "sample")
     checks += [Check(claim, test(rows), ours) for claim, column, test in _PROMISES if column in rows]
     if metadata.kind == "asking":
         checks.append(Check("no test category is trained on", _shared_categories(rows), ours))
+    released = metadata.recipe.get("episodes", {}).get("released")
     for split, table in episodes.items():
+        drawn = ours and not (released and split == "test")
         members = table.to_pandas().merge(rows[rows["split"] == split], "left", on=["task", "question_id"])
         strays = members.loc[members["split"].isna(), "question_id"].unique().tolist()
         checks.append(Check(f"the {split} episodes hold {split} questions", _listing("unknown", strays)))
-        checks.append(Check(f"no {split} episode has a photo in support and query", _leaky_episodes(members), ours))
+        checks.append(Check(f"no {split} episode has a photo in support and query", _leaky_episodes(members), drawn))
     return checks
+
+
+def require_sound(manifest: Manifest, place: str | None = None) -> None:
+    for check in verify(manifest):
+        if check.failed:
+            raise CvbError(f"{place or manifest.path} fails the check that {check.claim}: {check.problem}.")
 
 
 def _summary(table: pa.Table) -> pd.DataFrame:

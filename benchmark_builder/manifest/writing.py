@@ -43,15 +43,18 @@ class Content:
     statistics: Mapping[str, Any] = field(default_factory=dict)
 
 
-def check_destination(out: Path, name: str, origin: Origin) -> None:
-    """A manifest replaces only an earlier one of its own name and origin."""
+def check_destination(out: Path, name: str, origin: Origin, overwrite: bool, fingerprint: str | None = None) -> None:
+    """Unasked, a manifest replaces only an earlier one of its own name and origin, and of `fingerprint` if given."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     if not (out / METADATA_FILE).is_file():
         raise CvbError(f"{out} exists and is not a manifest. Choose a new or empty folder for --out.")
     old = read_metadata(out)
-    if (old.name, old.origin) != (name, origin):
-        raise CvbError(f"{out} holds another manifest, {old.name} ({old.origin}). Choose another --out, or delete it.")
+    if not overwrite and (old.name, old.origin, old.fingerprint) != (name, origin, fingerprint or old.fingerprint):
+        raise CvbError(
+            f"{out} holds another manifest: {old.name}, {old.origin}, fingerprint {old.fingerprint[:16]}. "
+            "Choose another --out, or pass --overwrite."
+        )
 
 
 def write_manifest(
@@ -63,6 +66,7 @@ def write_manifest(
     checksums: Mapping[str, str],
     recipe: Mapping[str, Any] | None = None,
     sources: Path | None = None,
+    overwrite: bool = False,
 ) -> Manifest:
     rows = content.rows
     tables = {split: typed(rows[rows["split"] == split]) for split in SPLITS}
@@ -81,8 +85,8 @@ def write_manifest(
         warnings=content.warnings,
         files={},
     )
-    with new_folder(out, _own_files) as draft:
-        check_destination(out, name, origin)
+    with new_folder(out, own_files) as draft:
+        check_destination(out, name, origin, overwrite)
         for key, table in tables.items():
             pq.write_table(table, draft / f"{key}.parquet", compression="zstd")
         (draft / "README.md").write_text(
@@ -97,7 +101,7 @@ def write_manifest(
     return load(out)
 
 
-def _own_files(folder: Path) -> list[str]:
+def own_files(folder: Path) -> list[str]:
     listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
     return [METADATA_FILE, SOURCES_FILE, *listed]
 

@@ -82,7 +82,7 @@ def _corpus(queries: Queries, references: References, vocabulary: set[str] | Non
     counts = np.array(list(map(len, written)))
     bounds = np.concatenate([[0], np.cumsum(counts[row_of])])
     places = np.arange(bounds[-1]) + np.repeat((np.cumsum(counts) - counts)[row_of] - bounds[:-1], counts[row_of])
-    changes = [] if queries.episodes is None else np.flatnonzero(np.diff(queries.episodes)) + 1
+    changes = np.flatnonzero(np.diff([0] if queries.episodes is None else queries.episodes)) + 1
     return Corpus(
         tokenised, hypotheses, len(predicted) + truths[places], bounds, np.array([0, *changes, len(hypotheses)])
     )

@@ -15,13 +15,15 @@ from benchmark_builder.tables.json_rows import from_records
 # The formats differ only in their container, which `read_table` knows, and in the key that holds the model's output.
 _OTHER_TOOLS = {"prediction": "GQA submissions", "text": "LLaVA"}
 _OUTPUTS = ["answer", "question", *_OTHER_TOOLS]
+LMMS_EVAL_KEY = "cvb_accuracy"  # its logs keep an id only inside a metric's value, so the exported task puts it there
+_KEYS = ("task", "trained_on", "episode", "subset", "selection", *_OUTPUTS)
 _COLUMNS = Columns(
-    {
-        "question_id": ["qid"],
-        **{key: [] for key in ("task", "trained_on", "episode", "subset", "selection", *_OUTPUTS)},
-    },
+    {"question_id": ["qid"], **{key: [] for key in _KEYS}},
     required=[["question_id"], _OUTPUTS],
+    wrapper=LMMS_EVAL_KEY,
 )
+
+PREDICTIONS_FILE = "predictions.jsonl"  # in a run's folder
 
 Given = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
@@ -68,7 +70,8 @@ def read_predictions(given: Given) -> list[Predictions]:
     if not items:
         raise CvbError("There are no predictions.")
     if not isinstance(given, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
-        return [Predictions(read_table(Path(item).expanduser(), _COLUMNS)) for item in items]
+        paths = (Path(item).expanduser() for item in items)
+        return [Predictions(read_table(path / PREDICTIONS_FILE if path.is_dir() else path, _COLUMNS)) for path in paths]
     if all(isinstance(item, Mapping) for item in items):
         records = list(map(dict, items))
         return [Predictions(from_records(Path("predictions"), records, range(len(records)), "record", _COLUMNS))]

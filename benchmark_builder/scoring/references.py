@@ -33,6 +33,9 @@ class References:
             rows_of.setdefault(question, []).append(row)
             if manifest.origin in ("rebuilt", "sample"):  # other tools write the upstream id, without our prefix
                 rows_of.setdefault(question.partition(":")[2], []).append(row)
+        for question, rows in list(rows_of.items()):
+            if len(rows) > 1:  # as exported for tools that pass on nothing but an id
+                rows_of |= {f"{tasks[row]}/{question}": [row] for row in rows}
         return cls(manifest, split, ids, tasks, rows_of)
 
     def photos(self) -> NDArray[np.intp]:
@@ -76,7 +79,9 @@ class References:
         return f" Its ids look like {self.ids[0]}." if self.ids else ""
 
 
-def find_references(files: Sequence[Predictions], manifest: Manifest | None, split: str | None) -> References:
+def find_references(
+    files: Sequence[Predictions], manifest: Manifest | None, split: str | None, likely: Sequence[Manifest] = ()
+) -> References:
     """The split that holds the most of these ids, test on a tie; without a manifest, of the one that holds all."""
     ids = {question for file in files for question in file.ids}
     if split is not None and split not in SPLITS:
@@ -84,8 +89,10 @@ def find_references(files: Sequence[Predictions], manifest: Manifest | None, spl
     if manifest is not None:
         return _best_split(ids, manifest, split)[1]
 
-    found = [_best_split(ids, candidate, split) for candidate in list_manifests()]
-    whole = [references for held, references in found if held == len(ids)]
+    for candidates in (likely, list_manifests()):
+        found = [_best_split(ids, candidate, split) for candidate in candidates]
+        if whole := [references for held, references in found if held == len(ids)]:
+            break
     if len(whole) == 1:
         return whole[0]
     if whole:

@@ -37,3 +37,12 @@ def digest(items: list[Any]) -> str:
 def signature(manifest: Manifest, **protocol: str | None) -> str:
     parts = {"manifest": manifest.name, "fingerprint": manifest.fingerprint[:16], **protocol, "cvb": __version__}
     return "|".join(f"{key}:{value}" for key, value in parts.items() if value)
+
+
+def protocol_of(score: Score) -> dict[str, str]:
+    return dict(part.partition(":")[::2] for part in score.signature.split("|"))
+
+
+def questions_of(score: Score) -> str:
+    """The part of the signature that says what was asked and how it was marked, but not how the system got there."""
+    return "|".join(f"{key}:{value}" for key, value in protocol_of(score).items() if key not in ("order", "selection"))

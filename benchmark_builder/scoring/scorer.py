@@ -10,8 +10,8 @@ from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.accuracy import DIALECTS
 from benchmark_builder.scoring.answering import score_answers
 from benchmark_builder.scoring.bootstrap import Statistics
-from benchmark_builder.scoring.predictions import Given, read_predictions
-from benchmark_builder.scoring.references import find_references
+from benchmark_builder.scoring.predictions import Given, Predictions, read_predictions
+from benchmark_builder.scoring.references import References, find_references
 from benchmark_builder.scoring.result import Score
 
 
@@ -34,13 +34,17 @@ def score(
     `vqa` or `exact`. For questions: `subset` scores only the episodes that have predictions, and
     `references_as_published` is the vocabulary file with which to cut the references down as the authors did.
     """
-    return evaluate(predictions, manifest, split, allow_missing, order, accuracy, subset, references_as_published)[0]
+    files = read_predictions(predictions)
+    references = find_references(files, None if manifest is None else load(manifest), split)
+    result, _ = evaluate(files, references, allow_missing, order, accuracy, subset, references_as_published)
+    for note in result.notes:
+        log.warning(note)
+    return result
 
 
 def evaluate(
-    predictions: Given,
-    manifest: PathLike | Manifest | None = None,
-    split: str | None = None,
+    files: Sequence[Predictions],
+    references: References,
     allow_missing: bool = False,
     order: str | Sequence[str] | None = None,
     accuracy: str | None = None,
@@ -49,8 +53,6 @@ def evaluate(
 ) -> tuple[Score, Statistics]:
     if accuracy is not None and accuracy not in DIALECTS:
         raise unknown("accuracy", accuracy, DIALECTS)
-    files = read_predictions(predictions)
-    references = find_references(files, None if manifest is None else load(manifest), split)
     name = references.manifest.name
     if references.manifest.kind == "answering":
         if subset or references_as_published:
@@ -67,6 +69,4 @@ def evaluate(
         result, statistics = score_questions(files, references, allow_missing, subset, vocabulary)
     if result.origin == "sample":
         result.notes.append("This manifest was built from the miniature sources. The score is no benchmark result.")
-    for note in result.notes:
-        log.warning(note)
     return result, statistics

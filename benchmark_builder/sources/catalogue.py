@@ -1,18 +1,23 @@
 """The catalogue of upstream data sets and their downloads."""
 
+import hashlib
 import os
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import msgspec
+
+from benchmark_builder.sources.download import download
 
 
 class Download(msgspec.Struct, frozen=True):
     url: str
     megabytes: int | None = None
     holds: tuple[str, ...] = ()
+    git_blob: str = ""
+    numbered: int = 0
 
     @property
     def name(self) -> str:
@@ -20,6 +25,13 @@ class Download(msgspec.Struct, frozen=True):
 
     def provides(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.holds or [self.name])
+
+    def fetch(self, dataset: str, folder: Path) -> None:
+        download(self.address(dataset), folder / self.name, self._is_intact if self.git_blob else None)
+
+    def _is_intact(self, path: Path) -> bool:
+        content = path.read_bytes()
+        return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.git_blob
 
     def address(self, dataset: str) -> str:
         """A mirror is laid out like the data folder."""
@@ -34,7 +46,20 @@ class Dataset(msgspec.Struct, frozen=True):
     downloads: tuple[Download, ...] = ()
     by_request: str = ""
 
+    def providers(self, name: str) -> list[Download]:
+        """The downloads that hold a file."""
+        singles = (
+            msgspec.structs.replace(item, url=item.url.format(number))
+            for item in self.downloads
+            for number in range(1, max(item.numbered, 1) + 1)
+        )
+        return [item for item in singles if item.provides(name)]
+
 
 @cache
 def catalogue() -> dict[str, Dataset]:
-    return msgspec.toml.decode((files(__package__) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])
+    """The sources, and the authors' releases."""
+    found: dict[str, Dataset] = {}
+    for package in (__package__, "benchmark_builder.manifests"):
+        found |= msgspec.toml.decode((files(package) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])
+    return found

@@ -1,6 +1,7 @@
 """One resumable HTTP download."""
 
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from benchmark_builder.errors import CvbError
 
 _PAUSES = (1, 2, 4)  # seconds before each new try; a try that brings bytes starts the count again
 _TIMEOUT = 30
+_CHUNK = 1 << 16
 _BUSY = {408, 429, 500, 502, 503, 504}
 
 
-def download(url: str, target: Path) -> None:
+def download(url: str, target: Path, is_intact: Callable[[Path], bool] | None = None) -> None:
     """Fetch `url`. The target exists only once it is whole, and a later call continues a broken one."""
     target.parent.mkdir(parents=True, exist_ok=True)
     part, version, lock = (target.with_name(f".{target.name}.{suffix}") for suffix in ("part", "version", "lock"))
@@ -24,8 +26,11 @@ def download(url: str, target: Path) -> None:
         while not target.exists():
             try:
                 _fetch(url, part, version, target.name)
+                version.unlink(missing_ok=True)
+                if is_intact and not is_intact(part):
+                    part.unlink()
+                    raise CvbError(f"{url} does not have the checksum that it should, and was thrown away.")
                 part.replace(target)
-                version.unlink()
             except requests.RequestException as error:
                 failures, most = (0, _size(part)) if _size(part) > most else (failures, most)
                 status = None if error.response is None else error.response.status_code
@@ -60,7 +65,7 @@ def _fetch(url: str, part: Path, version: Path, label: str) -> None:
         length = served.rpartition("/")[2] or response.headers.get("Content-Length", "")
         total = int(length) if length.isdigit() else None
         with part.open("ab") as file, progress(label, "B", total=total, initial=held, unit_scale=True) as bar:
-            for chunk in response.iter_content(1 << 16):
+            for chunk in response.iter_content(_CHUNK):
                 bar.update(file.write(chunk))
         if total is not None and _size(part) < total:
             raise requests.ConnectionError

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
@@ -17,6 +17,10 @@ class LooseFile:
 
     def __str__(self) -> str:
         return str(self.path)
+
+    @property
+    def folder(self) -> str:
+        return self.path.parent.name
 
     @property
     def size(self) -> int:
@@ -41,6 +45,10 @@ class ZippedFile:
         return f"{self.member} in {self.archive.filename}"
 
     @property
+    def folder(self) -> str:
+        return PureWindowsPath(self.member).parent.name
+
+    @property
     def size(self) -> int:
         return self.archive.getinfo(self.member).file_size
 
@@ -60,8 +68,19 @@ class ZippedFile:
 SourceFile = LooseFile | ZippedFile
 
 
+def stays_inside(path: str) -> bool:
+    """Whether a relative path from elsewhere points into the folder it is joined to, on any system."""
+    parsed = PureWindowsPath(path)
+    return bool(parsed.parts) and not parsed.anchor and ".." not in parsed.parts and "\0" not in path
+
+
 def open_archive(path: Path) -> ZipFile:
     try:
-        return ZipFile(path)
+        archive = ZipFile(path)
     except BadZipFile:
         raise CvbError(f"{path} is not a whole zip file. Delete it and download it again.") from None
+    for member in archive.namelist():
+        if (".." in member or ":" in member or member.startswith(("/", "\\"))) and not stays_inside(member):
+            archive.close()
+            raise CvbError(f"{path} is refused: its entry {member!r} points outside the archive.")
+    return archive

@@ -5,13 +5,12 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.folders import PathLike, data_folder
 from benchmark_builder.sources.catalogue import Download, catalogue
-from benchmark_builder.sources.download import download
 from benchmark_builder.sources.files import LooseFile, SourceFile, ZippedFile, open_archive
 
 
@@ -21,6 +20,7 @@ class Sources:
 
     root: Path
     managed: bool = False
+    only: Path | None = None  # a folder or zip that stands for every data set's folder
     checksums: dict[str, str] = field(default_factory=dict)  # of the files read so far
     _loose: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     _zipped: dict[str, dict[str, list[SourceFile]]] = field(default_factory=dict)
@@ -34,13 +34,23 @@ class Sources:
             raise CvbError(f"The sources folder {root} does not exist.")
         return cls(root)
 
+    @classmethod
+    def within(cls, path: PathLike) -> "Sources":
+        """For the files in one folder or zip, wherever it lies."""
+        only = Path(path).expanduser()
+        if not only.exists():
+            raise CvbError(f"{only} does not exist.")
+        return cls(only if only.is_dir() else only.parent, only=only)
+
     def find(self, path: str) -> SourceFile | None:
         """The file at `path`, else the one loose file of that name, else the one in a zip."""
-        if (self.root / path).is_file():
+        if self.only is None and (self.root / path).is_file():
             return LooseFile(self.root / path)
         dataset, name = _parts(path)
         found: list[SourceFile] = [LooseFile(self.root / at) for at in self._loose_files(dataset).get(name, [])]
         found = found or self._zipped_files(dataset).get(name, [])
+        if len(found) > 1:  # a repository can hold namesakes; the folder's name may tell them apart
+            found = [file for file in found if file.folder == PurePosixPath(path).parent.name] or found
         if len(found) > 1:
             raise CvbError(f"There are two files named {name}: {found[0]} and {found[1]}. Keep one.")
         return found[0] if found else None
@@ -60,11 +70,12 @@ class Sources:
         missing = [path for path in paths if not self._has(path)]
         if not missing:
             return
+        if self.only:
+            raise CvbError(f"{self.only} lacks {', '.join(_parts(path)[1] for path in missing)}.")
         downloads = {
             (dataset, item): None
             for dataset, name in map(_parts, missing)
-            for item in catalogue()[dataset].downloads
-            if item.provides(name)
+            for item in catalogue()[dataset].providers(name)
         }
         by_request = {catalogue()[_parts(path)[0]].by_request: None for path in missing}.keys() - {""}
         absent = [(dataset, item) for dataset, item in downloads if not (self.root / dataset / item.name).exists()]
@@ -91,15 +102,17 @@ class Sources:
         )
         log.info(f"Downloading {amount}, into {self.root} ({shutil.disk_usage(self.root).free / 1e9:.0f} GB free).")
         for dataset, item in items:
-            download(item.address(dataset), self.root / dataset / item.name)
+            item.fetch(dataset, self.root / dataset)
         self._loose.clear()
         self._zipped.clear()
 
     def _loose_files(self, dataset: str) -> dict[str, list[str]]:
         if dataset not in self._loose:
             index = self._loose[dataset] = {}
+            if self.only and self.only.is_file():
+                index[self.only.name] = [self.only.name]
             seen = set()
-            for folder, subfolders, names in os.walk(self.root / dataset, followlinks=True):
+            for folder, subfolders, names in os.walk(self.only or self.root / dataset, followlinks=True):
                 subfolders.sort()
                 if (real := Path(folder).resolve()) in seen:
                     subfolders.clear()
@@ -114,7 +127,12 @@ class Sources:
     def _zipped_files(self, dataset: str) -> dict[str, list[SourceFile]]:
         if dataset not in self._zipped:
             index: dict[str, list[SourceFile]] = {}
-            zips = [at for name, places in self._loose_files(dataset).items() if name.endswith(".zip") for at in places]
+            zips = [
+                at
+                for name, places in self._loose_files(dataset).items()
+                if name.lower().endswith(".zip")
+                for at in places
+            ]
             for archive in (open_archive(self.root / at) for at in sorted(zips)):
                 for member in archive.namelist():
                     if not (name := member.rpartition("/")[2]).startswith("."):

@@ -18,21 +18,21 @@ class _Question(Record):
     answers: Annotated[list[str], msgspec.Meta(min_length=1)]
 
 
-class _Box(Record):
+class Box(Record):
     top_left_x: float
     top_left_y: float
     width: float
     height: float
 
 
-class _Word(Record):
-    bounding_box: _Box
+class Word(Record):
+    bounding_box: Box
 
 
 class _Reading(Record):
     image_id: str
     ocr_tokens: list[str]
-    ocr_info: list[_Word]
+    ocr_info: list[Word]
 
     def __post_init__(self) -> None:
         if self.ocr_info and len(self.ocr_info) != len(self.ocr_tokens):
@@ -73,9 +73,9 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
     return text_table(**texts).assign(
         answers=pd.Series([record.answers for record in records], dtype=object),
         ocr_tokens=pd.Series([reading.ocr_tokens for reading in found], dtype=object),
-        ocr_boxes=pd.Series([[_corners(word.bounding_box) for word in one.ocr_info] for one in found], dtype=object),
+        ocr_boxes=pd.Series([[corners(word.bounding_box) for word in one.ocr_info] for one in found], dtype=object),
     )
 
 
-def _corners(box: _Box) -> tuple[float, float, float, float]:
+def corners(box: Box) -> tuple[float, float, float, float]:
     return box.top_left_x, box.top_left_y, box.top_left_x + box.width, box.top_left_y + box.height

@@ -34,6 +34,8 @@ def from_records(path: Path, records: Sequence[Any], numbers: Sequence[int], uni
     layouts: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}
     first_rows: dict[int, Collection[str]] = {}  # of each layout, with its columns
     for row, record in enumerate(records):
+        if isinstance(record, dict) and columns.wrapper in record:
+            record = record[columns.wrapper]
         if not isinstance(record, dict):
             raise CvbError(f"{path}, {unit} {numbers[row]}: this is not an object. {_EXPECTED}")
         if (keys := tuple(record)) not in layouts:

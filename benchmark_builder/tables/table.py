@@ -22,7 +22,8 @@ class Columns:
     """Each wanted column with its other names, best first. Of each group in `required`, one must be present."""
 
     names: Mapping[str, Sequence[str]]
-    required: Sequence[Sequence[str]] = field(default=())
+    required: Sequence[Sequence[str]] = ()
+    wrapper: str | None = None  # a JSON key under which a record may hold the real one
 
     def match(self, header: Iterable[str]) -> dict[str, str]:
         """The header's name for each wanted column that it has."""

@@ -34,7 +34,7 @@ class _TooSmall(Exception):
 def draw_episodes(
     rows: pd.DataFrame, split: str, settings: Episodes, seed: int, warnings: list[str]
 ) -> pd.DataFrame | None:
-    """`episode`, `run`, `role`, `task` and `question_id` from one split's sorted rows; None if too few categories fit."""
+    """The episodes' table, from one split's sorted rows; None if too few categories fit."""
     settings = replace(settings, runs=settings.runs if split == "test" else settings.val_runs)
     if not settings.runs:
         return None
@@ -126,7 +126,8 @@ def _by_photo(pool: _Pool, rng: random.Random) -> Iterator[int]:
 
 def _shortfall(pools: list[_Pool], fitting: list[_Pool], settings: Episodes, seed: str) -> str:
     """Says why, and gives settings that have been tried and fit."""
-    text = f"{len(fitting)} of {len(pools)} categories fill {settings.shots} + {settings.queries} questions, and {settings.ways} must."
+    needed = f"{settings.shots} + {settings.queries} questions"
+    text = f"{len(fitting)} of {len(pools)} categories have room for {needed}, and {settings.ways} must."
     options = [f"episodes.ways={len(fitting)}"] if fitting else []
     ways = min(settings.ways, len(pools))
     room = sorted((len(pool.rows) for pool in pools), reverse=True)[ways - 1] if ways else 0

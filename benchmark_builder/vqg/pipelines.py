@@ -9,8 +9,9 @@ from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.job import Job
 from benchmark_builder.manifest.schema import EPISODE_TABLES, lone_answers
 from benchmark_builder.manifest.writing import Content
+from benchmark_builder.sources import released_episodes, visual_genome, vqa
 from benchmark_builder.sources import visual7w as v7w
-from benchmark_builder.sources import visual_genome, vqa
+from benchmark_builder.sources.folder import Sources
 from benchmark_builder.vqg.categories import answer_categories, categorise, spell_as_vqa
 from benchmark_builder.vqg.episodes import draw_episodes
 from benchmark_builder.vqg.merging import choose_files, drop_repeats
@@ -33,18 +34,19 @@ def vqg23(recipe: Vqg23Recipe, job: Job) -> Content:
 
 def vqg16(recipe: Vqg16Recipe, job: Job) -> Content:
     job.sources.require(VQG16_FILES)
+    released = _released("vqg16", recipe, job)
     categories = answer_categories(recipe.categories, job)
     halves = [categorise(_vqa(split, job), categories, job.funnel).assign(upstream=split) for split in vqa.SPLITS]
     rows = _wanted(pd.concat(halves, ignore_index=True), recipe, job)
     on_its_side = rows["task"].isin(recipe.categories.test) == (rows["upstream"] == "val2014")
     kept = job.funnel.keep(rows, on_its_side, "split", "category belongs to the other half of VQA")
-    return _finish(kept, recipe, job, {"before_splitting": variety(rows)})
+    return _finish(kept, recipe, job, {"before_splitting": variety(rows)}, released)
 
 
 def visual7w(recipe: Visual7wRecipe, job: Job) -> Content:
     rows = v7w.read_questions(job.sources)
     job.funnel.take_in("Visual7W", len(rows))
-    return _split_by_photo(_wanted(rows, recipe, job), recipe, job)
+    return _split_by_photo(_wanted(rows, recipe, job), recipe, job, _released("visual7w", recipe, job))
 
 
 def vqa_and_genome(categories: Mapping[str, str], job: Job) -> Iterator[pd.DataFrame]:
@@ -73,12 +75,29 @@ def _wanted(rows: pd.DataFrame, recipe: Recipe, job: Job) -> pd.DataFrame:
     return choose_files(rows, recipe.photos, job)
 
 
-def _split_by_photo(rows: pd.DataFrame, recipe: Vqg23Recipe | Visual7wRecipe, job: Job) -> Content:
+def _released(benchmark: str, recipe: Recipe, job: Job) -> pd.DataFrame | None:
+    if not (where := recipe.episodes.released):
+        return None
+    if where == "authors":
+        return released_episodes.read(job.sources, benchmark, all_runs=True)
+    sources = Sources.within(where)
+    members = released_episodes.read(sources, benchmark)
+    job.sources.checksums |= sources.checksums
+    return members
+
+
+def _split_by_photo(
+    rows: pd.DataFrame, recipe: Vqg23Recipe | Visual7wRecipe, job: Job, released: pd.DataFrame | None = None
+) -> Content:
     statistics = {"before_splitting": variety(rows), "plain_rule": plain_rule(rows, recipe.categories.test)}
-    return _finish(make_disjoint(rows, recipe.categories.test, recipe.splits, job.funnel), recipe, job, statistics)
+    pinned = [] if released is None else rows.loc[rows["question_id"].isin(released["question_id"]), "image_id"]
+    rows = make_disjoint(rows, recipe.categories.test, recipe.splits, job.funnel, pinned)
+    return _finish(rows, recipe, job, statistics, released)
 
 
-def _finish(rows: pd.DataFrame, recipe: Recipe, job: Job, statistics: dict[str, Any]) -> Content:
+def _finish(
+    rows: pd.DataFrame, recipe: Recipe, job: Job, statistics: dict[str, Any], released: pd.DataFrame | None
+) -> Content:
     present = set(rows["task"].unique())
     if not present:
         raise CvbError("No question is left in any category.")
@@ -90,7 +109,11 @@ def _finish(rows: pd.DataFrame, recipe: Recipe, job: Job, statistics: dict[str, 
     tables, counts = {}, dict.fromkeys(EPISODE_TABLES, 0)
     for split, name in EPISODE_TABLES.items():
         its_rows = rows.loc[rows["split"] == split, ["task", "question_id", "image_id"]]
-        if (members := draw_episodes(its_rows, split, recipe.episodes, recipe.seed, job.warnings)) is not None:
+        if released is not None and split == "test":
+            members = released_episodes.with_tasks(released, its_rows)
+        else:
+            members = draw_episodes(its_rows, split, recipe.episodes, recipe.seed, job.warnings)
+        if members is not None:
             tables[name], counts[split] = members, members["episode"].nunique()
     return Content(
         "asking",

@@ -38,6 +38,7 @@ class Episodes(Section, frozen=True):
     queries: Positive
     runs: Count
     val_runs: Count
+    released: str = ""
 
 
 class Paper(Section, frozen=True):

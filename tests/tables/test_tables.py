@@ -32,7 +32,7 @@ def read(name, content):
         ("a.json", '{"question_id": "01827492", "answer": "none"}\n\n{"questionId": 1827492, "answer": "café, 1.50"}'),
         (
             "a.jsonl",
-            '\ufeff[{"question_id": "01827492", "answer": "none"},\n{"question_id": 1827492.0, "ANSWER": "café, 1.50"}]',
+            '\ufeff[{"question_id": "01827492", "answer": "none"},\n{"questionId": 1827492.0, "ANSWER": "café, 1.50"}]',
         ),
     ],
 )

@@ -55,7 +55,7 @@ class Corpus:
 
     @cached_property
     def ngrams(self) -> Array:
-        """(ORDERS, tokens): an id for the n-gram that starts at each token. Those that overrun a sentence mean nothing."""
+        """(ORDERS, tokens): an id for the n-gram that starts at each token. It may overrun the sentence."""
         tokens, words = self.sentences.tokens, len(self.sentences.words)
         ngrams = np.empty((ORDERS, len(tokens)), np.int32)
         ngrams[0] = tokens

@@ -42,7 +42,8 @@ def test_real_questions(data, compare):
 WORDS = """
     what is the a of in on ? man men person guy cat cats dog run running ran big large larger photo picture image
     kind type sort how many number there are next to near beside added add university universe better good well axes
-    <unk> 's n't `` '' , . 3.5 1,000 u.s. vs. no. pp. t-shirt a-b-c -- ... caf\u00e9 \u732b \U0001f600 an c0 o'clock 90's
+    <unk> 's n't `` '' , . 3.5 1,000 u.s. vs. no. pp.
+    t-shirt a-b-c -- ... caf\u00e9 \u732b \U0001f600 an c0 o'clock 90's
 """
 
 

@@ -18,7 +18,7 @@ _VERSION = 1
 
 
 class Table(NamedTuple):
-    """Node 0 is the root, and every other node a phrase. A node's children are neighbours, in the order of their words."""
+    """Node 0 is the root, and every other a phrase. A node's children are neighbours, sorted by their word."""
 
     words: Array  # UTF-8, one per line
     last_word: Array

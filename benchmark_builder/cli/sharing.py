@@ -1,0 +1,57 @@
+"""`cvb download`, `import`, `publish` and `export`."""
+
+from typing import Any
+
+import click
+
+import benchmark_builder as cvb
+from benchmark_builder.cli.manifests import overwrite_option, print_summary
+
+
+@click.command()
+@click.argument("name")
+@click.option("--from", "url", metavar="URL", help="Where `cvb publish`'s folder is served.")
+@click.option("--out", metavar="DIR", help="[default: manifests/NAME-release, or manifests/NAME with --from]")
+@click.option("--photos", is_flag=True, help="Also fetch the photos, and keep those in use.")
+@overwrite_option
+def download(name: str, **options: Any) -> None:
+    """Fetch a prebuilt manifest.
+
+    Without --from it is the authors' release, and NAME is clove-scene, clove-function or vqg23.
+    """
+    print_summary(cvb.download(name, **options))
+
+
+@click.command("import")
+@click.argument("path")
+@click.option("--out", metavar="DIR", help="Where the manifest goes.  [default: under manifests/]")
+@click.option("--kind", type=click.Choice(["answering", "asking"]), default="answering", help="Of your own table.")
+@click.option("--benchmark", metavar="NAME", help="Which one, where a release holds several.")
+@overwrite_option
+def import_(path: str, **options: Any) -> None:
+    """Turn an authors' release, or your own table, into a manifest.
+
+    A release is a zip or a folder. A table is JSON Lines, JSON, CSV, TSV or Parquet, with question_id and answer or
+    answers; for asking, question or questions. It may also have task, split, image_id, image_path and ocr_tokens.
+    """
+    print_summary(cvb.import_manifest(path, **options))
+
+
+@click.command()
+@click.argument("manifests", nargs=-1, required=True)
+@click.option("--to", metavar="DIR", required=True)
+def publish(manifests: tuple[str, ...], to: str) -> None:
+    """Write a folder that any static host can serve to `download --from`."""
+    click.echo(f"Wrote {cvb.publish(manifests, to)}")
+
+
+@click.command()
+@click.argument("manifest")
+@click.option("--format", type=click.Choice(["llava", "lmms-eval", "clove"], case_sensitive=False), required=True)
+@click.option("--out", metavar="PATH", required=True, help="A file for llava, and a folder for the others.")
+@click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
+@click.option("--tasks", metavar="LIST", help="Only these tasks.")
+@click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
+def export(manifest: str, **options: Any) -> None:
+    """Write a manifest's questions for another tool."""
+    click.echo(f"Wrote {cvb.export(manifest, **options)}")

@@ -1,0 +1,36 @@
+"""Writes a manifest's questions for other tools. Each format is a module with `write`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmark_builder.errors import CvbError, unknown
+from benchmark_builder.exports import clove, llava, lmms_eval
+from benchmark_builder.folders import PathLike
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.schema import SPLITS
+
+FORMATS = {"llava": llava.write, "lmms-eval": lmms_eval.write, "clove": clove.write}
+
+
+def export(
+    manifest: PathLike | Manifest,
+    format: str,
+    out: PathLike,
+    *,
+    split: str = "test",
+    tasks: str | Sequence[str] | None = None,
+    sources: PathLike | None = None,
+) -> Path:
+    """Write `llava` questions to a file, or an `lmms-eval` task or the authors' `clove` JSON to a folder."""
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    manifest, out = load(manifest, sources=sources), Path(out).expanduser()
+    if out.resolve() in (
+        manifest.path.resolve(),
+        *((manifest.path / name).resolve() for name in manifest._metadata.files),
+    ):
+        raise CvbError(f"{out} is the manifest's own. Choose another --out.")
+    FORMATS[format](manifest, out, split, list(manifest.tasks) if tasks is None else manifest.order(tasks))
+    return out

@@ -1,0 +1,91 @@
+"""A task for lmms-eval, which runs without cvb and whose logs `cvb score` reads."""
+
+import json
+import re
+from pathlib import Path
+
+import msgspec
+
+from benchmark_builder.atomic import new_file
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError
+from benchmark_builder.exports.prompts import prompts
+from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.scoring import accuracy, normalise
+from benchmark_builder.scoring.predictions import LMMS_EVAL_KEY
+
+_TASK = """\
+task: {name}
+dataset_path: json
+dataset_kwargs:
+  data_files:
+    test: {questions}
+test_split: test
+output_type: generate_until
+doc_to_visual: !function {name}.doc_to_visual
+doc_to_text: !function {name}.doc_to_text
+doc_to_target: !function {name}.doc_to_target
+process_results: !function {name}.process_results
+generation_kwargs:
+  max_new_tokens: 16
+  temperature: 0
+  do_sample: false
+metric_list:
+  - metric: {metric}
+    aggregation: !function {name}.aggregate
+    higher_is_better: true
+metadata:
+  version: {fingerprint}
+"""
+
+_HOOKS = """
+
+def doc_to_visual(doc):
+    from PIL import Image, ImageOps
+
+    return [ImageOps.exif_transpose(Image.open(doc["image"])).convert("RGB")]
+
+
+def doc_to_text(doc, lmms_eval_specific_kwargs=None):
+    return doc["text"]
+
+
+def doc_to_target(doc):
+    return doc["answers"][0]
+
+
+def process_results(doc, results):
+    score = 100 * accuracy(results[0], doc["answers"], "textvqa")
+    return {{"{metric}": {{"question_id": doc["question_id"], "answer": results[0], "score": score}}}}
+
+
+def aggregate(results):
+    return sum(result["score"] for result in results) / len(results)
+"""
+
+
+def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
+    if manifest.kind != "answering":
+        raise CvbError(f"The lmms-eval task is for answers. Export {manifest.name} with --format llava.")
+    name, root = "cvb_" + re.sub(r"\W", "_", manifest.name, flags=re.ASCII), manifest._sources.root.resolve()
+    rows = [row | {"image": str(root / row["image"])} for row in prompts(manifest, split, tasks)]
+    questions = out.resolve() / f"{name}.jsonl"
+    # The scorer's two modules need only the standard library, so the task carries their source.
+    scorer = "\n\n".join(Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy))
+    task = _TASK.format(
+        name=name,
+        questions=json.dumps(str(questions), ensure_ascii=False),
+        metric=LMMS_EVAL_KEY,
+        fingerprint=json.dumps(manifest.fingerprint[:16]),
+    )
+    contents = {
+        questions: msgspec.json.Encoder().encode_lines(rows),
+        out / f"{name}.py": (
+            re.sub("from benchmark_builder.*\n", "", scorer) + _HOOKS.format(metric=LMMS_EVAL_KEY)
+        ).encode(),
+        out / f"{name}.yaml": task.encode(),
+    }
+    for path, content in contents.items():
+        with new_file(path) as draft:
+            draft.write_bytes(content)
+    log.info(f"Run lmms-eval with --include_path {out} --tasks {name} --log_samples, and score its samples file.")

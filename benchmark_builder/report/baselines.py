@@ -1,0 +1,65 @@
+"""Predictions that never look at a photo. They show what a score is worth."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+
+from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.manifest.schema import EPISODE_TABLES
+from benchmark_builder.scoring.tokenising import tokenise
+
+_ANSWERS_LEARNT = 200  # per task
+
+Records = list[dict[str, Any]]
+
+
+def blind_baselines(manifest: Manifest, split: str, episodes: Collection[int] | None = None) -> dict[str, Records]:
+    """By name. They learn from training rows or an episode's support, and a manifest that has neither gets none."""
+    columns = ["question_id", "task", "question", "answer"]
+    train, asked = (manifest.table(name, columns=columns) for name in ("train", split))
+    if manifest.kind == "asking" and manifest._has(table := EPISODE_TABLES.get(split, "")):
+        members = manifest.table(table).merge(asked, on=["task", "question_id"])
+        members = members if episodes is None else members[members["episode"].isin(list(episodes))]
+        support = members[members["role"] == "support"].groupby(["episode", "task"])["question"].agg(_most_typical)
+        queries = members.loc[members["role"] == "query", ["episode", "task", "question_id"]]
+        return {"Most frequent question": queries.join(support, on=["episode", "task"]).to_dict("records")}
+    if asked.empty or not set(asked["task"].unique()) <= set(train["task"].unique()):
+        return {}
+
+    ids = asked[["question_id", "task"]]
+    if manifest.kind == "asking":
+        typical = train.groupby("task")["question"].agg(_most_typical)
+        return {"Most frequent question": ids.join(typical, on="task").to_dict("records")}
+    frequent = train.groupby("task")["answer"].agg(lambda answers: answers.mode()[0])
+    guesses = [_from_the_question(train[train["task"] == task], rows) for task, rows in asked.groupby("task")]
+    return {
+        "Most frequent answer": ids.join(frequent, on="task").to_dict("records"),
+        "Question only": ids.assign(answer=pd.concat(guesses)).to_dict("records"),
+    }
+
+
+def _most_typical(questions: Sequence[str]) -> str:
+    """The most frequent. Among ten, ties are the rule; they go to the question with the commonest words."""
+    tokenised = sorted(tuple(tokenise(question)) for question in questions)
+    whole, words = Counter(tokenised), Counter(word for tokens in tokenised for word in set(tokens))
+    return " ".join(
+        max(whole, key=lambda tokens: (whole[tokens], sum(map(words.__getitem__, tokens)) / (len(tokens) or 1)))
+    )
+
+
+def _from_the_question(train: pd.DataFrame, asked: pd.DataFrame) -> pd.Series:
+    """A linear classifier on one task's words and word pairs."""
+    learnt = train["answer"].value_counts().sort_index().nlargest(_ANSWERS_LEARNT).index
+    train = train[train["answer"].isin(learnt)]
+    if len(learnt) < 2 or not train["question"].str.contains(r"\w\w").any():
+        return pd.Series(learnt[0], asked.index)
+    model = make_pipeline(
+        TfidfVectorizer(ngram_range=(1, 2)), SGDClassifier("log_loss", max_iter=10, tol=None, random_state=0)
+    )
+    return pd.Series(model.fit(train["question"], np.array(train["answer"])).predict(asked["question"]), asked.index)

@@ -1,0 +1,135 @@
+"""One page on manifests and runs."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmark_builder import __version__, lottery
+from benchmark_builder.atomic import new_file
+from benchmark_builder.console import log, progress
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import PathLike
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.report import plots
+from benchmark_builder.report.baselines import blind_baselines
+from benchmark_builder.report.page import thumbnail, write_page
+from benchmark_builder.report.results import TABLE_FORMATS, results_table
+from benchmark_builder.report.runs import Run, read_run, sort_paths
+from benchmark_builder.scoring.predictions import read_predictions
+from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.result import Score, protocol_of, questions_of
+from benchmark_builder.scoring.scorer import evaluate
+
+_EXAMPLES = 24  # per manifest, shared among its tasks
+
+
+def write_report(
+    paths: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    manifest: PathLike | Manifest | None = None,
+    sources: PathLike | None = None,
+) -> Path:
+    """Write one HTML page that works offline; or if `out` ends in .md, .csv or .tex, the results table alone.
+
+    A path is a manifest, a run's folder, a predictions file, or a folder of those. `manifest` is the runs' manifest,
+    where they do not name it.
+    """
+    out = Path(out).expanduser()
+    if (suffix := out.suffix.lower()) not in (".html", ".htm", *TABLE_FORMATS):
+        raise CvbError(f"--out must end in .html, {', '.join(TABLE_FORMATS)}, and {out} does not.")
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    folders, files = sort_paths(Path(path).expanduser() for path in given)
+    if out.resolve() in map(Path.resolve, files):
+        raise CvbError(f"{out} holds predictions. Choose another --out.")
+    manifests = [load(folder, sources=sources) for folder in folders]
+    groups: dict[str, list[Run]] = {}
+    for file in progress("Scoring", " runs", files):
+        run = read_run(file, None if manifest is None else load(manifest), manifests)
+        groups.setdefault(questions_of(run.score), []).append(run)
+
+    if suffix in TABLE_FORMATS:
+        if len(groups) != 1:
+            raise CvbError(
+                f"A table needs runs on one set of questions, and these have {len(groups)}."
+                + "".join(f"\n  {key}" for key in groups)
+            )
+        with new_file(out) as draft:
+            draft.write_text(TABLE_FORMATS[suffix](_table(*groups.values())), encoding="utf-8")
+        return out
+    tested = {runs[0].manifest.fingerprint for runs in groups.values()}
+    return write_page(
+        out,
+        "report.html.jinja",
+        version=__version__,
+        groups=[_group(signature, runs, sources) for signature, runs in groups.items()],
+        manifests=[_manifest(one, with_baselines=one.fingerprint not in tested) for one in manifests],
+    )
+
+
+def _baselines(manifest: Manifest, split: str = "test", episodes: frozenset[int] | None = None) -> dict[str, Score]:
+    return {
+        name: evaluate(read_predictions(records), References.of(manifest, split), subset=episodes is not None)[0]
+        for name, records in blind_baselines(manifest, split, episodes).items()
+    }
+
+
+def _table(runs: Sequence[Run]) -> pd.DataFrame:
+    return results_table(runs, _baselines(runs[0].manifest, protocol_of(runs[0].score)["split"], runs[0].episodes))
+
+
+def _group(signature: str, runs: Sequence[Run], sources: PathLike | None) -> dict[str, Any]:
+    """Runs whose scores are comparable."""
+    manifest, table = load(runs[0].manifest, sources=sources), _table(runs)
+    orders: dict[str, dict[str, list[Score]]] = {}
+    for run in runs:
+        if run.score.order:
+            orders.setdefault(protocol_of(run.score)["order"], {}).setdefault(run.label, []).append(run.score)
+    first_of_each = {run.label: run for run in reversed(runs)}
+    shown = {label: dict(run.examples) for label, run in reversed(first_of_each.items())}
+    rows = manifest._arrow(protocol_of(runs[0].score)["split"], ["task", "image_path", "question", "answer"])
+    return {
+        "manifest": manifest,
+        "signature": signature,
+        "table": table,
+        "formats": {suffix: write(table) for suffix, write in TABLE_FORMATS.items()},
+        "curves": {order: plots.forgetting_curves(systems) for order, systems in orders.items()},
+        "runs": runs,
+        "examples": [
+            _example(manifest, rows.slice(row, 1).to_pylist()[0])
+            | {"generated": {label: texts[row] for label, texts in shown.items() if row in texts}}
+            for row, _ in runs[0].examples
+        ],
+    }
+
+
+def _manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
+    columns = ["question_id", "task", "image_path", "question", "answer"]
+    rows = pd.concat([manifest.table(split, columns=columns) for split in ("train", "test")], ignore_index=True)
+    place = lottery.places(rows, ["task"], lottery.draw(rows["question_id"], 0, "examples"))
+    drawn = rows[place < max(1, _EXAMPLES // len(manifest.tasks))]
+    drawn = drawn.sort_values("task", key=lambda tasks: tasks.map(list(manifest.tasks).index), kind="stable")
+    examples = [_example(manifest, row) for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
+    if lacking := sum(example["photo"] is None for example in examples):
+        log.warning(f"{lacking} examples of {manifest.name} lack their photo. Name the folder with --sources.")
+    baselines = _baselines(manifest) if with_baselines else {}
+    return {
+        "manifest": manifest,
+        "metadata": manifest._metadata,
+        "answers": plots.answer_distributions(manifest.table("answers"), list(manifest.tasks))
+        if manifest._has("answers")
+        else None,
+        "baselines": results_table([], baselines) if baselines else None,
+        "examples": examples,
+    }
+
+
+def _example(manifest: Manifest, row: dict[str, Any]) -> dict[str, Any]:
+    photo = None
+    with suppress(CvbError):
+        photo = thumbnail(manifest.photo(row["image_path"]))
+    return row | {"photo": photo, "generated": {}}

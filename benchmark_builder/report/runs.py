@@ -1,0 +1,87 @@
+"""Finds the runs and manifests among a report's paths, and scores the runs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import MANIFESTS
+from benchmark_builder.manifest.metadata import METADATA_FILE
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.scoring.predictions import PREDICTIONS_FILE, Predictions, read_predictions
+from benchmark_builder.scoring.references import References, find_references
+from benchmark_builder.scoring.result import Score
+from benchmark_builder.scoring.scorer import evaluate
+
+RUN_FILE = "run.json"
+_EXAMPLES = 8
+
+
+class _Notes(msgspec.Struct):
+    """What a report needs of `run.json`."""
+
+    label: str | None = None
+    manifest: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    path: Path
+    manifest: Manifest
+    score: Score
+    episodes: frozenset[int] | None
+    examples: list[tuple[int, str]]  # a row of the split, and the question generated for it
+
+
+def sort_paths(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """Manifests, and predictions files. A folder that is neither is searched for both."""
+    manifests, predictions = [], []
+    for path in paths:
+        found = list(_search(path if path.exists() or not (MANIFESTS / path).exists() else MANIFESTS / path))
+        if not found:
+            problem = f"holds no manifest and no {PREDICTIONS_FILE}" if path.exists() else "does not exist"
+            raise CvbError(f"{path} {problem}.")
+        manifests += [one for one in found if one.is_dir()]
+        predictions += [one for one in found if one.is_file()]
+    return list(dict.fromkeys(manifests)), list(dict.fromkeys(predictions))
+
+
+def read_run(path: Path, manifest: Manifest | None, candidates: list[Manifest]) -> Run:
+    """Its manifest is `manifest`, else the one that `run.json` names, else the candidate that holds its ids."""
+    notes, own = _Notes(), path.name == PREDICTIONS_FILE
+    if own and (file := path.with_name(RUN_FILE)).exists():
+        try:
+            notes = msgspec.json.decode(file.read_bytes(), type=_Notes)
+        except ValueError as error:
+            raise CvbError(f"{file} is damaged: {error}.") from None
+    if manifest is None and notes.manifest and (Path(notes.manifest) / METADATA_FILE).exists():
+        manifest = load(notes.manifest)
+    files = read_predictions(path)
+    references = find_references(files, manifest, None, candidates)
+    score, _ = evaluate(files, references)
+    label = notes.label or (path.resolve().parent.name if own else path.stem)
+    asking = references.manifest.kind == "asking"
+    numbers = files[0].table.cells.get("episode") if asking else None
+    episodes = frozenset(int(float(number)) for number in set(numbers) if number not in (None, "")) if numbers else None
+    return Run(
+        label, path, references.manifest, score, episodes or None, _examples(files[0], references) if asking else []
+    )
+
+
+def _search(path: Path) -> Iterator[Path]:
+    if path.is_file() or (path / METADATA_FILE).exists():
+        yield path
+    elif (path / PREDICTIONS_FILE).exists():
+        yield path / PREDICTIONS_FILE
+    elif path.is_dir():
+        for folder in sorted(path.glob("[!.]*/")):
+            yield from _search(folder)
+
+
+def _examples(file: Predictions, references: References) -> list[tuple[int, str]]:
+    """Evenly spread, not picked: runs on the same episodes thus show the same questions."""
+    pairs = sorted(dict(zip(references.rows([file])[0], file.texts("question"), strict=True)).items())
+    return pairs[:: max(1, len(pairs) // _EXAMPLES)][:_EXAMPLES]

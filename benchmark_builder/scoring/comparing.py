@@ -1,0 +1,57 @@
+"""A paired bootstrap between two systems."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import PathLike
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.scoring.bootstrap import interval
+from benchmark_builder.scoring.predictions import Given, read_predictions
+from benchmark_builder.scoring.references import find_references
+from benchmark_builder.scoring.result import Score, questions_of
+from benchmark_builder.scoring.scorer import evaluate
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """For each metric that both have: the `difference` B - A, its 95% `interval`, and the two-sided `p`."""
+
+    a: Score
+    b: Score
+    metrics: dict[str, dict[str, Any]]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"a": self.a.to_dict(), "b": self.b.to_dict(), "metrics": msgspec.to_builtins(self.metrics)}
+
+
+def compare(
+    a: Given, b: Given, manifest: PathLike | Manifest | None = None, *, split: str | None = None, **options: Any
+) -> Comparison:
+    """Score both, with the `options` of `score`, on the same resampled photos or episodes."""
+    manifest = None if manifest is None else load(manifest)
+    (first, first_rows), (second, second_rows) = (
+        evaluate(files, find_references(files, manifest, split), **options) for files in map(read_predictions, (a, b))
+    )
+    for note in dict.fromkeys([*first.notes, *second.notes]):
+        log.warning(note)
+    if questions_of(first) != questions_of(second):
+        raise CvbError(f"The two were scored on different questions:\n  {first.signature}\n  {second.signature}")
+    if len(first_rows.rows) < 2:
+        raise CvbError("A comparison needs two photos or episodes at least.")
+    samples = first_rows.samples(), second_rows.samples()
+    metrics = {}
+    for name in (name for name in first.metrics if name in second.metrics):
+        differences = np.round(samples[1][name] - samples[0][name], 9)
+        differences = differences[~np.isnan(differences)]
+        rarer_side = min((differences <= 0).sum(), (differences >= 0).sum())
+        metrics[name] = {
+            "difference": second.metrics[name] - first.metrics[name],
+            "interval": interval(differences),
+            "p": min(1.0, float(2 * (rarer_side + 1) / (len(differences) + 1))),
+        }
+    return Comparison(first, second, metrics)

@@ -1,0 +1,78 @@
+"""Fetches a prebuilt manifest: an authors' release, or one that `cvb publish` wrote."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+from benchmark_builder.atomic import new_folder
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError, unknown
+from benchmark_builder.folders import MANIFESTS, PathLike, cache_folder
+from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.verifying import require_sound
+from benchmark_builder.manifest.writing import check_destination, own_files
+from benchmark_builder.sharing.index import INDEX_FILE, read_index
+from benchmark_builder.sharing.photos import fetch_photos
+from benchmark_builder.sharing.releases import RELEASES, convert
+from benchmark_builder.sources.download import download as fetch
+from benchmark_builder.sources.folder import Sources
+
+_HUB_PAGE = re.compile(r"(https://huggingface\.co/datasets/[^/]+/[^/]+)(?:/tree/(.+))?")
+
+
+def download(
+    name: str, *, url: str | None = None, out: PathLike | None = None, photos: bool = False, overwrite: bool = False
+) -> Manifest:
+    """Fetch the authors' release of a benchmark, or with `url` the manifest published there under `name`.
+
+    With `photos`, the photos that it uses go into its `photos/` folder.
+    """
+    if url is not None:
+        manifest = _published(name, base_address(url), out, overwrite)
+    elif (benchmark := name.removesuffix("-release")) in RELEASES:
+        manifest = convert(benchmark, Sources.at(None), out, overwrite)
+    else:
+        raise CvbError(f"{unknown('release', name, RELEASES)} Others come from `cvb build`, or from --from URL.")
+    if photos:
+        fetch_photos(manifest)
+    return load(manifest.path)
+
+
+def base_address(url: str) -> str:
+    """Where the files are, from the folder's address, the index's, or a Hugging Face repository's page."""
+    if not re.match("https?://", url, re.IGNORECASE):
+        raise CvbError(f"--from takes an http or https address, not {url!r}.")
+    url = url.removesuffix(INDEX_FILE).rstrip("/")
+    return f"{page[1]}/resolve/{page[2] or 'main'}" if (page := _HUB_PAGE.fullmatch(url)) else url
+
+
+def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> Manifest:
+    with tempfile.TemporaryDirectory() as scratch:
+        fetch(f"{base}/{INDEX_FILE}", path := Path(scratch) / INDEX_FILE)
+        entries = read_index(path.read_bytes(), f"{base}/{INDEX_FILE}").manifests
+    if name not in entries:
+        raise CvbError(f"{base} has no manifest {name!r}. It has: {', '.join(entries) or 'none'}.")
+    entry, out = entries[name], MANIFESTS / name if out is None else Path(out).expanduser()
+    check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
+
+    # Parts wait in the cache, so that a broken download resumes and leaves nothing at the target.
+    waiting = cache_folder() / "downloads" / entry.files["manifest.json"]
+    log.info(f"Downloading {name}, {entry.size / 1e6:.1f} MB.")
+    for file, expected in entry.files.items():
+        fetch(f"{base}/{quote(name)}/{quote(file)}", waiting / file, lambda part, sha=expected: checksum(part) == sha)  # type: ignore[misc]
+    try:
+        arrived = load(waiting)
+        if (arrived.name, arrived.fingerprint) != (name, entry.fingerprint):
+            raise CvbError(f"The index at {base} does not describe the manifest that is there.")
+        require_sound(arrived, f"{base}/{name}")
+        with new_folder(out, own_files) as draft:
+            check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
+            for file in own_files(waiting):
+                if file in entry.files:
+                    shutil.copyfile(waiting / file, draft / file)
+    finally:
+        shutil.rmtree(waiting, ignore_errors=True)
+    return load(out)

@@ -1,0 +1,53 @@
+"""Turns a file or folder on disk into a manifest."""
+
+from pathlib import Path
+from typing import get_args
+
+from benchmark_builder.errors import CvbError, unknown
+from benchmark_builder.folders import MANIFESTS, PathLike
+from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.metadata import Kind
+from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.manifest.writing import check_destination, write_manifest
+from benchmark_builder.sharing.releases import RELEASES, convert
+from benchmark_builder.sharing.user_table import read_user_table
+from benchmark_builder.sources.folder import Sources
+
+
+def import_manifest(
+    path: PathLike,
+    out: PathLike | None = None,
+    *,
+    kind: Kind = "answering",
+    benchmark: str | None = None,
+    overwrite: bool = False,
+) -> Manifest:
+    """Import an authors' release from a zip or folder, or your own table of references.
+
+    `benchmark` chooses where the zip or folder holds several. A table needs `question_id`, and `answer` or `answers`;
+    with `kind="asking"`, `question` or `questions`. Its manifest is named after `out`, by default after the file.
+    """
+    if kind not in get_args(Kind):
+        raise unknown("kind", kind, get_args(Kind))
+    path = Path(path).expanduser()
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        sources = Sources.within(path)
+        return convert(benchmark or _recognise(sources, out), sources, out, overwrite)
+    if path.suffix.lower() in (".npy", ".pkl"):
+        raise CvbError(f"{path} is a pickle, which cvb never loads. CLOVE's release also comes as CLOVE-json.zip.")
+    out = MANIFESTS / path.stem if out is None else Path(out).expanduser()
+    name = out.resolve().name
+    check_destination(out, name, "user", overwrite)
+    content = read_user_table(path, kind)
+    return write_manifest(out, name, "user", content, checksums={path.name: checksum(path)}, overwrite=overwrite)
+
+
+def _recognise(sources: Sources, out: PathLike | None) -> str:
+    found = [name for name, release in RELEASES.items() if any(map(sources.find, release.files(name)))]
+    if not found:
+        examples = ", ".join(Path(next(iter(release.files(name)))).name for name, release in RELEASES.items())
+        raise CvbError(f"{sources.only} holds no release that cvb knows: it has no file such as {examples}.")
+    found = [name for name in found if name.removeprefix("clove-") in Path(out or "").name] or found
+    if len(found) > 1:
+        raise CvbError(f"{sources.only} holds {' and '.join(found)}. Choose one with --benchmark.")
+    return found[0]

@@ -1,0 +1,78 @@
+"""The authors' release of VQG-23. Written from descriptions; of its files it has met only episodes."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Literal
+
+import msgspec
+import pandas as pd
+
+from benchmark_builder import recipes
+from benchmark_builder.funnel import Funnel
+from benchmark_builder.manifest.schema import lone_answers
+from benchmark_builder.manifest.writing import Content
+from benchmark_builder.sources import released_episodes
+from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sources.records import Record, read_whole, text_table
+from benchmark_builder.vqg.recipe import Vqg23Recipe
+from benchmark_builder.vqg.statistics import breakdown, variety
+
+_SPLIT_FILES = {f"fsvqg/VQG-23/proposed_{split}_splits.json": split for split in ("train", "test")}
+_COCO_NAME = re.compile(r"COCO_(\w+)_0*(\d+)\.jpg")
+
+
+class _Question(Record):
+    image_id: str
+    question: str
+    answer: str
+    dataset: Literal["vqa", "vgenome"]
+    category: str = msgspec.field(name="Category")
+
+
+def files(benchmark: str) -> dict[str, str]:
+    return _SPLIT_FILES
+
+
+def read(benchmark: str, sources: Sources) -> Content:
+    parts = [
+        _rows(read_whole(sources, path, dict[str, _Question])).assign(split=split)
+        for path, split in _SPLIT_FILES.items()
+    ]
+    rows = pd.concat(parts, ignore_index=True)
+    tables, warnings = {}, []
+    if sources.only is None or any(map(sources.find, released_episodes.files(benchmark))):
+        members = released_episodes.read(sources, benchmark, all_runs=sources.only is None)
+        tables["episodes"] = released_episodes.with_tasks(members, rows[rows["split"] == "test"])
+    else:
+        warnings.append("No proposed_run*.json came with the splits, so there are no episodes.")
+    episodes = {"test": tables["episodes"]["episode"].nunique() if tables else 0, "val": 0}
+    paper = msgspec.to_builtins(recipes.resolve(benchmark, Vqg23Recipe, None, {}, False).paper)
+    return Content(
+        "asking",
+        rows.assign(answers=lone_answers(rows)),
+        dict.fromkeys(rows.sort_values(["split", "task"], ascending=[False, True])["task"].unique(), ""),
+        Funnel({"VQG-23": len(rows)}),
+        tables,
+        warnings,
+        breakdown(rows) | {"kept": variety(rows), "episodes": episodes, "paper": paper},
+    )
+
+
+def _rows(records: dict[str, _Question]) -> pd.DataFrame:
+    photos = [_photo(PurePosixPath(one.image_id).name) for one in records.values()]
+    return text_table(
+        question_id=list(records),
+        image_id=[photo for photo, _ in photos],
+        image_path=[path for _, path in photos],
+        task=[one.category.lower().replace("_", " ") for one in records.values()],
+        question=[one.question for one in records.values()],
+        answer=[one.answer for one in records.values()],
+        source=["vqa" if one.dataset == "vqa" else "visual_genome" for one in records.values()],
+    )
+
+
+def _photo(name: str) -> tuple[str, str]:
+    """The name does not tell which of Visual Genome's two folders has the file; a search by name finds it in either."""
+    if coco := _COCO_NAME.fullmatch(name):
+        return f"coco:{coco[2]}", f"coco/{coco[1]}/{name}"
+    return f"vg:{PurePosixPath(name).stem}", f"visual_genome/VG_100K/{name}"

@@ -1,0 +1,1 @@
+"""Built manifests go here, and git ignores them. This file only lets the catalogue ship inside the package."""

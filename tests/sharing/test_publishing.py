@@ -1,0 +1,90 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import benchmark_builder as cvb
+from benchmark_builder.sharing.downloading import base_address
+
+NAME = "vqg23-sample"
+
+
+@pytest.fixture
+def published(server, vqg23, monkeypatch, tmp_path):
+    monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
+    cvb.publish(vqg23, server.root / "site")
+    return f"{server.url}/site"
+
+
+def test_publish_then_download_gives_the_same_manifest(server, published, vqg23, scene, cli):
+    assert cli("publish", scene.path, "--to", server.root / "site").exit_code == 0
+    for original in (vqg23, scene):
+        assert cli("download", original.name, "--from", published).exit_code == 0
+        assert cvb.load(original.name).metadata == original.metadata
+        assert not any(check.problem for check in cvb.verify(original.name))
+    assert not list(server.root.rglob(".sources"))
+
+
+def test_a_cut_connection_resumes(server, published, vqg23, monkeypatch):
+    big = max((server.root / "site" / NAME).iterdir(), key=lambda file: file.stat().st_size)
+    monkeypatch.setattr("benchmark_builder.sources.download._CHUNK", 1000)
+    before = sorted(file.name for file in big.parent.iterdir()).index(big.name)
+    server.cuts = [None] * (1 + before) + [5000, 0, 0]
+    with pytest.raises(cvb.CvbError, match="connection failed"):
+        cvb.download(NAME, url=published)
+    assert not Path("manifests").exists()
+    server.requests.clear()
+    assert cvb.download(NAME, url=published).fingerprint == vqg23.fingerprint
+    assert server.requests[1] == (f"/site/{NAME}/{big.name}", "bytes=5000-")
+
+
+def change_a_byte(site):
+    content = bytearray((site / NAME / "test.parquet").read_bytes())
+    content[100] ^= 1
+    (site / NAME / "test.parquet").write_bytes(content)
+
+
+def in_index(old, new):
+    return lambda site: (site / "index.json").write_text((site / "index.json").read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (change_a_byte, r"test\.parquet does not have the checksum"),
+        (lambda site: (site / NAME / "val.parquet").unlink(), r"val\.parquet: HTTP 404"),
+        (lambda site: (site / "index.json").write_text("<html>"), "not written by `cvb publish`"),
+        (in_index('"val.parquet"', '"../../val.parquet"'), "could point outside"),
+        (in_index('"val.parquet"', '"/tmp/val.parquet"'), "could point outside"),
+        (in_index(f'"{NAME}"', '".."'), "could point outside"),
+        (in_index(f'"{NAME}"', '"other"'), "It has: other"),
+        (in_index('"format_version": 1', '"format_version": 2'), "Upgrade cvb"),
+    ],
+)
+def test_damage_is_refused_and_nothing_is_written(server, published, damage, message):
+    damage(server.root / "site")
+    with pytest.raises(cvb.CvbError, match=message):
+        cvb.download(NAME, url=published)
+    assert not Path("manifests").exists()
+
+
+def test_a_local_build_is_not_overwritten_unasked(published, sources, vqg23):
+    mine = cvb.build("vqg23", sources=sources, seed=5)
+    with pytest.raises(cvb.CvbError, match="--overwrite"):
+        cvb.download(NAME, url=published)
+    assert cvb.load(NAME).fingerprint == mine.fingerprint
+    assert cvb.download(NAME, url=published, overwrite=True).fingerprint == vqg23.fingerprint
+
+
+def test_a_damaged_manifest_is_not_published(scene):
+    copy = Path(shutil.copytree(scene.path, "copy"))
+    (copy / "manifest.json").write_text(json.dumps(scene.metadata | {"fingerprint": "0"}))
+    with pytest.raises(cvb.CvbError, match="fails the check"):
+        cvb.publish(copy, "site")
+    assert not Path("site").exists()
+
+
+def test_addresses():
+    assert base_address("https://example.org/a/index.json") == "https://example.org/a"
+    assert base_address("https://huggingface.co/datasets/a/b/") == "https://huggingface.co/datasets/a/b/resolve/main"
