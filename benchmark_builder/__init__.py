@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any
 from benchmark_builder.errors import CvbError
 
 if TYPE_CHECKING:
+    from benchmark_builder.atomic import new_file
     from benchmark_builder.building import build
+    from benchmark_builder.console import progress
     from benchmark_builder.exports import export
     from benchmark_builder.manifest.episodes import Episode
     from benchmark_builder.manifest.reading import Manifest, list_manifests, load
     from benchmark_builder.manifest.verifying import Check, verify
+    from benchmark_builder.recipes import apply_settings
     from benchmark_builder.report.audit import audit
     from benchmark_builder.report.reporting import write_report
     from benchmark_builder.scoring.comparing import Comparison, compare
     from benchmark_builder.scoring.result import Score
     from benchmark_builder.scoring.scorer import score
+    from benchmark_builder.scoring.tokenising import tokenise
     from benchmark_builder.sharing.downloading import download
     from benchmark_builder.sharing.importing import import_manifest
     from benchmark_builder.sharing.publishing import publish
@@ -32,6 +36,7 @@ __all__ = [
     "Episode",
     "Manifest",
     "Score",
+    "apply_settings",
     "audit",
     "build",
     "compare",
@@ -40,9 +45,12 @@ __all__ = [
     "import_manifest",
     "list_manifests",
     "load",
+    "new_file",
+    "progress",
     "propose_categories",
     "publish",
     "score",
+    "tokenise",
     "verify",
     "write_report",
 ]
@@ -50,23 +58,27 @@ __all__ = [
 # Imported on first use, so that `cvb --help` does not wait for pandas.
 _HOMES = {
     "Check": "manifest.verifying",
+    "Comparison": "scoring.comparing",
     "Episode": "manifest.episodes",
     "Manifest": "manifest.reading",
     "Score": "scoring.result",
-    "Comparison": "scoring.comparing",
-    "compare": "scoring.comparing",
-    "download": "sharing.downloading",
-    "publish": "sharing.publishing",
-    "export": "exports",
-    "write_report": "report.reporting",
+    "apply_settings": "recipes",
     "audit": "report.audit",
     "build": "building",
+    "compare": "scoring.comparing",
+    "download": "sharing.downloading",
+    "export": "exports",
     "import_manifest": "sharing.importing",
     "list_manifests": "manifest.reading",
     "load": "manifest.reading",
+    "new_file": "atomic",
+    "progress": "console",
     "propose_categories": "vqg.proposing",
+    "publish": "sharing.publishing",
     "score": "scoring.scorer",
+    "tokenise": "scoring.tokenising",
     "verify": "manifest.verifying",
+    "write_report": "report.reporting",
 }
 
 

@@ -35,14 +35,15 @@ def resolve(name: str, form: type[R], file: Path | None, settings: Mapping[str, 
     if file is not None:
         own = _read(file)
         own_miniature = own.pop("sample", {})
-        _lay_over(deepcopy(recipe), own_miniature, str(file), form)  # its mistakes count without --sample too
+        apply_settings(deepcopy(recipe), own_miniature, str(file), form)  # its mistakes count without --sample too
         layers += [(str(file), own), (str(file), own_miniature if sample else {})]
     for origin, layer in layers:
-        _lay_over(recipe, layer, origin, form)
-    return _lay_over(recipe, settings, "--set", form)
+        apply_settings(recipe, layer, origin, form)
+    return apply_settings(recipe, settings, "--set", form)
 
 
-def _lay_over(recipe: dict[str, Any], layer: object, origin: str, form: type[R]) -> R:
+def apply_settings(recipe: dict[str, Any], layer: object, origin: str, form: type[R]) -> R:
+    """Lay nested or dotted settings over `recipe`, in place, and check it as a `form`. Errors name `origin`."""
     try:
         for key, value in _leaves(layer):
             _set(recipe, key, value)

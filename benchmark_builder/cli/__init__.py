@@ -1,6 +1,7 @@
 """The `cvb` command. Each subcommand is a thin call into the public API."""
 
 import logging
+from importlib.metadata import entry_points
 from typing import Any
 
 import click
@@ -15,6 +16,15 @@ class _Notices(logging.Handler):
 
 
 class _Commands(click.Group):
+    """Other packages add commands through the entry point group `cvb.commands`, as the reference models do."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *entry_points(group="cvb.commands").names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        added = (entry.load() for entry in entry_points(group="cvb.commands", name=cmd_name))
+        return self.commands.get(cmd_name) or next(added, None)
+
     def invoke(self, ctx: click.Context) -> Any:
         log, notices = logging.getLogger("benchmark_builder"), _Notices()
         log.setLevel(logging.INFO)

@@ -14,7 +14,7 @@ from benchmark_builder.sharing.clove_release import SEPARATOR, SPLITS, file_name
 
 def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
     """Their `train` is our training split, and their `val` is `split`."""
-    known = manifest._arrow("val").column_names
+    known = manifest.columns()
     if "scene_graph" not in known:
         raise CvbError(f"{manifest.name} is no CLOVE manifest: it has no scene graphs.")
     if "predicted_scene_graph" not in known:

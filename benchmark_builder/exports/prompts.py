@@ -9,7 +9,7 @@ from benchmark_builder.manifest.reading import Manifest
 
 def prompts(manifest: Manifest, split: str, tasks: list[str]) -> list[dict[str, Any]]:
     """Rows with `question_id`, `image`, `text`, `task` and `answers`. An ambiguous id gets its task in front."""
-    known = manifest._arrow(split).column_names
+    known = manifest.columns(split)
     columns = [
         name
         for name in ("question_id", "task", "image_path", "question", "answer", "answers", "ocr_tokens")

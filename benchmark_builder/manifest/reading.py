@@ -1,6 +1,6 @@
 """Opens manifests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from benchmark_builder.manifest.metadata import METADATA_FILE, PHOTOS_FOLDER, SO
 from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
 from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.photos import open_photo
+from benchmark_builder.sources.photos import open_photo, unreadable
 from benchmark_builder.tasks import parse_tasks
 
 
@@ -75,6 +75,11 @@ class Manifest:
             raise CvbError(f"{self.name} has no {split} episodes.")
         return iterate_episodes(self.table(name), self.table(split))
 
+    def columns(self, name: str = "test") -> list[str]:
+        """The names of a table's columns."""
+        self._arrow(name, columns=[])  # for its errors
+        return pq.read_schema(self.path / f"{name}.parquet").names
+
     def photo(self, image_path: str) -> Image.Image:
         """A row's photo, upright and in RGB, whether it lies loose or in a zip."""
         if not isinstance(image_path, str):
@@ -82,6 +87,12 @@ class Manifest:
         if (file := self._sources.find(image_path)) is None:
             raise CvbError(f"{image_path} is not under {self._sources.root}. Name the folder with --sources.")
         return open_photo(file)
+
+    def unusable_photos(self, image_paths: Iterable[str]) -> list[str]:
+        """Those that are missing or corrupt, so that long work can refuse before it starts."""
+        files = {path: self._sources.find(path) for path in image_paths}
+        broken = set(unreadable({path: file for path, file in files.items() if file is not None}))
+        return [path for path, file in files.items() if file is None or path in broken]
 
     @cached_property
     def _sources(self) -> Sources:

@@ -24,6 +24,9 @@ class Score:
     matrix: list[list[float | None]] | None = None  # [after order[k]][on order[j]]; None where not evaluated
     notes: list[str] = field(default_factory=list)
 
+    def __str__(self) -> str:
+        return "\n".join([*(f"{name:24}{value:7.2f}" for name, value in self.metrics.items()), self.signature])
+
     def to_dict(self) -> dict[str, Any]:
         """What `cvb score --json` prints."""
         return {key: value for key, value in msgspec.to_builtins(self).items() if value is not None}

@@ -1,0 +1,1 @@
+"""Continual VQA: UniVQA, one trainer, and the methods that it runs."""

@@ -1,0 +1,141 @@
+"""Samples as tensors."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from reference_models.continual.samples import Sample
+from reference_models.continual.settings import Settings
+from reference_models.continual.vocabulary import END, START, Vocabulary
+from reference_models.features import Features
+from reference_models.features.store import Array
+from reference_models.features.words import PHOC_WIDTH, VECTOR_WIDTH, clean
+
+WORD_WIDTH = VECTOR_WIDTH + PHOC_WIDTH
+
+
+class Padded(NamedTuple):
+    values: Tensor  # (batch, slots, ...)
+    mask: Tensor  # (batch, slots); True where a slot is filled
+
+
+class Batch(NamedTuple):
+    question: Padded
+    graph: Padded
+    knowledge: Padded
+    regions: Padded  # features, then the box
+    ocr: Padded  # word vector, PHOC, appearance, then the box
+    previous: Padded  # the decoder's inputs; the mask has the steps that the loss counts
+    targets: Tensor  # (batch, steps, words + OCR slots)
+
+    def to(self, device: torch.device) -> "Batch":
+        *padded, targets = self
+        moved = (Padded(*(tensor.to(device, non_blocking=True) for tensor in part)) for part in padded)
+        return Batch(*moved, targets.to(device, non_blocking=True))  # type: ignore[call-arg,arg-type]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A sample's tokens and targets. Its features stay on disk until it is in a batch."""
+
+    sample: Sample
+    texts: tuple[Array, ...]  # the ids of question, graph and knowledge
+    spellings: list[tuple[int, ...]]  # of all its answers, each as often as it was given
+    first_words: dict[int, float]  # with the best accuracy that each can lead to
+
+
+class QuestionDataset(Dataset[Example]):
+    """Samples for UniVQA: `DataLoader(dataset, batch_size=32, collate_fn=dataset.collate)`.
+
+    A batch is padded to its own longest sample. `image_masking` is the chance that a sample's region features are zeroed.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        features: Features,
+        vocabulary: Vocabulary,
+        settings: Settings,
+        image_masking: float = 0.0,
+    ) -> None:
+        self._samples, self._features, self._vocabulary = samples, features, vocabulary
+        self._limits, self._regions, self._image_masking = settings.model, settings.features.regions, image_masking
+        self._examples: dict[int, Example] = {}
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, index: int) -> Example:
+        if index not in self._examples:
+            self._examples[index] = self._encode(self._samples[index])
+        return self._examples[index]
+
+    def collate(self, examples: Sequence[Example], rng: random.Random | None = None) -> Batch:
+        """Each time, one of a sample's spellings is drawn for teacher forcing."""
+        rng = rng or random.Random(int(torch.randint(2**31, ())))
+        regions = [self._regions_of(one.sample) for one in examples]
+        for rows in regions:
+            if rng.random() < self._image_masking:
+                rows[:, :-4] = 0
+        ocr = _pad([self._ocr_of(one.sample) for one in examples])
+
+        drawn = [(*rng.choice(one.spellings), END)[: self._limits.steps] if one.spellings else () for one in examples]
+        previous = _pad([np.array((START, *ids)[: len(ids)], np.int64) for ids in drawn], least=1)
+        targets = np.zeros((*previous.mask.shape, len(self._vocabulary.words) + ocr.mask.shape[1]), np.float32)
+        for target, one, ids in zip(targets, examples, drawn, strict=True):
+            target[0, list(one.first_words)] = list(one.first_words.values())
+            target[range(1, len(ids)), ids[1:]] = 1
+        question, graph, knowledge = (
+            _pad([one.texts[part] for one in examples], least=int(not part)) for part in range(3)
+        )
+        return Batch(question, graph, knowledge, _pad(regions), ocr, previous, torch.from_numpy(targets))
+
+    def _encode(self, sample: Sample) -> Example:
+        limits, vocabulary = self._limits, self._vocabulary
+        texts = (
+            (sample.question, limits.question),
+            (" [SEP] ".join(sample.graph), limits.graph),
+            (sample.fact, limits.knowledge),
+        )
+        answers = Counter(map(clean, sample.answers * 10 if len(sample.answers) == 1 else sample.answers))
+        spellings: list[tuple[int, ...]] = []
+        first_words: dict[int, float] = {}
+        for answer, count in answers.items():
+            for ids in vocabulary.spellings(answer, sample.ocr[: limits.ocr]):
+                spellings += [ids] * count
+                first_words[ids[0]] = max(first_words.get(ids[0], 0), min(1, 0.3 * count))
+        return Example(
+            sample, tuple(np.array(vocabulary.text_ids(*text), np.int64) for text in texts), spellings, first_words
+        )
+
+    def _regions_of(self, sample: Sample) -> Array:
+        if sample.photo is not None:
+            return np.hstack(self._features.regions(sample.photo))
+        if sample.regions is not None:
+            return sample.regions.astype(np.float16)
+        return np.zeros((self._regions, self._features.width + 4), np.float16)
+
+    def _ocr_of(self, sample: Sample) -> Array:
+        tokens = sample.ocr[: self._limits.ocr]
+        rows = np.zeros((len(tokens), WORD_WIDTH + self._features.width + 4), np.float16)
+        for row, token in zip(rows, tokens, strict=True):
+            row[:WORD_WIDTH] = self._features.word(token)
+        if tokens and sample.photo is not None:
+            appearance, boxes = self._features.ocr_appearance(sample.photo)[: len(rows)], sample.ocr_boxes[: len(rows)]
+            rows[: len(appearance), WORD_WIDTH:-4], rows[: len(boxes), -4:] = appearance, np.reshape(boxes, (-1, 4))
+        return rows
+
+
+def _pad(rows: Sequence[Array], least: int = 0) -> Padded:
+    lengths = np.array([len(row) for row in rows])
+    values = np.zeros((len(rows), max(least, lengths.max()), *rows[0].shape[1:]), rows[0].dtype)
+    for padded, row in zip(values, rows, strict=True):
+        padded[: len(row)] = row
+    return Padded(torch.from_numpy(values), torch.from_numpy(np.arange(values.shape[1]) < lengths[:, None]))

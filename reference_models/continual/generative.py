@@ -1,0 +1,70 @@
+"""What SGP and LAMOL-m share: a generator that goes from task to task, replaying the earlier ones to itself too."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from reference_models.checkpoints import load_tensors, load_weights
+from reference_models.continual.language import Language
+from reference_models.continual.method import Method, Stage
+from reference_models.continual.samples import Sample
+from reference_models.continual.univqa import UniVQA
+from reference_models.runs import write_lines
+from reference_models.runtime import device, log, seed_of
+
+G = TypeVar("G", bound=Language)
+T = TypeVar("T")
+
+_WEIGHTS = "generator.safetensors"
+
+
+class GenerativeReplay(Method, Generic[G, T]):
+    """`T` is what the generator learns from and makes. No real sample outlives its task."""
+
+    _generator: G | None = None
+
+    def new_generator(self, stage: Stage) -> G:
+        raise NotImplementedError
+
+    def real(self, stage: Stage) -> Sequence[T]:
+        raise NotImplementedError
+
+    def generate(self, generator: G, stage: Stage, earlier: Stage, wanted: int) -> Sequence[T]:
+        raise NotImplementedError
+
+    def as_sample(self, made: T, stage: Stage) -> Sample:
+        raise NotImplementedError
+
+    def own_replay(self, stage: Stage) -> int:
+        return stage.settings.replay.own_replay
+
+    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+        generator = self._generator = self._generator or self.new_generator(stage).to(device())
+        if stage.earlier:
+            load_weights(generator, load_tensors(stage.earlier[-1].folder / _WEIGHTS)[0])
+        own = self.own_replay(stage) if stage.number < len(stage.order) else 0
+        samples: list[Sample] = []
+        self._made: list[T] = []
+        for earlier in stage.earlier:
+            quota = stage.quota(stage.settings.replay.ratio, earlier)
+            made = self.generate(generator, stage, earlier, max(quota, own))
+            if len(made) < quota:
+                log.warning(f"{earlier.task} is replayed with {len(made):,} samples, not {quota:,}.")
+            samples += [self.as_sample(one, stage) for one in made[:quota]]
+            self._made += made[:own]
+        save_replayed(stage, samples)
+        return samples
+
+    def after_task(self, stage: Stage, model: UniVQA) -> None:
+        generator: Any = self._generator
+        seed = seed_of(stage.seed, stage.number, "generator")
+        generator.learn([*self.real(stage), *self._made], generator.loss, seed, stage.folder / _WEIGHTS)
+
+
+def save_replayed(stage: Stage, samples: Sequence[Sample]) -> None:
+    """For people to read."""
+    if stage.earlier:
+        records = (
+            {"task": one.task, "question": one.question, "answer": one.answers[0], "graph": one.graph}
+            for one in samples
+        )
+        write_lines(stage.folder / "replayed.jsonl", records)

@@ -1,0 +1,7 @@
+"""Offline: all tasks at once. The upper bound, and no continual method."""
+
+from reference_models.continual.method import Method
+
+
+class Offline(Method):
+    pools_tasks = True

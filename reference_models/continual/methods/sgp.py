@@ -1,0 +1,76 @@
+"""SGP, Scene Graph as Prompt: replays graphs, questions and answers in place of photos."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil
+
+from benchmark_builder import CvbError, Manifest
+from reference_models.continual.generative import GenerativeReplay, save_replayed
+from reference_models.continual.method import Stage
+from reference_models.continual.methods.real_rnd import remembered
+from reference_models.continual.prompts import draw_prompts
+from reference_models.continual.samples import Sample
+from reference_models.continual.settings import Settings
+from reference_models.continual.srm import ReplayModel, Story, read_stories
+from reference_models.continual.univqa import UniVQA
+from reference_models.features.words import clean
+from reference_models.phrases import OCR
+from reference_models.runs import read_lines, write_lines
+
+_PROMPTS = "prompts.jsonl"
+
+
+class Sgp(GenerativeReplay[ReplayModel, Story]):
+    def check(self, manifest: Manifest, settings: Settings) -> None:
+        if "scene_graph" not in manifest.columns() and not settings.sgp.stored_qa:
+            raise CvbError(f"SGP learns from scene graphs, and {manifest.name} has none.")
+
+    def new_generator(self, stage: Stage) -> ReplayModel:
+        return ReplayModel(stage)
+
+    def real(self, stage: Stage) -> Sequence[Story]:
+        stories = read_stories(stage, [stage.task])
+        return stage.random("annotations").sample(stories, max(1, ceil(stage.settings.sgp.annotations * len(stories))))
+
+    def own_replay(self, stage: Stage) -> int:
+        return ceil(stage.settings.sgp.annotations * super().own_replay(stage))
+
+    def generate(self, generator: ReplayModel, stage: Stage, earlier: Stage, wanted: int) -> Sequence[Story]:
+        prompts = read_lines(earlier.folder / _PROMPTS)
+        stage.random(f"prompts of {earlier.task}").shuffle(prompts)
+        # The database is a sample of prompts, so going through it again serves a ratio that it is too small for.
+        stories = generator.replay(earlier.task, prompts, wanted)
+        return (list(stories) * ceil(wanted / len(stories)))[:wanted] if stories else []
+
+    def as_sample(self, made: Story, stage: Stage) -> Sample:
+        items = [*made.related, *made.others]
+        stage.random(made.question).shuffle(items)
+        tokens = [word for item in items if OCR in item for word in clean(item.rpartition(OCR)[2]).split()[:1]]
+        graph = tuple(items) if stage.settings.sgp.graph_replay else ()
+        return Sample(made.task, made.question, made.answers, graph, ocr=tuple(tokens))
+
+    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+        if not stage.settings.sgp.stored_qa:
+            return super().before_task(stage, model)
+        samples = [replace(sample, photo=None) for sample in remembered(stage, stage.settings.replay.ratio)]
+        save_replayed(stage, samples)
+        return samples
+
+    def after_task(self, stage: Stage, model: UniVQA) -> None:
+        settings = stage.settings.sgp
+        if settings.stored_qa:
+            return
+        stories = self.real(stage)
+        if settings.prompts == "ground-truth":
+            prompts = [story.related for story in stories if story.related]
+        else:
+            prompts = draw_prompts(stories, _facts(stage), settings.stored_prompts, stage.random("prompts"))
+        write_lines(stage.folder / _PROMPTS, prompts)
+        super().after_task(stage, model)
+
+
+def _facts(stage: Stage) -> list[list[str]]:
+    if "facts" not in stage.manifest.columns():
+        return []
+    column = stage.manifest.table("train", tasks=[stage.task], columns=["facts"])["facts"]
+    return [list(fact) for facts in column.dropna() for fact in facts]

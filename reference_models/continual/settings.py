@@ -1,0 +1,96 @@
+"""The form of the presets. Their values, and what each means, are in `presets/paper.toml`."""
+
+from typing import Literal
+
+from reference_models.features.settings import Amount, Count, FeatureSettings, Positive, Section, Share
+
+
+class Model(Section, frozen=True):
+    text_encoder: str
+    text_layers: Count
+    freeze_text: bool
+    width: Positive
+    heads: Positive
+    layers: Positive
+    dropout: Share
+    answer_words: Count
+    summary_slot: bool
+    question: Positive
+    graph: Positive
+    knowledge: Positive
+    ocr: Positive
+    steps: Positive
+
+    def __post_init__(self) -> None:
+        if max(self.question, self.graph, self.knowledge) > 512:
+            raise ValueError("the text encoder has only 512 positions")
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+
+
+class Training(Section, frozen=True):
+    updates: Positive
+    batch_size: Positive
+    rate: Amount
+    pretrained_rate: Amount
+    clip: Amount
+    warm_up: Count
+    decay_at: list[Count]
+    image_masking: Share
+
+
+class Replay(Section, frozen=True):
+    ratio: Amount
+    language_model: str
+    width: Positive
+    layers: Positive
+    epochs: Positive
+    rate: Amount
+    least_batch: Positive
+    own_replay: Count
+    scene_weight: Amount
+    marker_weight: Amount
+    batch_size: Positive
+    qa_tokens: Positive
+
+
+class Sgp(Section, frozen=True):
+    graph_replay: bool
+    prompts: Literal["sampled", "ground-truth"]
+    stored_qa: bool
+    annotations: Share
+    stored_prompts: Positive
+    graph_items: Positive
+    graph_tokens: Positive
+    beams: Positive
+    no_repeat: Count
+
+
+class Lamol(Section, frozen=True):
+    regions: Positive
+    top_k: Positive
+
+
+class Memory(Section, frozen=True):
+    share: Amount
+
+
+class Vqg(Section, frozen=True):
+    width: Positive
+    epochs: Positive
+
+
+class Penalty(Section, frozen=True):
+    strength: Amount
+
+
+class Settings(Section, frozen=True):
+    features: FeatureSettings
+    model: Model
+    training: Training
+    replay: Replay
+    sgp: Sgp
+    lamol: Lamol
+    memory: Memory
+    vqg: Vqg
+    penalty: Penalty

@@ -1,0 +1,119 @@
+"""Trains UniVQA through a sequence of tasks, and answers the test questions after each."""
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmark_builder import CvbError, Manifest, progress
+from reference_models.checkpoints import load_tensors, load_weights
+from reference_models.continual.dataset import Example
+from reference_models.continual.method import Method, Stage
+from reference_models.continual.samples import Sample, read_samples
+from reference_models.continual.settings import Settings, Training
+from reference_models.continual.univqa import UniVQA
+from reference_models.continual.vocabulary import Vocabulary
+from reference_models.features import Features
+from reference_models.fitting import Plan, fit
+from reference_models.runs import read_lines, write_lines, write_losses
+from reference_models.runtime import device, log, mixed_precision, seed_of
+
+_WEIGHTS, _VOCABULARY, _PREDICTIONS = "univqa.safetensors", "vocabulary.json", "predictions.jsonl"
+_WARM_FROM, _DECAY = 0.2, 0.1
+
+
+def check(method: Method, manifest: Manifest, order: Sequence[str], settings: Settings) -> None:
+    for task in manifest.metadata["tasks"]:
+        if task["name"] in order and (empty := [split for split in ("train", "test") if not task["rows"][split]]):
+            raise CvbError(f"{task['name']} has no {empty[0]} questions. Leave it out with --order.")
+    method.check(manifest, settings)
+
+
+def train(
+    method: Method,
+    manifest: Manifest,
+    features: Features,
+    order: Sequence[str],
+    settings: Settings,
+    seed: int,
+    run: Path,
+) -> None:
+    every_sample = read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
+    training = {task: [sample for sample in every_sample if sample.task == task] for task in order}
+    test = read_samples(manifest, features, "test", order, labelled=False)
+    if not (run / _VOCABULARY).exists():
+        Vocabulary.of(every_sample, settings.model).save(run / _VOCABULARY)
+    vocabulary = Vocabulary.load(run / _VOCABULARY)
+    torch.manual_seed(seed_of(seed, "model"))
+    model = UniVQA(settings.model, vocabulary, features.width).to(device())
+
+    predictions = []
+    for number in range(1, 2 if method.pools_tasks else len(order) + 1):
+        stage = Stage(number, order, training, run, seed, settings, manifest, features, vocabulary)
+        if (stage.folder / _PREDICTIONS).exists():  # written last
+            load_weights(model, load_tensors(stage.folder / _WEIGHTS)[0])
+        else:
+            log.info("All tasks together." if method.pools_tasks else f"Task {number} of {len(order)}: {stage.task}.")
+            stage.folder.mkdir(exist_ok=True)
+            own = [sample for task in order for sample in training[task]] if method.pools_tasks else stage.samples
+            _learn(model, method, stage, [*own, *method.before_task(stage, model)])
+            if number < len(order):
+                method.after_task(stage, model.eval())
+            seen = order if method.pools_tasks else order[:number]
+            label = {} if method.pools_tasks and len(order) == len(manifest.tasks) else {"trained_on": seen}
+            write_lines(stage.folder / _PREDICTIONS, [record | label for record in _answer(model, stage, test)])
+            write_losses(run)
+        predictions += read_lines(stage.folder / _PREDICTIONS)
+    write_lines(run / _PREDICTIONS, predictions)
+
+
+def predict(
+    run: Path, number: int, manifest: Manifest, features: Features, split: str, settings: Settings
+) -> list[dict[str, Any]]:
+    if not (path := run / f"stage-{number}" / _WEIGHTS).exists():
+        raise CvbError(f"{run} has not finished a stage {number}. Choose another with --stage, or train on.")
+    vocabulary = Vocabulary.load(run / _VOCABULARY)
+    model = UniVQA(settings.model, vocabulary, features.width).to(device())
+    load_weights(model, load_tensors(path)[0])
+    stage = Stage(number, [], {}, run, 0, settings, manifest, features, vocabulary)
+    return _answer(model, stage, read_samples(manifest, features, split, list(manifest.tasks), labelled=False))
+
+
+def _learn(model: UniVQA, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
+    """Only the weights carry over from task to task. The last update's are kept: nothing is chosen by a score."""
+    settings = stage.settings.training
+    dataset = stage.dataset(samples, settings.image_masking if stage.number > 1 else 0.0)
+
+    def loss_of(examples: list[Example], rng: random.Random) -> torch.Tensor:
+        batch = dataset.collate(examples, rng).to(device())
+        return model.loss(batch) + method.extra_loss(model, batch)
+
+    slow = set(model.slow_parameters())
+    groups = [
+        {"params": [one for one in model.parameters() if one.requires_grad and (one in slow) == is_slow], "lr": rate}
+        for is_slow, rate in ((False, settings.rate), (True, settings.rate * settings.pretrained_rate))
+    ]
+    seed = seed_of(stage.seed, stage.number, "univqa")
+    plan = Plan(settings.updates, settings.batch_size, seed, settings.clip, lambda update: _rate(update, settings))
+    fit(model, torch.optim.Adam(groups, fused=True), dataset, loss_of, plan, stage.folder / _WEIGHTS)
+
+
+def _rate(update: int, settings: Training) -> float:
+    if update < settings.warm_up:
+        return _WARM_FROM + (1 - _WARM_FROM) * update / settings.warm_up
+    return _DECAY ** sum(update >= at for at in settings.decay_at)
+
+
+def _answer(model: UniVQA, stage: Stage, samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    decoded: list[list[int]] = []
+    model.eval()
+    with mixed_precision(), progress("Answering", " questions", total=len(samples)) as bar:
+        for batch in stage.batches(samples):
+            decoded += model.decode(batch).tolist()
+            bar.update(len(batch.targets))
+    return [
+        {"question_id": sample.question_id, "task": sample.task, "answer": stage.vocabulary.answer(ids, sample.ocr)}
+        for sample, ids in zip(samples, decoded, strict=True)
+    ]

@@ -1,0 +1,139 @@
+"""UniVQA (the paper's section 4.3): one transformer over text, regions and OCR tokens, which decodes by words or copies."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from reference_models.continual.dataset import WORD_WIDTH, Batch
+from reference_models.continual.layers import Layer, Past, TextEncoder, initialise, norm
+from reference_models.continual.settings import Model
+from reference_models.continual.vocabulary import END, START, Vocabulary
+
+_NEVER = -10_000.0
+
+
+class Encoded(NamedTuple):
+    """The inputs never see the decoder's slots, so one pass over them serves every step."""
+
+    pasts: list[Past]  # by layer
+    mask: Tensor  # (batch, slots)
+    ocr_inputs: Tensor  # (batch, tokens, width)
+    ocr_keys: Tensor
+    ocr_mask: Tensor
+    summary: Tensor  # (batch, width); the first slot's output
+
+
+class _Boxed(nn.Module):
+    """Embeds rows of `extra` ready numbers, a detector's features and a box."""
+
+    def __init__(self, extra: int, features: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.sizes, self.fc7, self.dropout = [extra, features, 4], nn.Linear(features, features), nn.Dropout(dropout)
+        self.content = nn.Sequential(nn.Linear(extra + features, width), norm(width))
+        self.place = nn.Sequential(nn.Linear(4, width), norm(width))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        extra, features, box = rows.float().split(self.sizes, -1)
+        # Zeroed features stay zero. Normalised, fc7's bias alone would have a gradient without bound.
+        look = functional.normalize(self.fc7(features).relu(), dim=-1, eps=1e-3) * features.any(-1, keepdim=True)
+        return self.dropout(self.content(torch.cat([extra, look], -1)) + self.place(box))
+
+
+class UniVQA(nn.Module):
+    def __init__(self, settings: Model, vocabulary: Vocabulary, feature_width: int) -> None:
+        super().__init__()
+        width, dropout, self.steps = settings.width, settings.dropout, settings.steps
+        self.regions, self.ocr = (_Boxed(extra, feature_width, width, dropout) for extra in (0, WORD_WIDTH))
+        self.layers = nn.ModuleList(Layer(width, settings.heads, dropout) for _ in range(settings.layers))
+        self.classifier = nn.Linear(width, len(vocabulary.words))
+        self.pointer_query, self.pointer_key = nn.Linear(width, width), nn.Linear(width, width)
+        self.positions, self.kinds = nn.Embedding(settings.steps, width), nn.Embedding(2, width)
+        self.word_norm, self.ocr_norm, self.step_norm = norm(width), norm(width), norm(width)
+        self.dropout = nn.Dropout(dropout)
+        self.apply(lambda module: initialise(module, width))
+        for boxed in (self.regions, self.ocr):
+            # Normalising a vector of zeros would blow its gradient up, and a replayed sample's regions are all zeros.
+            for linear in (boxed.content[0], boxed.place[0]):
+                nn.init.normal_(linear.get_parameter("bias"), std=0.02)
+        nn.init.constant_(self.classifier.bias, -math.log(len(vocabulary.words)))
+        self.text = TextEncoder(settings, vocabulary.tokenizer.get_vocab_size())
+        self.from_text = nn.Identity() if self.text.width == width else nn.Linear(self.text.width, width)
+        self.summary_slot = nn.Parameter(torch.ones(1, int(settings.summary_slot), width))
+
+    def slow_parameters(self) -> list[nn.Parameter]:
+        """Those that learn at the lower rate."""
+        return [*self.text.parameters(), *self.regions.fc7.parameters(), *self.ocr.fc7.parameters()]
+
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The input slots, their mask, and the OCR tokens' slots, which are the last."""
+        texts = [text for text in (batch.question, batch.graph, batch.knowledge) if text.mask.shape[1]]
+        summary, ocr = self.summary_slot.expand(len(batch.targets), -1, -1), self.ocr(batch.ocr.values)
+        slots = [
+            summary,
+            *(self.from_text(self.text(*text)) for text in texts),
+            self.regions(batch.regions.values),
+            ocr,
+        ]
+        masks = [
+            torch.ones_like(summary[..., 0], dtype=torch.bool),
+            *(part.mask for part in (*texts, batch.regions, batch.ocr)),
+        ]
+        mask = torch.cat(masks, 1)
+        mask[:, 0] = True  # a sample with nothing in it must attend to something
+        return torch.cat(slots, 1), mask, ocr
+
+    def encode(self, batch: Batch) -> Encoded:
+        x, mask, ocr = self.embed(batch)
+        pasts = []
+        for layer in self.layers:
+            x, past = layer(x, mask[:, None, None])
+            pasts.append(past)
+        return Encoded(pasts, mask, ocr, self.pointer_key(x[:, x.shape[1] - ocr.shape[1] :]), batch.ocr.mask, x[:, 0])
+
+    def decoder_inputs(self, previous: Tensor, first_step: int, ocr_inputs: Tensor) -> Tensor:
+        """A word comes in as its row of the classifier, and a copied token as its own input."""
+        words = len(self.classifier.weight)
+        copied = previous >= words
+        x = self.word_norm(functional.embedding(previous.clamp(max=words - 1), self.classifier.weight))
+        if ocr_inputs.shape[1]:
+            tokens = ocr_inputs.take_along_dim((previous - words).clamp(min=0)[..., None], 1)
+            x = torch.where(copied[..., None], self.ocr_norm(tokens), x)
+        steps = self.positions.weight[first_step : first_step + previous.shape[1]]
+        return x + self.dropout(self.step_norm(steps + self.kinds(copied.long())))
+
+    def score(self, x: Tensor, ocr_keys: Tensor, ocr_mask: Tensor) -> Tensor:
+        """(batch, steps, words + tokens)."""
+        pointed = self.pointer_query(x) @ ocr_keys.mT / math.sqrt(x.shape[-1])
+        return torch.cat([self.classifier(x), pointed.masked_fill(~ocr_mask[:, None], _NEVER)], -1).float()
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Scores, with teacher forcing."""
+        return self._advance(self.encode(batch), batch.previous.values, 0)[0]
+
+    def loss(self, batch: Batch) -> Tensor:
+        errors = functional.binary_cross_entropy_with_logits(self(batch), batch.targets, reduction="none")
+        return (errors.sum(-1) * batch.previous.mask).sum() / batch.previous.mask.sum().clamp(min=1)
+
+    @torch.inference_mode()
+    def decode(self, batch: Batch) -> Tensor:
+        """Greedy. What follows a row's END means nothing."""
+        state, ids = self.encode(batch), torch.full_like(batch.previous.values[:, :1], START)
+        for step in range(self.steps):
+            scores, state = self._advance(state, ids[:, -1:], step)
+            ids = torch.cat([ids, scores.argmax(-1)], 1)
+            if (ids == END).any(1).all():
+                break
+        return ids[:, 1:]
+
+    def _advance(self, state: Encoded, previous: Tensor, first_step: int) -> tuple[Tensor, Encoded]:
+        x, (size, steps) = self.decoder_inputs(previous, first_step, state.ocr_inputs), previous.shape
+        causal = state.mask.new_ones(steps, first_step + steps).tril(first_step)
+        visible = torch.cat([state.mask[:, None].expand(-1, steps, -1), causal.expand(size, -1, -1)], -1)[:, None]
+        pasts = []
+        for layer, past in zip(self.layers, state.pasts, strict=True):
+            x, past = layer(x, visible, past)
+            pasts.append(past)
+        return self.score(x, state.ocr_keys, state.ocr_mask), state._replace(pasts=pasts)

@@ -1,0 +1,46 @@
+"""What the models see of a photo: regions, OCR tokens and a predicted scene graph."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from benchmark_builder import CvbError, Manifest
+from reference_models.features.extracting import extract
+from reference_models.features.settings import FeatureSettings
+from reference_models.features.store import Features, is_whole
+
+OWN = "own"
+
+__all__ = ["OWN", "FeatureSettings", "Features", "has_own", "prepare"]
+
+
+def prepare(manifest: Manifest, settings: FeatureSettings, skip_missing: bool, own: Path | None = None) -> Features:
+    """Open these features, after extracting whatever is missing."""
+    folder = _folder(manifest, settings)
+    if own is not None or not is_whole(folder):
+        if settings.detector == OWN and own is None:
+            raise CvbError(f"{manifest.name} has no features of your own. Bring them in with `cvb features --from`.")
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            if own is not None and is_whole(folder):
+                raise CvbError(f"{folder} holds your earlier features, which runs may depend on. Delete it first.")
+            if not is_whole(folder):
+                extract(manifest, settings, folder, skip_missing, own)
+    return Features(folder)
+
+
+def has_own(manifest: Manifest) -> bool:
+    return is_whole(_own_folder(manifest))
+
+
+def _own_folder(manifest: Manifest) -> Path:
+    return manifest.path / "features" / f"{OWN}-{manifest.fingerprint[:12]}"
+
+
+def _folder(manifest: Manifest, settings: FeatureSettings) -> Path:
+    if settings.detector == OWN:
+        return _own_folder(manifest)
+    identity = msgspec.json.encode([manifest.fingerprint, msgspec.structs.replace(settings, batch_size=1)])
+    return manifest.path / "features" / f"{Path(settings.detector).name}-{hashlib.sha256(identity).hexdigest()[:12]}"

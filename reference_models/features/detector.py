@@ -1,0 +1,56 @@
+"""Regions from a pretrained DETR: its boxes, pooled from its own backbone's last feature map."""
+
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision.ops import box_convert, roi_align
+from torchvision.transforms.functional import normalize, to_tensor
+
+from benchmark_builder import CvbError
+from reference_models.features.settings import FeatureSettings
+from reference_models.features.store import Array, Regions
+from reference_models.runtime import device, mixed_precision, pretrained
+
+_STRIDE = 32
+_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+class Detector:
+    def __init__(self, settings: FeatureSettings) -> None:
+        self._settings = settings
+        self._model = pretrained("AutoModelForObjectDetection", settings.detector).to(device()).eval()
+        if self._model.config.model_type != "detr" or self._model.config.dilation:
+            raise CvbError(f'features.detector must be "grid" or a plain DETR, and {settings.detector} is neither.')
+        self._model.model.backbone.register_forward_hook(self._keep_map)
+
+    def _keep_map(self, module: Any, inputs: Any, maps_and_masks: Any) -> None:
+        self._map = maps_and_masks[-1][0].float()
+
+    @torch.inference_mode()
+    def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
+        scales = [self._settings.side / max(photo.size) for photo in photos]
+        sizes = [
+            [max(1, round(side * scale)) for side in photo.size] for photo, scale in zip(photos, scales, strict=True)
+        ]
+        widest, tallest = map(max, zip(*sizes, strict=True))
+        pixels, mask = torch.zeros(len(photos), 3, tallest, widest), torch.zeros(len(photos), tallest, widest)
+        for at, (photo, (width, height)) in enumerate(zip(photos, sizes, strict=True)):
+            pixels[at, :, :height, :width] = normalize(to_tensor(photo.resize((width, height))), *_IMAGENET)
+            mask[at, :height, :width] = 1
+        with mixed_precision():
+            output = self._model(pixel_values=pixels.to(device()), pixel_mask=mask.to(device()))
+
+        scores, classes = output.logits.float().softmax(-1)[..., :-1].max(-1)  # the last class is "nothing"
+        found = []
+        for at, size in enumerate(sizes):
+            surest = scores[at].argsort(descending=True)[: self._settings.regions]
+            boxes = box_convert(output.pred_boxes[at, surest].float(), "cxcywh", "xyxy").clamp(0, 1)
+            every_box = torch.cat([boxes, boxes.new_tensor(ocr_boxes[at])]) * boxes.new_tensor(size * 2)
+            pooled = (
+                roi_align(self._map[at, None], [every_box], 2, 1 / _STRIDE, 2, aligned=True).mean((2, 3)).cpu().numpy()
+            )
+            sure = classes[at, surest][scores[at, surest] >= self._settings.confidence]
+            labels = [self._model.config.id2label[number] for number in sure.tolist()]
+            found.append(Regions(pooled[: len(boxes)], boxes.cpu().numpy(), labels, pooled[len(boxes) :]))
+        return found

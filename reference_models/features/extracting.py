@@ -1,0 +1,160 @@
+"""Fills a feature store, batch by batch, so that an interrupted run resumes."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from benchmark_builder import CvbError, Manifest, progress
+from reference_models.features import grid
+from reference_models.features.graphs import LABELLED, predict_graphs, training_graphs
+from reference_models.features.own import OwnFeatures
+from reference_models.features.settings import FeatureSettings
+from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Regions
+from reference_models.features.words import clean, describe_words, read_vectors
+from reference_models.runs import write_json
+from reference_models.runtime import log
+
+_PROGRESS_FILE = "progress.json"
+_SAVE_EVERY = 20  # seconds
+
+Reader = Callable[[pd.DataFrame], list[Regions]]
+
+
+def extract(manifest: Manifest, settings: FeatureSettings, folder: Path, skip_missing: bool, own: Path | None) -> None:
+    photos = _photos(manifest)
+    words = sorted({clean(token) for tokens in photos["ocr_tokens"] for token in tokens})
+    vectors = read_vectors(Path(settings.word_vectors), set(words)) if settings.word_vectors else None
+    given = None if own is None else OwnFeatures(own)
+
+    progress_file, origin = folder / _PROGRESS_FILE, str(own and own.resolve())
+    state = json.loads(progress_file.read_bytes()) if progress_file.exists() else {}
+    state = state if state.get("origin") == origin else {"origin": origin, "done": 0, "skipped": []}
+    left = photos["image_path"][state["done"] :]
+    unusable = given.lacking(left) if given else manifest.unusable_photos(left)
+    if unusable and (not skip_missing or len(unusable) == len(photos)):
+        listing = "".join(f"\n  {path}" for path in unusable)
+        raise CvbError(
+            f"Missing or unreadable: {len(unusable):,} photos. Check --sources, or pass --skip-missing:{listing}"
+        )
+    state["skipped"] = sorted(set(state["skipped"]) - set(left) | set(unusable))
+    photos["usable"] = ~photos["image_path"].isin(state["skipped"])
+    if state["skipped"]:
+        log.warning(f"{len(state['skipped']):,} photos get no regions. {folder / SUMMARY_FILE} lists them.")
+
+    arrays = _fill(folder, photos, given.read if given else _reader(manifest, settings), settings, state)
+    graphs = given and given.graphs(photos["image_path"])
+    if not graphs:
+        known = training_graphs(manifest)
+        rows = {path: row for row, path in enumerate(photos["image_path"])}
+        labels = [[label.decode(errors="ignore") for label in row] for row in arrays["labels"]]
+        if settings.detector == grid.NAME:
+            labels = grid.tag(
+                arrays["regions"], {rows[path]: graph for path, graph in known.items()}, settings.confidence
+            )
+        graphs = predict_graphs(labels, arrays["boxes"], known.values())
+    np.save(folder / "words.npy", describe_words(words, vectors))
+    pd.DataFrame({"word": pd.Series(words, dtype="str")}).to_parquet(folder / "words.parquet")
+    photos[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
+    summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings), "skipped": state["skipped"]}
+    write_json(folder / SUMMARY_FILE, summary)
+    progress_file.unlink(missing_ok=True)
+
+
+def _photos(manifest: Manifest) -> pd.DataFrame:
+    columns = [name for name in ("image_path", "ocr_tokens", "ocr_boxes") if name in manifest.columns()]
+    rows = pd.concat([manifest.table(split, columns=columns) for split in ("train", "val", "test")])
+    if rows["image_path"].isna().any():
+        raise CvbError(f"{manifest.name} has rows without an image_path. Import a table that has that column.")
+    rows = rows.reindex(columns=["image_path", "ocr_tokens", "ocr_boxes"]).astype(
+        {"ocr_tokens": object, "ocr_boxes": object}
+    )
+    photos = rows.groupby("image_path").first().reset_index()
+    tokens = [list(cell) if isinstance(cell, np.ndarray) else [] for cell in photos["ocr_tokens"]]
+    boxes = [
+        np.array(list(cell) if isinstance(cell, np.ndarray) else [], np.float32).reshape(-1, 4)
+        for cell in photos["ocr_boxes"]
+    ]
+    return photos.assign(ocr_tokens=tokens, ocr_boxes=pd.Series(boxes, dtype=object), tokens=list(map(len, tokens)))
+
+
+def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
+    look: Any
+    if settings.detector == grid.NAME:
+        look = grid.Grid(settings)
+    else:
+        from reference_models.features.detector import Detector
+
+        look = Detector(settings)
+
+    def read(photos: pd.DataFrame) -> list[Regions]:
+        with ThreadPoolExecutor() as pool:
+            return look(list(pool.map(manifest.photo, photos["image_path"])), photos["ocr_boxes"].tolist())
+
+    return read
+
+
+def _fill(
+    folder: Path, photos: pd.DataFrame, read: Reader, settings: FeatureSettings, state: dict[str, Any]
+) -> dict[str, Array]:
+    if state["done"]:
+        arrays = {file.stem: np.load(file, mmap_mode="r+") for file in folder.glob("*.npy") if file.stem != "words"}
+    else:
+        width = read(photos[photos["usable"]].head(1))[0].features.shape[1]
+        arrays = _create(folder, len(photos), settings.regions, photos["tokens"].sum(), width)
+    starts, saved_at = np.cumsum([0, *photos["tokens"]]), time.monotonic()
+
+    def save() -> None:
+        for array in arrays.values():
+            array.flush()
+        write_json(folder / _PROGRESS_FILE, state)
+
+    with progress("Extracting features", " photos", initial=state["done"], total=len(photos)) as bar:
+        try:
+            while state["done"] < len(photos):
+                batch = photos[state["done"] :].head(settings.batch_size)
+                usable = batch[batch["usable"]]
+                for row, found in zip(usable.index, read(usable) if len(usable) else [], strict=True):
+                    _put(arrays, row, found, slice(starts[row], starts[row + 1]))
+                state["done"] += len(batch)
+                bar.update(len(batch))
+                if time.monotonic() - saved_at > _SAVE_EVERY:
+                    save()
+                    saved_at = time.monotonic()
+        finally:
+            save()
+    return arrays
+
+
+def _create(folder: Path, photos: int, regions: int, tokens: int, width: int) -> dict[str, Any]:
+    shapes = {
+        "regions": ((photos, regions, width), "f2"),
+        "boxes": ((photos, regions, 4), "f2"),
+        "counts": ((photos,), "i2"),
+        "labels": ((photos, min(regions, LABELLED)), "S48"),
+        "ocr": ((max(1, tokens), width), "f2"),
+    }
+    # A full disk would kill the process outright, in the middle of a write to mapped memory.
+    needed = sum(np.prod(shape) * np.dtype(kind).itemsize for shape, kind in shapes.values())
+    if needed > shutil.disk_usage(folder).free:
+        raise CvbError(f"The features need {needed / 1e9:.1f} GB, and the disk of {folder} has less free.")
+    return {
+        name: np.lib.format.open_memmap(folder / f"{name}.npy", "w+", kind, tuple(map(int, shape)))
+        for name, (shape, kind) in shapes.items()
+    }
+
+
+def _put(arrays: dict[str, Array], row: int, found: Regions, tokens: slice) -> None:
+    count = arrays["counts"][row] = min(len(found.boxes), arrays["boxes"].shape[1])
+    arrays["regions"][row, :count], arrays["boxes"][row, :count] = found.features[:count], found.boxes[:count]
+    labels = [label.encode() for label in found.labels[: min(count, LABELLED)]]
+    arrays["labels"][row, : len(labels)] = labels
+    ocr = found.ocr[: tokens.stop - tokens.start]
+    arrays["ocr"][tokens][: len(ocr)] = ocr

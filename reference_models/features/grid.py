@@ -1,0 +1,86 @@
+"""Regions without any pretrained model: the cells of a grid, by their edges and colours. Enough for drawings."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import isqrt
+
+import numpy as np
+import torch
+from PIL import Image, ImageFilter
+from torch import nn
+
+from reference_models.features.settings import FeatureSettings
+from reference_models.features.store import Array, Regions
+from reference_models.phrases import parse
+
+NAME = "grid"
+
+_EDGE_SIDE, _LEVELS = 12, 4
+_UPDATES, _HIDDEN, _MOST_WORDS = 300, 96, 200
+
+
+class Grid:
+    def __init__(self, settings: FeatureSettings) -> None:
+        across, self._side = isqrt(settings.regions), settings.side
+        self._boxes = np.array([(x, y, x + 1, y + 1) for y in range(across) for x in range(across)]) / across
+
+    def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
+        found = []
+        for photo, words in zip(photos, ocr_boxes, strict=True):
+            photo = photo.resize((self._side, self._side))
+            described = np.array([_describe(photo, box * self._side) for box in (*self._boxes, *words.clip(0, 1))])
+            found.append(Regions(described[: len(self._boxes)], self._boxes, [], described[len(self._boxes) :]))
+        return found
+
+
+def _describe(photo: Image.Image, box: Array) -> Array:
+    left, top, right, bottom = box.round().astype(int).tolist()
+    crop = photo.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+    edges = np.asarray(crop.filter(ImageFilter.FIND_EDGES)).max(axis=2) > 100
+    edges[[0, -1]] = edges[:, [0, -1]] = False  # the filter leaves the border as it was
+    outline = Image.fromarray(edges.astype(np.float32)).resize((_EDGE_SIDE, _EDGE_SIDE), Image.Resampling.BOX)
+    colours = np.asarray(crop).reshape(-1, 3) // (256 // _LEVELS) @ _LEVELS ** np.arange(3)
+    return np.concatenate([np.ravel(outline), np.sqrt(np.bincount(colours, minlength=_LEVELS**3) / len(colours)) * 2])
+
+
+def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:
+    """Label each cell "attributes|name", or "", with a classifier that learns from the training photos' graphs.
+
+    A graph does not say which cell shows what, so a word counts as seen if some cell shows it.
+    """
+    things = {
+        row: [phrase.things[0] for phrase in parse(graph).values() if not phrase.relation]
+        for row, graph in graphs.items()
+    }
+    names = _commonest([thing.name for found in things.values() for thing in found])
+    words = names + _commonest(
+        [word for found in things.values() for thing in found for word in thing.attributes.split()]
+    )
+    if not names:
+        return [[] for _ in regions]
+    shown = [{word for thing in found for word in (thing.name, *thing.attributes.split())} for found in things.values()]
+    targets = torch.tensor([[word in present for word in words] for present in shown]).float()
+    cells = torch.tensor(np.array(regions), dtype=torch.float32)
+    cells = (cells - cells.mean((0, 1))) / (cells.std((0, 1)) + 0.1)
+
+    torch.manual_seed(0)
+    tagger = nn.Sequential(
+        nn.Linear(cells.shape[-1], _HIDDEN), nn.ReLU(), nn.Dropout(0.2), nn.Linear(_HIDDEN, len(words))
+    )
+    optimizer, seen = torch.optim.AdamW(tagger.parameters(), 5e-3, weight_decay=0.3), cells[list(things)]
+    for _ in range(_UPDATES):
+        batch = torch.randint(len(seen), (256,))
+        optimizer.zero_grad()
+        nn.functional.binary_cross_entropy_with_logits(tagger(seen[batch]).logsumexp(1), targets[batch]).backward()
+        optimizer.step()
+
+    def label(chances: Array) -> str:
+        name = chances[: len(names)].argmax()
+        attributes = [words[at] for at in range(len(names), len(words)) if chances[at] >= confidence]
+        return f"{' '.join(attributes)}|{names[name]}" if chances[name] >= confidence else ""
+
+    return [list(map(label, photo)) for photo in tagger.eval()(cells).sigmoid().detach().numpy()]
+
+
+def _commonest(words: list[str]) -> list[str]:
+    return [word for word, _ in Counter(words).most_common(_MOST_WORDS)]

@@ -1,0 +1,73 @@
+"""A user's own region features and predicted graphs."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from zipfile import BadZipFile
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from benchmark_builder import CvbError
+from reference_models.features.store import Regions
+
+_GRAPHS_FILE = "graphs.json"
+
+
+class OwnFeatures:
+    """A folder with one `.npz` per photo, named like the photo's file, and perhaps `graphs.json`."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise CvbError(f"{folder} is not a folder.")
+        self._folder, self._width = folder, 0
+        self._files = {file.stem: file for file in sorted(folder.rglob("*.npz"))}
+        self._graphs: dict[str, list[str]] | None = None
+        if (path := folder / _GRAPHS_FILE).exists():
+            try:
+                graphs = msgspec.convert(json.loads(path.read_bytes()), dict[str, list[str]])
+            except ValueError as error:
+                raise CvbError(f"{path} must be an object from a photo's name to a list of phrases: {error}.") from None
+            self._graphs = {_name(key): graph for key, graph in graphs.items()}
+
+    def lacking(self, image_paths: Iterable[str]) -> list[str]:
+        return [path for path in image_paths if _name(path) not in self._files]
+
+    def graphs(self, image_paths: pd.Series) -> list[list[str]] | None:
+        if self._graphs is None:
+            return None
+        if not any(_name(path) in self._graphs for path in image_paths):
+            raise CvbError(f"{self._folder / _GRAPHS_FILE} has none of the photos, such as {_name(image_paths[0])}.")
+        return [
+            [item.removesuffix("[SEP]").strip() for item in self._graphs.get(_name(path), [])] for path in image_paths
+        ]
+
+    def read(self, photos: pd.DataFrame) -> list[Regions]:
+        return [self._regions(self._files[_name(path)]) for path in photos["image_path"]]
+
+    def _regions(self, path: Path) -> Regions:
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+                features, boxes = (saved[name].astype(np.float32) for name in ("features", "boxes"))
+                labels, ocr = list(map(str, saved.get("labels", []))), saved.get("ocr", features[:0])
+        except (BadZipFile, EOFError, KeyError, ValueError, TypeError) as error:
+            raise CvbError(f"{path} must hold the plain arrays `features` and `boxes`: {error}") from None
+        self._width = self._width or features.shape[-1]
+        if boxes.ndim != 2 or (features.shape, boxes.shape[1], ocr.shape[1:]) != (
+            (len(boxes), self._width),
+            4,
+            (self._width,),
+        ):
+            raise CvbError(f"{path}: `features` must be regions by {self._width}, and `boxes` regions by 4.")
+        if not (np.abs(features) < 65_000).all():
+            raise CvbError(f"{path}: `features` has values that half precision cannot hold.")
+        if not ((boxes < 1.5).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
+            raise CvbError(
+                f"{path}: a box is left, top, right and bottom, as fractions of the photo and not in pixels."
+            )
+        return Regions(features, boxes, labels, ocr)
+
+
+def _name(photo: str) -> str:
+    return PurePosixPath(photo.rpartition(":")[2]).stem

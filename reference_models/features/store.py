@@ -1,0 +1,68 @@
+"""Features on disk: NumPy files in half precision, mapped into memory."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from benchmark_builder import CvbError
+from reference_models.features.words import describe_words
+
+FORMAT_VERSION = 1
+SUMMARY_FILE = "features.json"  # written last
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Regions:
+    """One photo's. Boxes are left, top, right and bottom, as fractions."""
+
+    features: Array  # (regions, width)
+    boxes: Array
+    labels: list[str]  # of the first few, which are the surest
+    ocr: Array  # (tokens, width)
+
+
+def is_whole(folder: Path) -> bool:
+    return (folder / SUMMARY_FILE).exists()
+
+
+class Features:
+    """A finished store. A photo is known by its row."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            summary = json.loads((folder / SUMMARY_FILE).read_bytes())
+            if summary["format_version"] > FORMAT_VERSION:
+                raise CvbError(f"{folder} was written by a newer cvb. Upgrade cvb.")
+            self._arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
+            photos, words = pd.read_parquet(folder / "photos.parquet"), pd.read_parquet(folder / "words.parquet")
+            self.width: int = self._arrays["regions"].shape[-1]
+        except (ValueError, KeyError, EOFError, FileNotFoundError) as error:
+            raise CvbError(f"{folder} is damaged ({error}). Delete it, and it will be extracted again.") from None
+        self.row_of: dict[str, int] = {path: row for row, path in enumerate(photos["image_path"])}
+        self.graphs: list[tuple[str, ...]] = list(map(tuple, photos["graph"]))
+        self._ocr_starts = np.cumsum([0, *photos["tokens"]])
+        self._word_rows = {word: row for row, word in enumerate(words["word"])}
+        self._substitute = not summary["settings"]["word_vectors"]
+
+    def regions(self, row: int) -> tuple[Array, Array]:
+        """Features and boxes."""
+        count = self._arrays["counts"][row]
+        return self._arrays["regions"][row, :count], self._arrays["boxes"][row, :count]
+
+    def ocr_appearance(self, row: int) -> Array:
+        return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]
+
+    def word(self, word: str) -> Array:
+        """Its vector and PHOC. One that no photo has, as a replay model may invent, has no fastText vector."""
+        row = self._word_rows.get(word)
+        return (
+            describe_words([word], None if self._substitute else {})[0] if row is None else self._arrays["words"][row]
+        )

@@ -1,0 +1,110 @@
+"""The one optimisation loop: schedule, clipping, the log of losses, and resuming."""
+
+import json
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark_builder import CvbError, progress
+from reference_models.checkpoints import load_tensors, load_weights, save_tensors, weights_of
+from reference_models.runtime import mixed_precision, seed_of
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_SAVE_EVERY = 120  # seconds
+_LOG_EVERY = 20  # updates
+
+
+class _Indexed(Protocol[T_co]):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> T_co: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    updates: int
+    batch_size: int
+    seed: int
+    clip: float = float("inf")
+    rate: Callable[[int], float] = lambda update: 1.0  # a factor on each group's learning rate
+
+
+def fit(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    samples: _Indexed[T],
+    loss_of: Callable[[list[T], random.Random], Tensor],
+    plan: Plan,
+    path: Path,
+) -> None:
+    """Train, and save the weights at `path` with the log of losses as a note. If they are there, load them instead."""
+    if path.exists():
+        load_weights(model, load_tensors(path)[0])
+        return
+    unfinished = path.with_suffix(".partial")
+    start, losses = _resume(model, optimizer, unfinished) if unfinished.exists() else (0, [])
+    rates = [group["lr"] for group in optimizer.param_groups]
+    trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    recent, saved_at = [], time.monotonic()
+    model.train()
+    label = f"{path.parent.name}, {path.stem}"
+    for update in progress(label, " updates", range(start, plan.updates), initial=start, total=plan.updates):
+        torch.manual_seed(seed := seed_of(plan.seed, update))
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate * plan.rate(update)
+        with mixed_precision():
+            loss = loss_of([samples[at] for at in _batch(len(samples), plan, update)], random.Random(seed))
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
+        optimizer.step()
+
+        recent.append(loss.detach())  # reading it would make the processor wait for the GPU
+        if len(recent) == _LOG_EVERY or update + 1 == plan.updates:
+            losses.append((update + 1, torch.stack(recent).mean().item()))
+            recent.clear()
+            if not np.isfinite(losses[-1][1]):
+                raise CvbError(f"{label}: the loss is not finite by update {update + 1}. Lower the learning rate.")
+            if time.monotonic() - saved_at > _SAVE_EVERY:
+                save_tensors(unfinished, weights_of(model) | _moments(optimizer), losses=json.dumps(losses))
+                saved_at = time.monotonic()
+    save_tensors(path, weights_of(model), losses=json.dumps(losses))
+    unfinished.unlink(missing_ok=True)
+
+
+def _batch(size: int, plan: Plan, update: int) -> list[int]:
+    """The next places in an endless run of shuffled epochs."""
+    width = min(plan.batch_size, size)
+    return [_epoch(size, plan.seed, at // size)[at % size] for at in range(update * width, (update + 1) * width)]
+
+
+@lru_cache(2)
+def _epoch(size: int, seed: int, number: int) -> list[int]:
+    return np.random.default_rng(seed_of(seed, "epoch", number)).permutation(size).tolist()
+
+
+def _moments(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"optimizer/{number}/{name}": value for number, values in state.items() for name, value in values.items()}
+
+
+def _resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> tuple[int, list[tuple[int, float]]]:
+    tensors, notes = load_tensors(path)
+    load_weights(model, tensors)
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, value in tensors.items():
+        if key.startswith("optimizer/"):
+            _, number, name = key.split("/")
+            state.setdefault(int(number), {})[name] = value
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    losses = json.loads(notes["losses"])
+    return losses[-1][0], losses

@@ -1,0 +1,96 @@
+"""A run's folder."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+from safetensors import safe_open
+
+from benchmark_builder import CvbError, new_file
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+_LOCK = ".lock"
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """`run.json`."""
+
+    format_version: int = FORMAT_VERSION
+    label: str
+    manifest: str
+    method: str
+    preset: str
+    seed: int
+    order: list[str]
+    fingerprint: str
+    settings: dict[str, Any]
+
+
+@contextmanager
+def open_run(folder: Path, record: Record) -> Iterator[None]:
+    """Start a run, or continue the same one."""
+    if folder.exists() and not (folder / RUN_FILE).exists() and any(folder.glob("[!.]*")):
+        raise CvbError(f"{folder} exists and is not a run. Choose a new or empty folder for --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise CvbError(f"Another process is training in {folder}.") from None
+    try:
+        if (folder / RUN_FILE).exists():
+            old, new = (dict(_identity(msgspec.to_builtins(one))) for one in (read_record(folder), record))
+            if changed := [f"{key} was {old.get(key)}" for key in new if old.get(key) != new[key]]:
+                raise CvbError(f"{folder} holds another run: {'; '.join(changed[:4])}. Choose another --out.")
+        write_json(folder / RUN_FILE, record)
+        yield
+    finally:
+        lock.release()
+
+
+def read_record(folder: Path) -> Record:
+    if not (path := folder / RUN_FILE).exists():
+        raise CvbError(f"{folder} is not a run: it has no {RUN_FILE}.")
+    try:
+        if json.loads(path.read_bytes())["format_version"] > FORMAT_VERSION:
+            raise CvbError(f"{path} was written by a newer cvb. Upgrade cvb.")
+        return msgspec.json.decode(path.read_bytes(), type=Record)
+    except (ValueError, KeyError, TypeError) as error:
+        raise CvbError(f"{path} is damaged: {error}.") from None
+
+
+def write_json(path: Path, content: object) -> None:
+    with new_file(path) as draft:
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+
+
+def write_lines(path: Path, records: Iterable[object]) -> None:
+    with new_file(path) as draft:
+        draft.write_bytes(msgspec.json.Encoder().encode_lines(records))
+
+
+def read_lines(path: Path) -> list[Any]:
+    return msgspec.json.Decoder().decode_lines(path.read_bytes())
+
+
+def write_losses(folder: Path) -> None:
+    """Gather the checkpoints' logs into one that needs no special reader."""
+    lines = []
+    for path in sorted(folder.glob("*/*.safetensors"), key=lambda path: (len(path.parent.name), path)):
+        with safe_open(path, "pt") as file:
+            losses = json.loads(file.metadata().get("losses", "[]"))
+        lines += [{"stage": path.parent.name, "model": path.stem, "update": at, "loss": loss} for at, loss in losses]
+    write_lines(folder / "losses.jsonl", lines)
+
+
+def _identity(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _identity(value, "" if key == "settings" else f"{prefix}{key}.")
+        elif prefix or key not in ("label", "manifest", "preset"):
+            yield prefix + key, value
