@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from benchmark_builder.recipes import apply_settings
     from benchmark_builder.report.audit import audit
     from benchmark_builder.report.reporting import write_report
+    from benchmark_builder.scoring.asking import cider
     from benchmark_builder.scoring.comparing import Comparison, compare
     from benchmark_builder.scoring.result import Score
     from benchmark_builder.scoring.scorer import score
@@ -39,6 +40,7 @@ __all__ = [
     "apply_settings",
     "audit",
     "build",
+    "cider",
     "compare",
     "download",
     "export",
@@ -65,6 +67,7 @@ _HOMES = {
     "apply_settings": "recipes",
     "audit": "report.audit",
     "build": "building",
+    "cider": "scoring.asking",
     "compare": "scoring.comparing",
     "download": "sharing.downloading",
     "export": "exports",

@@ -90,7 +90,8 @@ def _parse(text: str, like: object) -> Any:
         if isinstance(value, list) == isinstance(like, list):
             return value
     if isinstance(like, list):  # the shell has eaten the quotes, or there were none
-        return [word.strip(" '\"") for word in text.strip("[]").split(",") if word.strip()]
+        words = [word.strip(" '\"") for word in text.strip("[]").split(",") if word.strip()]
+        return [_parse(word, like[0]) for word in words] if like and not isinstance(like[0], str) else words
     with suppress(ValueError):
         return float(text)  # TOML does not take ".8"
     return text

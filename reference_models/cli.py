@@ -53,7 +53,8 @@ def features(manifest: str, pairs: tuple[str, ...], **options: Any) -> None:
 def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Train a reference model, and score its predictions.
 
-    METHOD is sgp, finetune, ewc, mas, lamol-m, vqg-replay, real-rnd, real-kmeans or offline.
+    For CLOVE, METHOD is sgp, finetune, ewc, mas, lamol-m, vqg-replay, real-rnd, real-kmeans or offline. For few-shot
+    VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan or meta-iqan.
     """
     click.echo(reference_models.train(method, settings=_settings(pairs), **options))
 
@@ -64,8 +65,9 @@ def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
 @click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
 @click.option("--stage", type=click.IntRange(1), help="The checkpoint after this many stages.  [default: the last]")
 @click.option("--out", metavar="FILE", help="[default: in the run's folder]")
+@_set
 @_sources
 @_skip
-def predict(run: str, **options: Any) -> None:
-    """Run a checkpoint on another split or manifest."""
-    click.echo(f"Wrote {reference_models.predict(run, **options)}")
+def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
+    """Run a checkpoint on another split or manifest; a few-shot one also with other adaptation settings."""
+    click.echo(f"Wrote {reference_models.predict(run, settings=_settings(pairs), **options)}")

@@ -34,8 +34,10 @@ class Plan:
     updates: int
     batch_size: int
     seed: int
-    clip: float = float("inf")
+    clip: float | None = None
     rate: Callable[[int], float] = lambda update: 1.0  # a factor on each group's learning rate
+    one_by_one: bool = False  # a backward pass for each sample, for those too large to be held together
+    mixed_precision: bool = True
 
 
 def fit(
@@ -59,16 +61,25 @@ def fit(
     label = f"{path.parent.name}, {path.stem}"
     for update in progress(label, " updates", range(start, plan.updates), initial=start, total=plan.updates):
         torch.manual_seed(seed := seed_of(plan.seed, update))
+        factor, rng, batch = (
+            plan.rate(update),
+            random.Random(seed),
+            [samples[at] for at in _batch(len(samples), plan, update)],
+        )
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate * plan.rate(update)
-        with mixed_precision():
-            loss = loss_of([samples[at] for at in _batch(len(samples), plan, update)], random.Random(seed))
+            group["lr"] = rate * factor
         optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
+        parts, shares = [[one] for one in batch] if plan.one_by_one else [batch], []
+        for part in parts:
+            with mixed_precision(plan.mixed_precision):
+                loss = loss_of(part, rng) / len(parts)
+            loss.backward()
+            shares.append(loss.detach())  # reading it would make the processor wait for the GPU
+        if plan.clip is not None:
+            nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
         optimizer.step()
 
-        recent.append(loss.detach())  # reading it would make the processor wait for the GPU
+        recent.append(torch.stack(shares).sum())
         if len(recent) == _LOG_EVERY or update + 1 == plan.updates:
             losses.append((update + 1, torch.stack(recent).mean().item()))
             recent.clear()

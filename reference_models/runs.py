@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -12,9 +12,15 @@ from safetensors import safe_open
 
 from benchmark_builder import CvbError, new_file
 
+T = TypeVar("T")
+
 FORMAT_VERSION = 1
-RUN_FILE = "run.json"
+RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
 _LOCK = ".lock"
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,11 +62,15 @@ def open_run(folder: Path, record: Record) -> Iterator[None]:
 def read_record(folder: Path) -> Record:
     if not (path := folder / RUN_FILE).exists():
         raise CvbError(f"{folder} is not a run: it has no {RUN_FILE}.")
+    if read_json(path, _Versioned).format_version > FORMAT_VERSION:
+        raise CvbError(f"{path} was written by a newer cvb. Upgrade cvb.")
+    return read_json(path, Record)
+
+
+def read_json(path: Path, form: type[T]) -> T:
     try:
-        if json.loads(path.read_bytes())["format_version"] > FORMAT_VERSION:
-            raise CvbError(f"{path} was written by a newer cvb. Upgrade cvb.")
-        return msgspec.json.decode(path.read_bytes(), type=Record)
-    except (ValueError, KeyError, TypeError) as error:
+        return msgspec.json.decode(path.read_bytes(), type=form)
+    except ValueError as error:
         raise CvbError(f"{path} is damaged: {error}.") from None
 
 

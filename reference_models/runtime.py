@@ -16,14 +16,19 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def mixed_precision() -> torch.autocast:
+def to_device(tensor: torch.Tensor) -> torch.Tensor:
+    """From pinned memory, a copy to the GPU is queued and not waited for."""
+    return tensor.pin_memory().to(device(), non_blocking=True) if torch.cuda.is_available() else tensor
+
+
+def mixed_precision(wanted: bool = True) -> torch.autocast:
     """bfloat16 on a GPU that has it. It needs no loss scaling."""
-    enabled = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    enabled = wanted and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(device().type, torch.bfloat16, enabled=enabled)
 
 
 def seed_of(*parts: object) -> int:
-    """Every draw is seeded by what it is for. So no generator has a state to save, and a resumed run equals a whole one."""
+    """Every draw is seeded by what it is for. With no generator's state to save, a resumed run equals a whole one."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 

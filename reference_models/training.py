@@ -1,4 +1,4 @@
-"""`extract_features`, `train` and `predict`."""
+"""`extract_features`, `train` and `predict`. A manifest's kind says which family of models serves it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,15 @@ from typing import Any
 import msgspec
 
 import benchmark_builder as cvb
-from reference_models import presets
-from reference_models.continual import trainer
+from reference_models.continual import family as continual
 from reference_models.continual.method import Method
-from reference_models.continual.methods import METHODS
-from reference_models.continual.settings import Settings
-from reference_models.features import OWN, has_own, prepare
-from reference_models.runs import Record, open_run, read_record, write_json, write_lines
-from reference_models.runtime import log
+from reference_models.features import prepare
+from reference_models.fewshot import family as fewshot
+from reference_models.runs import Record, read_record, write_json
 
 PathLike = str | os.PathLike[str]
+
+_FAMILIES: dict[str, Any] = {"answering": continual, "asking": fewshot}
 
 
 def extract_features(
@@ -30,10 +29,9 @@ def extract_features(
     skip_missing: bool = False,
 ) -> Path:
     """Extract a preset's features into the manifest's `features/`, or take them from the folder `own`."""
-    manifest = _answering(manifest, sources)
-    changes = {**(settings or {}), **({"features.detector": OWN} if own else {})}
-    chosen = presets.resolve(preset, [], changes, Settings).features
-    return prepare(manifest, chosen, skip_missing, None if own is None else Path(own)).folder
+    manifest = cvb.load(manifest, sources=sources)
+    chosen = _FAMILIES[manifest.kind].feature_settings(preset, settings or {}, own is not None)
+    return prepare(manifest, chosen, skip_missing, None if own is None else Path(own).expanduser()).folder
 
 
 def train(
@@ -50,34 +48,11 @@ def train(
     skip_missing: bool = False,
 ) -> cvb.Score:
     """Train by a named method or your own, leave the run in `out`, and return its score. Calling again resumes."""
-    if isinstance(method, str) and method.lower() not in METHODS:
-        raise cvb.CvbError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
-    name, kind = (method.lower(), METHODS[method.lower()]) if isinstance(method, str) else (method.__name__, method)
-    manifest, out, changes = _answering(manifest, sources), Path(out).expanduser(), dict(settings or {})
-    tasks = list(manifest.tasks) if order is None else manifest.order(order)
-    label = label or " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
-    if has_own(manifest) and "features.detector" not in changes:
-        log.info("Using the features that `cvb features --from` brought in.")
-        changes["features.detector"] = OWN
-    setting = "scene" if "answer_scope" in manifest.columns() else "function"
-    resolved = presets.resolve(preset, [setting, name, f"{name} {setting}"], changes, Settings)
-    record = Record(
-        label=label,
-        manifest=str(manifest.path.resolve()),
-        method=name,
-        preset=preset,
-        seed=seed,
-        order=tasks,
-        fingerprint=manifest.fingerprint,
-        settings=msgspec.to_builtins(resolved),
-    )
-    learner = kind()
-    trainer.check(learner, manifest, tasks, resolved)
-    features = prepare(manifest, resolved.features, skip_missing)
-    with open_run(out, record):
-        trainer.train(learner, manifest, features, tasks, resolved, seed, out)
-        result = cvb.score(out, manifest, split="test")
-        write_json(out / "scores.json", result.to_dict())
+    manifest, out = cvb.load(manifest, sources=sources), Path(out).expanduser()
+    record = plan_run(method, manifest, preset, order, seed, label, settings or {})
+    _FAMILIES[manifest.kind].train(method, manifest, record, out, skip_missing)
+    result = cvb.score(out, manifest, split="test")
+    write_json(out / "scores.json", result.to_dict())
     return result
 
 
@@ -87,24 +62,49 @@ def predict(
     manifest: PathLike | cvb.Manifest | None = None,
     split: str = "test",
     stage: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     sources: PathLike | None = None,
     skip_missing: bool = False,
 ) -> Path:
-    """Write the answers of a run's last checkpoint, or of that after `stage` stages, to every question of a split."""
-    run = Path(run).expanduser()
+    """Write a run's predictions for a split.
+
+    For a continual run, `stage` chooses an earlier checkpoint. For a few-shot one, `settings` change `adaptation.*`.
+    """
+    run, changes = Path(run).expanduser(), settings or {}
     record = read_record(run)
-    manifest = _answering(record.manifest if manifest is None else manifest, sources)
-    settings = msgspec.convert(record.settings, Settings)
-    stage = stage or (1 if record.method == "offline" else len(record.order))
-    answers = trainer.predict(run, stage, manifest, prepare(manifest, settings.features, skip_missing), split, settings)
-    out = run / f"predictions-{manifest.path.resolve().name}-{split}-{stage}.jsonl" if out is None else Path(out)
-    write_lines(out, answers)
+    manifest = cvb.load(record.manifest if manifest is None else manifest, sources=sources)
+    family = _FAMILIES[manifest.kind]
+    if (family is continual) != bool(record.order):
+        raise cvb.CvbError(f"{manifest.name} is for {manifest.kind} questions, and {record.method} is not.")
+    parts = ["predictions", manifest.path.resolve().name, split, *filter(None, [stage]), *changes.values()]
+    out = run / f"{'-'.join(map(str, parts))}.jsonl" if out is None else Path(out).expanduser()
+    family.predict(run, record, manifest, split, stage, changes, out, skip_missing)
     return out
 
 
-def _answering(manifest: PathLike | cvb.Manifest, sources: PathLike | None) -> cvb.Manifest:
-    manifest = cvb.load(manifest, sources=sources)
-    if manifest.kind != "answering":
-        raise cvb.CvbError(f"{manifest.name} is for question generation, and these models answer questions.")
-    return manifest
+def plan_run(
+    method: str | type[Method],
+    manifest: cvb.Manifest,
+    preset: str,
+    order: str | Sequence[str] | None,
+    seed: int,
+    label: str | None,
+    changes: Mapping[str, Any],
+) -> Record:
+    """Everything that can be checked without any work."""
+    family, name = _FAMILIES[manifest.kind], method.lower() if isinstance(method, str) else method.__name__
+    if not (name in family.METHODS if isinstance(method, str) else family is continual):
+        choices = ", ".join(family.METHODS)
+        raise cvb.CvbError(f"{name!r} is no method for {manifest.kind} questions, as {manifest.name} needs: {choices}.")
+    settings, tasks = family.plan(name, manifest, preset, changes, order)
+    return Record(
+        label=label or " ".join([name, *(f"{key}={value}" for key, value in changes.items())]),
+        manifest=str(manifest.path.resolve()),
+        method=name,
+        preset=preset,
+        seed=seed,
+        order=tasks,
+        fingerprint=manifest.fingerprint,
+        settings=msgspec.to_builtins(settings),
+    )

@@ -94,3 +94,8 @@ def oracle():
     from tests.oracle import Oracle
 
     return Oracle()
+
+
+@pytest.fixture(scope="session")
+def hub(data):
+    """For tests that fetch pretrained weights. They run when the tests on real data do."""

@@ -13,9 +13,9 @@ PHOTOS = {"train": range(1001, 1601), "val": range(2001, 2161)}
 
 # How many questions of each family a picture has in the balanced files. The rest are in the unbalanced ones only.
 _BALANCED = {
-    ask.about_objects: 2,
-    ask.about_attributes: 2,
-    ask.about_relations: 2,
+    ask.about_objects: 3,
+    ask.about_attributes: 3,
+    ask.about_relations: 1,
     ask.comparisons: 1,
     ask.conjunctions: 1,
 }

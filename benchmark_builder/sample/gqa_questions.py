@@ -16,12 +16,14 @@ class Question:
 
 
 def about_objects(picture: Picture, rng: random.Random) -> Iterator[Question]:
-    yield Question("Which place is it?", picture.scene.place, [("select", "scene"), ("query", "place")])
+    if rng.random() < 0.2:
+        yield Question("Which place is it?", picture.scene.place, [("select", "scene"), ("query", "place")])
     for thing in picture.things:
         kind = thing.sort.kind
         if sum(other.sort.kind == kind for other in picture.things) == 1:
             select = ("select", f"{kind} ({thing.id})")
             yield Question(f"What kind of {kind} is shown?", thing.name, [select, ("query", "name")])
+            yield Question(f"Which {kind} is in the picture?", thing.name, [select, ("query", "name")])
             yield Question(f"What is the {kind} called?", thing.name, [select, ("query", "name")])
 
 

@@ -64,6 +64,17 @@ def score_questions(
     ), statistics
 
 
+def cider(questions: Sequence[str], references: Sequence[str]) -> float:
+    """CIDEr-D of one episode's questions, each against one reference, on the scale of `score`. For use in a loop."""
+    if isinstance(questions, str) or isinstance(references, str):
+        raise TypeError("cider takes two lists of texts. For files, use score.")
+    if (size := len(questions)) != len(references) or size < 2:
+        raise CvbError("CIDEr needs a corpus: two questions or more, and as many references.")
+    texts, places = [" ".join(_tokens(text)) for text in (*questions, *references)], np.arange(size)
+    corpus = Corpus(texts, places, size + places, np.arange(size + 1), np.array([0, size]))
+    return 100 * float(METRICS["cider"].statistics(corpus)[:, 0].mean())
+
+
 def _corpus(queries: Queries, references: References, vocabulary: set[str] | None) -> Corpus:
     """Each distinct text is tokenised once."""
     table = references.manifest._arrow(references.split)

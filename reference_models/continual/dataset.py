@@ -54,7 +54,7 @@ class Example:
 class QuestionDataset(Dataset[Example]):
     """Samples for UniVQA: `DataLoader(dataset, batch_size=32, collate_fn=dataset.collate)`.
 
-    A batch is padded to its own longest sample. `image_masking` is the chance that a sample's region features are zeroed.
+    A batch is padded to its own longest sample. `image_masking` is the chance that a sample's regions are zeroed.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class QuestionDataset(Dataset[Example]):
     ) -> None:
         self._samples, self._features, self._vocabulary = samples, features, vocabulary
         self._limits, self._regions, self._image_masking = settings.model, settings.features.regions, image_masking
+        self._masked = slice(None if settings.training.masks_boxes else -4)
         self._examples: dict[int, Example] = {}
 
     def __len__(self) -> int:
@@ -83,7 +84,7 @@ class QuestionDataset(Dataset[Example]):
         regions = [self._regions_of(one.sample) for one in examples]
         for rows in regions:
             if rng.random() < self._image_masking:
-                rows[:, :-4] = 0
+                rows[:, self._masked] = 0
         ocr = _pad([self._ocr_of(one.sample) for one in examples])
 
         drawn = [(*rng.choice(one.spellings), END)[: self._limits.steps] if one.spellings else () for one in examples]

@@ -14,7 +14,7 @@ from reference_models.runtime import device, log, seed_of
 G = TypeVar("G", bound=Language)
 T = TypeVar("T")
 
-_WEIGHTS = "generator.safetensors"
+GENERATOR_FILE = "generator.safetensors"
 
 
 class GenerativeReplay(Method, Generic[G, T]):
@@ -40,7 +40,7 @@ class GenerativeReplay(Method, Generic[G, T]):
     def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
         generator = self._generator = self._generator or self.new_generator(stage).to(device())
         if stage.earlier:
-            load_weights(generator, load_tensors(stage.earlier[-1].folder / _WEIGHTS)[0])
+            load_weights(generator, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
         own = self.own_replay(stage) if stage.number < len(stage.order) else 0
         samples: list[Sample] = []
         self._made: list[T] = []
@@ -57,7 +57,7 @@ class GenerativeReplay(Method, Generic[G, T]):
     def after_task(self, stage: Stage, model: UniVQA) -> None:
         generator: Any = self._generator
         seed = seed_of(stage.seed, stage.number, "generator")
-        generator.learn([*self.real(stage), *self._made], generator.loss, seed, stage.folder / _WEIGHTS)
+        generator.learn([*self.real(stage), *self._made], generator.loss, seed, stage.folder / GENERATOR_FILE)
 
 
 def save_replayed(stage: Stage, samples: Sequence[Sample]) -> None:

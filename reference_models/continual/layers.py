@@ -52,6 +52,7 @@ class TextEncoder(nn.Module):
         bert = pretrained("AutoModel", settings.text_encoder) if settings.text_encoder else None
         if bert and (bert.config.model_type != "bert" or settings.text_layers > bert.config.num_hidden_layers):
             raise CvbError(f"model.text_encoder must be a BERT of {settings.text_layers} layers or more.")
+        self.width: int
         self.width, heads = (
             (bert.config.hidden_size, bert.config.num_attention_heads) if bert else (settings.width, settings.heads)
         )

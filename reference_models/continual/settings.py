@@ -1,4 +1,4 @@
-"""The form of the presets. Their values, and what each means, are in `presets/paper.toml`."""
+"""The form of the presets. Their values, and what each means, are in `presets/continual/paper.toml`."""
 
 from typing import Literal
 
@@ -37,6 +37,7 @@ class Training(Section, frozen=True):
     warm_up: Count
     decay_at: list[Count]
     image_masking: Share
+    masks_boxes: bool
 
 
 class Replay(Section, frozen=True):

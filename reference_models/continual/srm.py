@@ -1,4 +1,4 @@
-"""The Symbolic Replay Model (the paper's section 4.2): from a prompt of graph items to a graph, a question and an answer."""
+"""The Symbolic Replay Model (the paper's section 4.2): from a prompt to a graph, a question and an answer."""
 
 import random
 from collections.abc import Sequence

@@ -17,18 +17,11 @@ from reference_models.continual.univqa import UniVQA
 from reference_models.continual.vocabulary import Vocabulary
 from reference_models.features import Features
 from reference_models.fitting import Plan, fit
-from reference_models.runs import read_lines, write_lines, write_losses
+from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, read_lines, write_lines, write_losses
 from reference_models.runtime import device, log, mixed_precision, seed_of
 
-_WEIGHTS, _VOCABULARY, _PREDICTIONS = "univqa.safetensors", "vocabulary.json", "predictions.jsonl"
+_WEIGHTS = "univqa.safetensors"
 _WARM_FROM, _DECAY = 0.2, 0.1
-
-
-def check(method: Method, manifest: Manifest, order: Sequence[str], settings: Settings) -> None:
-    for task in manifest.metadata["tasks"]:
-        if task["name"] in order and (empty := [split for split in ("train", "test") if not task["rows"][split]]):
-            raise CvbError(f"{task['name']} has no {empty[0]} questions. Leave it out with --order.")
-    method.check(manifest, settings)
 
 
 def train(
@@ -43,16 +36,16 @@ def train(
     every_sample = read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
     training = {task: [sample for sample in every_sample if sample.task == task] for task in order}
     test = read_samples(manifest, features, "test", order, labelled=False)
-    if not (run / _VOCABULARY).exists():
-        Vocabulary.of(every_sample, settings.model).save(run / _VOCABULARY)
-    vocabulary = Vocabulary.load(run / _VOCABULARY)
+    if not (run / VOCABULARY_FILE).exists():
+        Vocabulary.of(every_sample, settings.model).save(run / VOCABULARY_FILE)
+    vocabulary = Vocabulary.load(run / VOCABULARY_FILE)
     torch.manual_seed(seed_of(seed, "model"))
     model = UniVQA(settings.model, vocabulary, features.width).to(device())
 
     predictions = []
     for number in range(1, 2 if method.pools_tasks else len(order) + 1):
         stage = Stage(number, order, training, run, seed, settings, manifest, features, vocabulary)
-        if (stage.folder / _PREDICTIONS).exists():  # written last
+        if (stage.folder / PREDICTIONS_FILE).exists():  # written last
             load_weights(model, load_tensors(stage.folder / _WEIGHTS)[0])
         else:
             log.info("All tasks together." if method.pools_tasks else f"Task {number} of {len(order)}: {stage.task}.")
@@ -63,10 +56,10 @@ def train(
                 method.after_task(stage, model.eval())
             seen = order if method.pools_tasks else order[:number]
             label = {} if method.pools_tasks and len(order) == len(manifest.tasks) else {"trained_on": seen}
-            write_lines(stage.folder / _PREDICTIONS, [record | label for record in _answer(model, stage, test)])
+            write_lines(stage.folder / PREDICTIONS_FILE, [record | label for record in _answer(model, stage, test)])
             write_losses(run)
-        predictions += read_lines(stage.folder / _PREDICTIONS)
-    write_lines(run / _PREDICTIONS, predictions)
+        predictions += read_lines(stage.folder / PREDICTIONS_FILE)
+    write_lines(run / PREDICTIONS_FILE, predictions)
 
 
 def predict(
@@ -74,7 +67,7 @@ def predict(
 ) -> list[dict[str, Any]]:
     if not (path := run / f"stage-{number}" / _WEIGHTS).exists():
         raise CvbError(f"{run} has not finished a stage {number}. Choose another with --stage, or train on.")
-    vocabulary = Vocabulary.load(run / _VOCABULARY)
+    vocabulary = Vocabulary.load(run / VOCABULARY_FILE)
     model = UniVQA(settings.model, vocabulary, features.width).to(device())
     load_weights(model, load_tensors(path)[0])
     stage = Stage(number, [], {}, run, 0, settings, manifest, features, vocabulary)

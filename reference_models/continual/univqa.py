@@ -1,4 +1,4 @@
-"""UniVQA (the paper's section 4.3): one transformer over text, regions and OCR tokens, which decodes by words or copies."""
+"""UniVQA (the paper's section 4.3): one transformer over text, regions and OCR tokens. It writes words or copies."""
 
 import math
 from typing import NamedTuple

@@ -1,12 +1,12 @@
 """The words that UniVQA reads and the words that it can answer with."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
@@ -14,7 +14,7 @@ from reference_models.continual.samples import Sample
 from reference_models.continual.settings import Model
 from reference_models.features.words import clean
 from reference_models.phrases import OCR
-from reference_models.runs import write_json
+from reference_models.runs import read_json, write_json
 from reference_models.runtime import pretrained
 
 PAD, START, END, UNKNOWN = range(4)
@@ -58,7 +58,7 @@ class Vocabulary:
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
-        content = json.loads(path.read_bytes())
+        content = read_json(path, dict[str, Any])
         return cls(Tokenizer.from_str(content["tokenizer"]), content["answer_words"])
 
     def save(self, path: Path) -> None:
@@ -68,10 +68,15 @@ class Vocabulary:
     def _ids(self) -> dict[str, int]:
         return {word: at for at, word in enumerate(self.words) if at >= len(_MARKERS)}
 
+    @cached_property
+    def _markers(self) -> list[int]:
+        return self.tokenizer.encode("[CLS][SEP]", add_special_tokens=False).ids
+
     def text_ids(self, text: str, most: int) -> list[int]:
         """Within `most`, the two markers included. No text gives no slots."""
         ids = self.tokenizer.encode(text, add_special_tokens=False).ids[: max(0, most - 2)]
-        return [self.tokenizer.token_to_id("[CLS]"), *ids, self.tokenizer.token_to_id("[SEP]")] if ids else []
+        first, last = self._markers
+        return [first, *ids, last] if ids else []
 
     def spellings(self, answer: str, ocr: Sequence[str]) -> list[tuple[int, ...]]:
         """The ways to write a cleaned answer. There is none if a word is neither known nor among the tokens."""

@@ -10,6 +10,7 @@ from benchmark_builder import CvbError, Manifest
 from reference_models.features.extracting import extract
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Features, is_whole
+from reference_models.runtime import log
 
 OWN = "own"
 
@@ -28,6 +29,8 @@ def prepare(manifest: Manifest, settings: FeatureSettings, skip_missing: bool, o
                 raise CvbError(f"{folder} holds your earlier features, which runs may depend on. Delete it first.")
             if not is_whole(folder):
                 extract(manifest, settings, folder, skip_missing, own)
+    if settings.detector == OWN and own is None:
+        log.info("Using the features that `cvb features --from` brought in.")
     return Features(folder)
 
 
@@ -43,4 +46,5 @@ def _folder(manifest: Manifest, settings: FeatureSettings) -> Path:
     if settings.detector == OWN:
         return _own_folder(manifest)
     identity = msgspec.json.encode([manifest.fingerprint, msgspec.structs.replace(settings, batch_size=1)])
-    return manifest.path / "features" / f"{Path(settings.detector).name}-{hashlib.sha256(identity).hexdigest()[:12]}"
+    name = Path(settings.detector.rpartition(":")[2]).name
+    return manifest.path / "features" / f"{name}-{hashlib.sha256(identity).hexdigest()[:12]}"

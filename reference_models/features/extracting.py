@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark_builder import CvbError, Manifest, progress
-from reference_models.features import grid
+from reference_models.features import backbone, grid
 from reference_models.features.graphs import LABELLED, predict_graphs, training_graphs
 from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
@@ -39,11 +39,7 @@ def extract(manifest: Manifest, settings: FeatureSettings, folder: Path, skip_mi
     state = state if state.get("origin") == origin else {"origin": origin, "done": 0, "skipped": []}
     left = photos["image_path"][state["done"] :]
     unusable = given.lacking(left) if given else manifest.unusable_photos(left)
-    if unusable and (not skip_missing or len(unusable) == len(photos)):
-        listing = "".join(f"\n  {path}" for path in unusable)
-        raise CvbError(
-            f"Missing or unreadable: {len(unusable):,} photos. Check --sources, or pass --skip-missing:{listing}"
-        )
+    refuse_unusable(unusable, skip_missing and len(unusable) < len(photos))
     state["skipped"] = sorted(set(state["skipped"]) - set(left) | set(unusable))
     photos["usable"] = ~photos["image_path"].isin(state["skipped"])
     if state["skipped"]:
@@ -68,6 +64,14 @@ def extract(manifest: Manifest, settings: FeatureSettings, folder: Path, skip_mi
     progress_file.unlink(missing_ok=True)
 
 
+def refuse_unusable(image_paths: list[str], skip_missing: bool) -> None:
+    if image_paths and not skip_missing:
+        listing = "".join(f"\n  {path}" for path in image_paths)
+        raise CvbError(
+            f"Missing or unreadable: {len(image_paths):,} photos. Check --sources, or pass --skip-missing:{listing}"
+        )
+
+
 def _photos(manifest: Manifest) -> pd.DataFrame:
     columns = [name for name in ("image_path", "ocr_tokens", "ocr_boxes") if name in manifest.columns()]
     rows = pd.concat([manifest.table(split, columns=columns) for split in ("train", "val", "test")])
@@ -89,6 +93,8 @@ def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
     look: Any
     if settings.detector == grid.NAME:
         look = grid.Grid(settings)
+    elif settings.detector.startswith(backbone.PREFIX):
+        look = backbone.Cells(settings)
     else:
         from reference_models.features.detector import Detector
 

@@ -16,13 +16,17 @@ from reference_models.phrases import parse
 NAME = "grid"
 
 _EDGE_SIDE, _LEVELS = 12, 4
-_UPDATES, _HIDDEN, _MOST_WORDS = 300, 96, 200
+_UPDATES, _HIDDEN, _MOST_WORDS = 800, 96, 200
+
+
+def boxes(cells: int) -> Array:
+    across = isqrt(cells)
+    return np.array([(x, y, x + 1, y + 1) for y in range(across) for x in range(across)]) / across
 
 
 class Grid:
     def __init__(self, settings: FeatureSettings) -> None:
-        across, self._side = isqrt(settings.regions), settings.side
-        self._boxes = np.array([(x, y, x + 1, y + 1) for y in range(across) for x in range(across)]) / across
+        self._boxes, self._side = boxes(settings.regions), settings.side
 
     def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
         found = []
@@ -40,7 +44,7 @@ def _describe(photo: Image.Image, box: Array) -> Array:
     edges[[0, -1]] = edges[:, [0, -1]] = False  # the filter leaves the border as it was
     outline = Image.fromarray(edges.astype(np.float32)).resize((_EDGE_SIDE, _EDGE_SIDE), Image.Resampling.BOX)
     colours = np.asarray(crop).reshape(-1, 3) // (256 // _LEVELS) @ _LEVELS ** np.arange(3)
-    return np.concatenate([np.ravel(outline), np.sqrt(np.bincount(colours, minlength=_LEVELS**3) / len(colours)) * 2])
+    return np.concatenate([np.array(outline).ravel(), np.sqrt(np.bincount(colours, minlength=_LEVELS**3) / len(colours)) * 2])
 
 
 def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:

@@ -7,7 +7,7 @@ def test_a_build_prints_its_funnel_and_is_then_listed(cli, miniature):
     result = cli(
         "build", "clove-function", "--sample", "--tasks", "ol", "--set", "sizes.train=50", "--set", "sizes.val=0"
     )
-    for line in ("read +GQA +6,080", "assign +program fits no task +-760", "kept +300", "logical +l +50 +0 +100"):
+    for line in ("read +GQA +6,840", "assign +program fits no task +-760", "kept +300", "logical +l +50 +0 +100"):
         assert re.search(line, result.stdout)
     assert re.search(r"manifests/clove-function-sample +answering +sample +\w{16} +2 +100 +0 +200", cli("list").stdout)
 

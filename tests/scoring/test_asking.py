@@ -106,3 +106,12 @@ def test_references_as_published_and_cider_on_one_sentence(jsonl, name, content)
     assert "references:as-published" in published.signature
     assert "cider" not in whole.metrics
     assert "needs a corpus" in whole.notes[0]
+
+
+def test_cider_of_plain_lists_is_that_of_the_episode(manifest, records):
+    episode = next(manifest.episodes())
+    own = [record for record in records if record["episode"] == episode.number]
+    value = cvb.cider([record["question"] for record in own], episode.query["question"].tolist())
+    assert value == pytest.approx(cvb.score(own, manifest, subset=True).metrics["cider"])
+    with pytest.raises(TypeError, match="lists of texts"):
+        cvb.cider("a.jsonl", "b.jsonl")

@@ -1,0 +1,84 @@
+"""Regions from any timm model: the cells of its last feature map."""
+
+from math import isqrt
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmark_builder import CvbError
+from reference_models.features import grid
+from reference_models.features.settings import FeatureSettings
+from reference_models.features.store import Array, Regions
+from reference_models.runtime import device, mixed_precision
+
+PREFIX = "timm:"
+
+_WEIGHTS = "model.safetensors"
+
+
+class Backbone(nn.Module):
+    """From (photos, 3, side, side) bytes to (photos, cells, width). For "grid" it is three untrained layers."""
+
+    def __init__(self, name: str, side: int, cells: int) -> None:
+        super().__init__()
+        self.side, self._across = side, isqrt(cells)
+        self.network = _untrained() if name == grid.NAME else _pretrained(name)
+        statistics = getattr(self.network, "pretrained_cfg", {"mean": [0.5] * 3, "std": [0.25] * 3})
+        self.mean, self.std = (nn.Buffer(255 * torch.tensor(statistics[key])[:, None, None]) for key in ("mean", "std"))
+        try:
+            _, self.cells, self.width = self.eval()(torch.zeros(1, 3, side, side)).shape
+        except (AssertionError, RuntimeError) as error:
+            raise CvbError(f"{name} does not take photos of {side} pixels. Change features.side. ({error})") from None
+
+    def pixels(self, photo: Image.Image) -> Tensor:
+        return torch.from_numpy(np.array(photo.resize((self.side, self.side)))).permute(2, 0, 1)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        network = self.network
+        found = getattr(network, "forward_features", network)((pixels - self.mean) / self.std)
+        if found.ndim == 3:  # a transformer's tokens
+            found = found[:, getattr(network, "num_prefix_tokens", 0) :].mT
+            found = found.unflatten(2, (isqrt(found.shape[2]), -1))
+        elif getattr(network, "output_fmt", None) == "NHWC":
+            found = found.permute(0, 3, 1, 2)
+        return functional.adaptive_avg_pool2d(found, self._across).flatten(2).mT
+
+
+class Cells:
+    def __init__(self, settings: FeatureSettings) -> None:
+        self._backbone = Backbone(settings.detector.removeprefix(PREFIX), settings.side, settings.regions).to(device())
+        self._boxes = grid.boxes(settings.regions)
+
+    @torch.inference_mode()
+    def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
+        with mixed_precision():
+            maps = self._backbone(torch.stack(list(map(self._backbone.pixels, photos))).to(device()))
+        return [Regions(cells, self._boxes, [], cells[:0]) for cells in maps.float().cpu().numpy()]
+
+
+def _pretrained(name: str) -> nn.Module:
+    """Only the safetensors file is fetched, so that timm never falls back on a pickle."""
+    import timm
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(name).expanduser()
+        if not folder.is_dir():
+            home = name if "/" in name else getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
+            folder = Path(snapshot_download(home, allow_patterns=["config.json", _WEIGHTS]))
+        (folder / _WEIGHTS).stat()
+        return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    except Exception as error:  # the hub's client has no one base class
+        reason = str(error).strip().partition("\n")[0]
+        raise CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.") from None
+
+
+def _untrained() -> nn.Module:
+    widths = (3, 16), (16, 32), (32, 32)
+    return nn.Sequential(
+        *(nn.Sequential(nn.Conv2d(a, b, 3, 2, 1, bias=False), nn.BatchNorm2d(b), nn.ReLU()) for a, b in widths)
+    )

@@ -1,0 +1,50 @@
+"""The trainer for the models that learn from all training categories together, and are then tuned."""
+
+import random
+from math import ceil, comb
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from reference_models.fewshot.asker import Asker
+from reference_models.fewshot.examples import Examples
+from reference_models.fewshot.models.selfsup import ROTATED, SelfSup
+from reference_models.fewshot.settings import Settings
+from reference_models.fitting import Plan, fit
+
+_CHECK_EVERY, _PATIENCE, _CHECKED = 300, 10, 512
+
+
+def pretrain(model: Asker, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path) -> None:
+    own = settings.pretraining
+
+    def loss_of(rows: list[int], rng: random.Random) -> Tensor:
+        if not isinstance(model, SelfSup):
+            return model(training.batch(rows))
+        support, query = training.task(settings.tasks, rng)
+        return model(training.batch(support + query)) + model.rotation_loss(training.batch(rows).photos)
+
+    size, epoch = own.batch_size, len(training) / own.batch_size
+    if isinstance(model, SelfSup):  # its epoch has a task for each set of categories
+        size, epoch = ROTATED, comb(len(training.categories(settings.tasks)), settings.tasks.ways)
+
+    # Kept with the weights, so that a resumed run has it.
+    model.plateau = plateau = nn.Buffer(torch.tensor([torch.inf, 0, 1], dtype=torch.float64))
+
+    def rate(update: int) -> float:
+        best, waited, factor = plateau.tolist()
+        if update % _CHECK_EVERY == _CHECK_EVERY - 1 and own.on_plateau < 1 and len(held_out):
+            with torch.no_grad():
+                loss = model.eval()(held_out.batch(range(0, len(held_out), ceil(len(held_out) / _CHECKED)))).item()
+            model.train()
+            best, waited = min(best, loss), 0 if loss < best else waited + 1
+            if waited > _PATIENCE:
+                waited, factor = 0, factor * own.on_plateau
+            plateau.copy_(plateau.new_tensor([best, waited, factor]))
+        return factor
+
+    optimizer = torch.optim.Adam(model.parameters(), own.rate, weight_decay=own.weight_decay, fused=True)
+    plan = Plan(ceil(own.epochs * epoch), size, seed, rate=rate, mixed_precision=False)
+    fit(model, optimizer, range(len(training)), loss_of, plan, path)
+    del model.plateau

@@ -1,0 +1,20 @@
+import pytest
+
+import benchmark_builder as cvb
+import reference_models
+
+
+@pytest.fixture(scope="session")
+def few(miniature, tmp_path_factory):
+    """CLOVE-function, with few enough photos for tests that extract features or only take a few steps."""
+    sizes = {"sizes.train": 24, "sizes.val": 4, "sizes.test": 8}
+    return cvb.build("clove-function", sample=True, out=tmp_path_factory.mktemp("built") / "few", settings=sizes)
+
+
+@pytest.fixture
+def briefly(few):
+    def train(method, out="run", order="oks", manifest=few, settings=(), **options):
+        brief = {"training.updates": 4, "replay.epochs": 2, "vqg.epochs": 1, "memory.share": 0.25, **dict(settings)}
+        return reference_models.train(method, manifest, out, preset="tiny", order=order, settings=brief, **options)
+
+    return train

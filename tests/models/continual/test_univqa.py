@@ -1,0 +1,116 @@
+import random
+import string
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import reference_models
+from reference_models import presets
+from reference_models.continual.layers import TextEncoder
+from reference_models.continual.samples import Sample, read_samples
+from reference_models.continual.settings import Settings
+from reference_models.continual.univqa import UniVQA
+from reference_models.continual.vocabulary import END, START, Vocabulary
+from reference_models.features import prepare
+from reference_models.runtime import pretrained
+
+
+def assemble(manifest, samples=None, **changes):
+    settings = presets.resolve("continual", "tiny", [], changes, Settings)
+    features = prepare(manifest, settings.features, False)
+    samples = samples or read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
+    vocabulary = Vocabulary.of(samples, settings.model)
+    torch.manual_seed(0)
+    model = UniVQA(settings.model, vocabulary, features.width)
+    return (
+        model,
+        vocabulary,
+        samples,
+        lambda some: reference_models.QuestionDataset(some, features, vocabulary, settings),
+    )
+
+
+def whole(dataset):
+    return dataset.collate(list(dataset), random.Random(0))
+
+
+def plain_scores(model, batch, previous):
+    """One pass over inputs and decoder slots together, as M4C makes it."""
+    x, mask, ocr = model.embed(batch)
+    inputs, steps = x.shape[1], previous.shape[1]
+    x = torch.cat([x, model.decoder_inputs(previous, 0, ocr)], 1)
+    visible = torch.cat([mask, torch.zeros_like(previous).bool()], 1)[:, None].repeat(1, inputs + steps, 1)
+    visible[:, inputs:, inputs:] = torch.ones(steps, steps).tril().bool()
+    for layer in model.layers:
+        x, _ = layer(x, visible[:, None])
+    return model.score(x[:, inputs:], model.pointer_key(x[:, inputs - ocr.shape[1] : inputs]), batch.ocr.mask)
+
+
+@torch.no_grad()
+def test_cached_decoding_equals_plain_decoding(few):
+    model, _, samples, dataset = assemble(few, **{"model.layers": 3, "model.text_layers": 1, "model.steps": 6})
+    for weights in model.eval().parameters():
+        weights.normal_(std=0.3 if weights.ndim > 1 else 0.1).add_(weights.ndim == 1)
+    batch = whole(dataset(samples[::3]))
+    ids = torch.full((len(batch.targets), 1), START)
+    for _ in range(6):
+        ids = torch.cat([ids, plain_scores(model, batch, ids)[:, -1:].argmax(-1)], 1)
+    assert torch.equal(model.decode(batch), ids[:, 1:])
+    assert len(ids.unique()) > 10
+    torch.testing.assert_close(model(batch), plain_scores(model, batch, batch.previous.values), atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_padding_changes_nothing(few):
+    model, _, samples, dataset = assemble(few, **{"model.text_layers": 1})
+    some = samples[::20]
+    for sample, together in zip(some, model.eval()(whole(dataset(some))), strict=True):
+        [alone] = model(whole(dataset([sample])))
+        torch.testing.assert_close(alone[0], together[0, : alone.shape[1]], atol=1e-4, rtol=1e-4)
+
+
+def test_it_learns_to_copy_tokens_outside_its_vocabulary(few):
+    rng = random.Random(0)
+
+    def sign():
+        number, word = str(rng.randrange(10**5)), "".join(rng.choices(string.ascii_lowercase, k=6))
+        question, answer = rng.choice([("which number?", number), ("which word?", word)])
+        return Sample("scenetext", question, (answer,), ocr=tuple(rng.sample([number, word], 2)))
+
+    model, vocabulary, samples, dataset = assemble(few, [sign() for _ in range(400)])
+    training, optimizer = dataset(samples), torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(12):
+        for batch in DataLoader(training, 32, shuffle=True, collate_fn=training.collate):
+            optimizer.zero_grad()
+            model.loss(batch).backward()
+            optimizer.step()
+    unseen = [sign() for _ in range(50)]
+    decoded = model.eval().decode(whole(dataset([replace(one, answers=()) for one in unseen]))).tolist()
+    assert not {one.answers[0] for one in unseen} & set(vocabulary.words)
+    assert (
+        sum(vocabulary.answer(ids, one.ocr) == one.answers[0] for ids, one in zip(decoded, unseen, strict=True)) >= 47
+    )
+
+
+def test_targets_hold_every_spelling_with_its_soft_score(few):
+    known = Sample("t", "q", ("stop", "go"))
+    _, vocabulary, _, dataset = assemble(few, [known])
+    batch = whole(dataset([Sample("t", "q", ("Stop",) * 2 + ("exit",) * 7 + ("unwritable",), ocr=("exit", "stop"))]))
+    first, words = batch.targets[0, 0].tolist(), len(vocabulary.words)
+    expected = {vocabulary.words.index("stop"): 0.6, words: 1, words + 1: 0.6}
+    assert {at: value for at, value in enumerate(first) if value} == pytest.approx(expected)
+    assert batch.targets[0, 1].nonzero().tolist() == [[END]]
+
+
+@torch.no_grad()
+def test_the_text_encoder_is_berts_first_layers(hub):
+    settings = presets.resolve("continual", "paper", [], {}, Settings).model
+    text = pretrained("AutoTokenizer", settings.text_encoder)(
+        ["a red kiosk", "why?"], padding=True, return_tensors="pt"
+    )
+    theirs = pretrained("AutoModel", settings.text_encoder)(**text, output_hidden_states=True).hidden_states[3]
+    mask = text["attention_mask"].bool()
+    ours = TextEncoder(settings, 30523).eval()(text["input_ids"], mask)
+    torch.testing.assert_close(ours[mask], theirs[mask], atol=1e-4, rtol=1e-4)

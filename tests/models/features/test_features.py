@@ -1,0 +1,117 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import benchmark_builder as cvb
+from reference_models import extract_features, presets
+from reference_models.continual.settings import Settings
+from reference_models.features import Features, grid
+from reference_models.features.graphs import predict_graphs
+from reference_models.features.words import phoc
+
+
+@pytest.fixture
+def manifest(miniature):
+    return cvb.build(
+        "clove-function", sample=True, tasks="os", settings={"sizes.train": 6, "sizes.val": 0, "sizes.test": 2}
+    )
+
+
+def photos_of(manifest):
+    return sorted({path for split in ("train", "test") for path in manifest.table(split)["image_path"]})
+
+
+def test_an_interrupted_extraction_resumes(manifest, monkeypatch):
+    options = {"preset": "tiny", "settings": {"features.batch_size": 3}}
+    whole = extract_features(manifest, **options).rename("whole")
+    seen, look = [], grid.Grid.__call__
+
+    def cut_off_once(self, photos, boxes):
+        seen.append(len(photos))
+        if len(seen) == 4:
+            raise KeyboardInterrupt
+        return look(self, photos, boxes)
+
+    monkeypatch.setattr(grid.Grid, "__call__", cut_off_once)
+    with pytest.raises(KeyboardInterrupt):
+        extract_features(manifest, **options)
+    resumed = extract_features(manifest, **options)
+    assert sum(seen[4:]) == len(photos_of(manifest)) - 6
+    assert all((resumed / file.name).read_bytes() == file.read_bytes() for file in whole.glob("*.*"))
+    assert np.load(resumed / "regions.npy").dtype == np.float16
+
+
+def test_bad_photos_are_all_listed_first_or_skipped_and_recorded(manifest, miniature, tmp_path):
+    missing, corrupt, *good = photos_of(manifest)
+    for path in (corrupt, *good):
+        (tmp_path / "photos" / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(miniature / path, tmp_path / "photos" / path)
+    (tmp_path / "photos" / corrupt).write_bytes(b"not a photo")
+    with pytest.raises(cvb.CvbError, match=f"2 photos.*--skip-missing:\n  {missing}\n  {corrupt}"):
+        extract_features(manifest, preset="tiny", sources="photos")
+    features = Features(extract_features(manifest, preset="tiny", sources="photos", skip_missing=True))
+    assert json.loads((features.folder / "features.json").read_text())["skipped"] == [missing, corrupt]
+    assert [len(features.regions(features.row_of[path])[0]) for path in (missing, corrupt, good[0])] == [0, 0, 4]
+
+
+def own_features(manifest, box=(0, 0, 1, 1)):
+    Path("own").mkdir()
+    for number, path in enumerate(photos_of(manifest)):
+        np.savez(f"own/{Path(path).stem}.npz", features=np.full((2, 8), number), boxes=[box] * 2)
+
+
+def test_a_users_own_features_and_graphs_are_used(manifest, briefly, cli):
+    own_features(manifest)
+    path = photos_of(manifest)[3]
+    Path("own/graphs.json").write_text(json.dumps({Path(path).stem: ["cup on table [SEP]"]}), encoding="utf-8-sig")
+    features = Features(Path(cli("features", manifest.path, "--from", "own").stdout.split()[1]))
+    assert features.regions(features.row_of[path])[0].tolist() == [[3] * 8] * 2
+    assert features.graphs[features.row_of[path]] == ("cup on table",)
+    briefly("finetune", order="os", manifest=manifest)
+    assert json.loads(Path("run/run.json").read_text())["settings"]["features"]["detector"] == "own"
+
+
+@pytest.mark.parametrize(("box", "message"), [((0, 0, 640, 480), "not in pixels"), ({"a": 1}, "plain arrays")])
+def test_boxes_in_pixels_and_pickles_are_refused(manifest, box, message):
+    own_features(manifest, box)
+    with pytest.raises(cvb.CvbError, match=message):
+        extract_features(manifest, own="own")
+
+
+def test_word_vectors_are_stored_with_the_features(manifest):
+    word = manifest.table("train", tasks="s")["ocr_tokens"][0][0].lower()
+    Path("words.vec").write_text(f"2 300\nunused {'1 ' * 300}\n{word} 3 4 {'0 ' * 298}\n")
+    folder = extract_features(manifest, preset="tiny", settings={"features.word_vectors": "words.vec"})
+    Path("words.vec").unlink()
+    assert Features(folder).word(word)[:3].tolist() == pytest.approx([0.6, 0.8, 0], abs=1e-3)
+
+
+def test_phoc():
+    # "t" spans the first half and "h" the second. The middle third holds too little of either, as do all the fifths.
+    t, h = 19, 7
+    symbols = [t, 36 + h, 36 * 2 + t, 36 * 4 + h, 36 * 5 + t, 36 * 6 + t, 36 * 7 + h, 36 * 8 + h]
+    assert np.flatnonzero(phoc("T-h")).tolist() == [*symbols, 504, 554]
+
+
+def test_a_graph_has_the_detections_and_the_relations_seen_in_training():
+    boxes = np.array([[[0.1, 0.1, 0.4, 0.6], [0.1, 0.4, 0.5, 0.9], [0.8, 0.1, 0.9, 0.2]]])
+    [graph] = predict_graphs([["person", "horse", "red|kite"]], boxes, [["man", "horse", "man riding horse"]] * 2)
+    sideways = ["person to the left of kite", "kite to the right of person"]
+    assert graph == ["person", "horse", "red kite", "person riding horse", *sideways]
+
+
+def test_the_detector_finds_what_real_graphs_name(hub, data):
+    from reference_models.features.detector import Detector
+
+    graphs = json.loads((data / "sources/gqa/val_sceneGraphs.json").read_text())
+    animals = {"zebra", "giraffe", "elephant", "horse", "dog", "cat", "cow", "bear"}
+    named = {key: animals & {thing["name"] for thing in graph["objects"].values()} for key, graph in graphs.items()}
+    keys = [key for key in named if named[key] and (data / f"sources/gqa/images/{key}.jpg").exists()][:2]
+    photos = [Image.open(data / f"sources/gqa/images/{key}.jpg").convert("RGB") for key in keys]
+    found = Detector(presets.resolve("continual", "small", [], {}, Settings).features)(photos, [np.zeros((0, 4))] * 2)
+    assert all(named[key] & set(one.labels) for key, one in zip(keys, found, strict=True))
+    assert found[0].features.shape == (12, 2048)

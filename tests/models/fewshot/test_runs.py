@@ -1,0 +1,107 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import benchmark_builder as cvb
+import reference_models
+from benchmark_builder.report.baselines import blind_baselines
+from reference_models.fewshot import adapting, pretraining
+from reference_models.fewshot.family import METHODS
+from reference_models.runs import read_lines
+
+BRIEF = {"meta.updates": 10, "pretraining.epochs": 3, "adaptation.episodes": 2, "adaptation.steps": 20}
+
+
+@pytest.fixture(scope="module")
+def visual7w(miniature, tmp_path_factory):
+    return cvb.build("visual7w", sample=True, out=tmp_path_factory.mktemp("built") / "visual7w")
+
+
+def train(method, manifest, out="run", **changes):
+    settings = BRIEF | {key.replace("__", "."): value for key, value in changes.items()}
+    return reference_models.train(method, manifest, out, preset="tiny", settings=settings)
+
+
+def predictions(run="run"):
+    return read_lines(Path(run, "predictions.jsonl"))
+
+
+def test_meta_training_beats_none_and_the_blind_baseline(vqg23):
+    few = {"adaptation.episodes": 4}
+    trained = reference_models.train("meta-fsvqg", vqg23, "run", preset="tiny", settings=few)
+    untrained = reference_models.train("meta-fsvqg", vqg23, "none", preset="tiny", settings=few | {"meta.epochs": 0})
+    [blind] = blind_baselines(vqg23, "test", {one["episode"] for one in predictions()}).values()
+    assert trained.metrics["cider"] > 20 + untrained.metrics["cider"]
+    assert trained.metrics["cider"] > 20 + cvb.score(blind, vqg23, subset=True).metrics["cider"]
+    assert "episodes:4-of-" in trained.signature
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_model_learns_the_wording_of_new_categories(visual7w, method):
+    train(method, visual7w, adaptation__steps=40)
+    asked = predictions()
+    assert sum(one["question"].endswith(("thing ?", "used ?", "there ?")) for one in asked) > 0.8 * len(asked)
+
+
+def test_queries_questions_reach_neither_the_vocabulary_nor_the_predictions(visual7w, tmp_path):
+    blinded = shutil.copytree(visual7w.path, tmp_path / "blinded")
+    rows, members = pd.read_parquet(blinded / "test.parquet"), visual7w.table("episodes")
+    rows.loc[~rows["question_id"].isin(members.query("role == 'support'")["question_id"]), "question"] = "Zebra?"
+    rows.to_parquet(blinded / "test.parquet")
+    for out, manifest in (("seeing", visual7w), ("blind", blinded)):
+        train("meta-fsvqg", manifest, out, model__given="both")
+    assert predictions("blind") == predictions("seeing")
+    assert Path("blind/vocabulary.json").read_text() == Path("seeing/vocabulary.json").read_text()
+
+
+def test_adaptation_resumes_by_episode(visual7w, monkeypatch):
+    monkeypatch.setattr(pretraining, "_CHECK_EVERY", 2)
+    train("iq", visual7w, "whole", adaptation__episodes=3)
+    adapted, questions = [], adapting.Adapter.questions
+
+    def cut_off_once(self, episode, after):
+        adapted.append(episode.number)
+        if len(adapted) == 2:
+            raise KeyboardInterrupt
+        return questions(self, episode, after)
+
+    monkeypatch.setattr(adapting.Adapter, "questions", cut_off_once)
+    with pytest.raises(KeyboardInterrupt):
+        train("iq", visual7w, adaptation__episodes=3)
+    train("iq", visual7w, adaptation__episodes=3)
+    assert (adapted, predictions()) == ([0, 4, 4, 8], predictions("whole"))
+
+
+def test_the_authors_oracle_is_named_and_is_never_worse(visual7w, cli):
+    fixed = train("iq", visual7w, adaptation__steps=11)
+    assert "selection" not in fixed.signature
+    scores = {}
+    for selection in ("validation", "best-test-cider"):
+        cli("predict", "run", "--set", f"adaptation.selection={selection}", "--out", "chosen.jsonl")
+        scores[selection] = cvb.score("chosen.jsonl", visual7w)
+        assert f"selection:{selection}" in scores[selection].signature
+    assert scores["best-test-cider"].metrics["cider"] >= max(fixed.metrics["cider"], scores["validation"].metrics["cider"])
+    assert "Only adaptation.*" in cli("predict", "run", "--set", "model.width=8").stderr
+
+
+def test_a_manifest_without_validation_rows_gets_some_carved(miniature):
+    manifest = cvb.build("visual7w", sample=True, settings={"splits.val_share": 0})
+    result = train("meta-fsvqg", manifest, adaptation__selection="validation", adaptation__steps=6, tasks__shots=2)
+    assert "selection:validation" in result.signature
+    assert json.loads(Path("run/run.json").read_text())["settings"]["tasks"] == {"ways": 2, "shots": 2, "queries": 5}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sgp", "no method for asking questions"),
+        ("iqan --set model.given=category", 'only model.given = "answer"'),
+        ("iq --order abc", "--order is for continual"),
+    ],
+)
+def test_mistakes_leave_no_run(cli, visual7w, arguments, message):
+    assert message in cli("train", *arguments.split(), "--manifest", visual7w.path, "--out", "run").stderr
+    assert not Path("run").exists()
