@@ -37,5 +37,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/all: setup.cfg pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[models,dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[models,ray,dev]'
 	touch .venv/base $@

@@ -11,12 +11,13 @@ from benchmark_builder.errors import CvbError
 if TYPE_CHECKING:
     from benchmark_builder.atomic import new_file
     from benchmark_builder.building import build
+    from benchmark_builder.cluster import Cluster
     from benchmark_builder.console import progress
     from benchmark_builder.exports import export
     from benchmark_builder.manifest.episodes import Episode
     from benchmark_builder.manifest.reading import Manifest, list_manifests, load
     from benchmark_builder.manifest.verifying import Check, verify
-    from benchmark_builder.recipes import apply_settings
+    from benchmark_builder.recipes import apply_settings, read_toml
     from benchmark_builder.report.audit import audit
     from benchmark_builder.report.reporting import write_report
     from benchmark_builder.scoring.asking import cider
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Check",
+    "Cluster",
     "Comparison",
     "CvbError",
     "Episode",
@@ -51,6 +53,7 @@ __all__ = [
     "progress",
     "propose_categories",
     "publish",
+    "read_toml",
     "score",
     "tokenise",
     "verify",
@@ -60,6 +63,7 @@ __all__ = [
 # Imported on first use, so that `cvb --help` does not wait for pandas.
 _HOMES = {
     "Check": "manifest.verifying",
+    "Cluster": "cluster",
     "Comparison": "scoring.comparing",
     "Episode": "manifest.episodes",
     "Manifest": "manifest.reading",
@@ -78,6 +82,7 @@ _HOMES = {
     "progress": "console",
     "propose_categories": "vqg.proposing",
     "publish": "sharing.publishing",
+    "read_toml": "recipes",
     "score": "scoring.scorer",
     "tokenise": "scoring.tokenising",
     "verify": "manifest.verifying",

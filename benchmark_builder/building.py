@@ -9,6 +9,7 @@ import msgspec
 from benchmark_builder import recipes
 from benchmark_builder.clove import function, scene
 from benchmark_builder.clove.recipe import FunctionRecipe, SceneRecipe
+from benchmark_builder.cluster import Cluster
 from benchmark_builder.errors import unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.job import Job, choose_sources
@@ -39,16 +40,17 @@ def build(
     recipe: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    cluster: Cluster | None = None,
 ) -> Manifest:
     """Build the benchmark `name` into `out`, by default `manifests/NAME`.
 
     `sources` is a folder that is only read. Without it, cvb downloads what it lacks into its own data folder; with
     `sample` it draws miniature sources. `recipe` is a TOML file of changes to the shipped recipe, and `settings`
-    holds more, as in `{"sizes.train": 5000}`.
+    holds more, as in `{"sizes.train": 5000}`. A `cluster` shares out the classifying of photos.
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
-    job = Job(choose_sources(sources, sample), tasks, None if recipe is None else Path(recipe))
+    job = Job(choose_sources(sources, sample), tasks, None if recipe is None else Path(recipe), cluster)
     sample = is_miniature(job.sources.root)
     form, pipeline = BENCHMARKS[name]
     changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}

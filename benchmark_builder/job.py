@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmark_builder.cluster import Cluster
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
 from benchmark_builder.funnel import Funnel
@@ -20,6 +21,7 @@ class Job:
     sources: Sources
     wanted_tasks: str | Sequence[str] | None = None
     recipe_file: Path | None = None
+    cluster: Cluster | None = None
     funnel: Funnel = field(default_factory=Funnel)
     warnings: list[str] = field(default_factory=list)
     _named_files: set[str] = field(default_factory=set)

@@ -29,11 +29,11 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def resolve(name: str, form: type[R], file: Path | None, settings: Mapping[str, Any], sample: bool) -> R:
     """Later layers win: the shipped recipe, its `[sample]` table, the user's file, `settings`."""
-    recipe = _read(SHIPPED / f"{name}.toml")
+    recipe = read_toml(SHIPPED / f"{name}.toml")
     miniature = recipe.pop("sample")
     layers = [("the shipped recipe", miniature if sample else {})]
     if file is not None:
-        own = _read(file)
+        own = read_toml(file)
         own_miniature = own.pop("sample", {})
         apply_settings(deepcopy(recipe), own_miniature, str(file), form)  # its mistakes count without --sample too
         layers += [(str(file), own), (str(file), own_miniature if sample else {})]
@@ -52,10 +52,11 @@ def apply_settings(recipe: dict[str, Any], layer: object, origin: str, form: typ
         raise CvbError(f"{origin}: {error}".replace("`$.", "`")) from None
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
+    """A user's file, in any Unicode encoding."""
     try:
         return tomllib.loads(read_text(file))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise CvbError(f"{file} is not valid TOML: {error}.") from None
 
 

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from reference_models.continual.dataset import QuestionDataset
     from reference_models.continual.method import Method, Stage
     from reference_models.continual.samples import Sample
+    from reference_models.sweeps import sweep
     from reference_models.training import extract_features, predict, train
 
-__all__ = ["Method", "QuestionDataset", "Sample", "Stage", "extract_features", "predict", "train"]
+__all__ = ["Method", "QuestionDataset", "Sample", "Stage", "extract_features", "predict", "sweep", "train"]
 
 # Imported on first use, so that `cvb --help` does not wait for torch.
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "Stage": "continual.method",
     "extract_features": "training",
     "predict": "training",
+    "sweep": "sweeps",
     "train": "training",
 }
 _EXTRA = {"safetensors", "timm", "tokenizers", "torch", "torchvision", "transformers"}

@@ -1,9 +1,10 @@
-"""`cvb features`, `train` and `predict`."""
+"""`cvb features`, `train`, `predict` and `sweep`."""
 
 from typing import Any
 
 import click
 
+import benchmark_builder as cvb
 import reference_models
 
 _preset = click.option(
@@ -18,6 +19,8 @@ _sources = click.option("--sources", metavar="DIR", help="Where the photos are. 
 _skip = click.option(
     "--skip-missing", is_flag=True, help="Give a missing or unreadable photo no regions, and record it."
 )
+
+_address = click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster.  [default: a local instance]")
 
 
 def _settings(pairs: tuple[str, ...]) -> dict[str, str]:
@@ -34,8 +37,11 @@ def _settings(pairs: tuple[str, ...]) -> dict[str, str]:
 @click.option("--from", "own", metavar="DIR", help="Your own region features and predicted graphs.")
 @_sources
 @_skip
-def features(manifest: str, pairs: tuple[str, ...], **options: Any) -> None:
+@click.option("--workers", type=click.IntRange(1), help="Share the photos out among this many Ray workers.")
+@_address
+def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address: str | None, **options: Any) -> None:
     """Extract what the reference models see of a manifest's photos. An interrupted run resumes."""
+    options["cluster"] = cvb.Cluster(workers, address) if workers or address else None
     click.echo(f"Wrote {reference_models.extract_features(manifest, settings=_settings(pairs), **options)}")
 
 
@@ -71,3 +77,17 @@ def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
 def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Run a checkpoint on another split or manifest; a few-shot one also with other adaptation settings."""
     click.echo(f"Wrote {reference_models.predict(run, settings=_settings(pairs), **options)}")
+
+
+@click.command()
+@click.argument("file")
+@click.option("--out", metavar="DIR", help="Where the runs and their table go.  [default: runs/NAME]")
+@_address
+@_sources
+@_skip
+def sweep(file: str, **options: Any) -> None:
+    """Run a grid of methods, orders, seeds and settings on Ray, and print its table. Running again resumes.
+
+    FILE is TOML, or names one for the papers: clove-table, clove-ablations, vqg-table.
+    """
+    click.echo(reference_models.sweep(file, **options).read_text(encoding="utf-8"))

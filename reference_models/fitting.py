@@ -3,9 +3,12 @@
 import json
 import random
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -17,11 +20,13 @@ from benchmark_builder import CvbError, progress
 from reference_models.checkpoints import load_tensors, load_weights, save_tensors, weights_of
 from reference_models.runtime import mixed_precision, seed_of
 
+B = TypeVar("B")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _SAVE_EVERY = 120  # seconds
 _LOG_EVERY = 20  # updates
+_AHEAD = 4 if torch.cuda.is_available() else 0  # batches; a CPU has no idle core to prepare them on
 
 
 class _Indexed(Protocol[T_co]):
@@ -44,7 +49,8 @@ def fit(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
     samples: _Indexed[T],
-    loss_of: Callable[[list[T], random.Random], Tensor],
+    collate: Callable[[list[T], random.Random], B],
+    loss_of: Callable[[B], Tensor],
     plan: Plan,
     path: Path,
 ) -> None:
@@ -59,20 +65,26 @@ def fit(
     recent, saved_at = [], time.monotonic()
     model.train()
     label = f"{path.parent.name}, {path.stem}"
+    parts = min(plan.batch_size, len(samples)) if plan.one_by_one else 1
+
+    def batches() -> Iterator[B]:
+        for update in range(start, plan.updates):
+            rng, batch = (
+                random.Random(seed_of(plan.seed, update)),
+                [samples[at] for at in _batch(len(samples), plan, update)],
+            )
+            yield from (collate(batch[part::parts], rng) for part in range(parts))
+
+    ready = _ahead(batches()) if _AHEAD else batches()
     for update in progress(label, " updates", range(start, plan.updates), initial=start, total=plan.updates):
-        torch.manual_seed(seed := seed_of(plan.seed, update))
-        factor, rng, batch = (
-            plan.rate(update),
-            random.Random(seed),
-            [samples[at] for at in _batch(len(samples), plan, update)],
-        )
+        torch.manual_seed(seed_of(plan.seed, update))
+        factor, shares = plan.rate(update), []
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate * factor
         optimizer.zero_grad()
-        parts, shares = [[one] for one in batch] if plan.one_by_one else [batch], []
-        for part in parts:
+        for batch in islice(ready, parts):
             with mixed_precision(plan.mixed_precision):
-                loss = loss_of(part, rng) / len(parts)
+                loss = loss_of(batch) / parts
             loss.backward()
             shares.append(loss.detach())  # reading it would make the processor wait for the GPU
         if plan.clip is not None:
@@ -90,6 +102,15 @@ def fit(
                 saved_at = time.monotonic()
     save_tensors(path, weights_of(model), losses=json.dumps(losses))
     unfinished.unlink(missing_ok=True)
+
+
+def _ahead(items: Iterator[B]) -> Iterator[B]:
+    """The same items, made in another thread while the last ones are in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(next, items, None) for _ in range(_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, items, None))
+            yield item
 
 
 def _batch(size: int, plan: Plan, update: int) -> list[int]:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1
 RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
+SCORES_FILE = "scores.json"  # written last
 _LOCK = ".lock"
 
 
@@ -50,7 +51,7 @@ def open_run(folder: Path, record: Record) -> Iterator[None]:
         raise CvbError(f"Another process is training in {folder}.") from None
     try:
         if (folder / RUN_FILE).exists():
-            old, new = (dict(_identity(msgspec.to_builtins(one))) for one in (read_record(folder), record))
+            old, new = identity(read_record(folder)), identity(record)
             if changed := [f"{key} was {old.get(key)}" for key in new if old.get(key) != new[key]]:
                 raise CvbError(f"{folder} holds another run: {'; '.join(changed[:4])}. Choose another --out.")
         write_json(folder / RUN_FILE, record)
@@ -96,6 +97,11 @@ def write_losses(folder: Path) -> None:
             losses = json.loads(file.metadata().get("losses", "[]"))
         lines += [{"stage": path.parent.name, "model": path.stem, "update": at, "loss": loss} for at, loss in losses]
     write_lines(folder / "losses.jsonl", lines)
+
+
+def identity(record: Record) -> dict[str, Any]:
+    """All that decides a run's outcome, by dotted name."""
+    return dict(_identity(msgspec.to_builtins(record)))
 
 
 def _identity(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from reference_models.continual import family as continual
 from reference_models.continual.method import Method
 from reference_models.features import prepare
 from reference_models.fewshot import family as fewshot
-from reference_models.runs import Record, read_record, write_json
+from reference_models.runs import SCORES_FILE, Record, read_record, write_json
 
 PathLike = str | os.PathLike[str]
 
@@ -27,11 +27,12 @@ def extract_features(
     own: PathLike | None = None,
     sources: PathLike | None = None,
     skip_missing: bool = False,
+    cluster: cvb.Cluster | None = None,
 ) -> Path:
     """Extract a preset's features into the manifest's `features/`, or take them from the folder `own`."""
     manifest = cvb.load(manifest, sources=sources)
     chosen = _FAMILIES[manifest.kind].feature_settings(preset, settings or {}, own is not None)
-    return prepare(manifest, chosen, skip_missing, None if own is None else Path(own).expanduser()).folder
+    return prepare(manifest, chosen, skip_missing, None if own is None else Path(own).expanduser(), cluster).folder
 
 
 def train(
@@ -52,7 +53,7 @@ def train(
     record = plan_run(method, manifest, preset, order, seed, label, settings or {})
     _FAMILIES[manifest.kind].train(method, manifest, record, out, skip_missing)
     result = cvb.score(out, manifest, split="test")
-    write_json(out / "scores.json", result.to_dict())
+    write_json(out / SCORES_FILE, result.to_dict())
     return result
 
 

@@ -27,14 +27,19 @@ def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[s
 @click.option("--recipe", metavar="FILE", help="A TOML file of changes to the recipe.")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_settings, help="One change.")
 @click.option("--skip-missing", is_flag=True, help="Drop and record photos that are missing or unreadable.")
+@click.option("--workers", type=click.IntRange(1), help="Classify photos on this many Ray workers.")
+@click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster for that.  [default: a local instance]")
 @overwrite_option
-def build(name: str, settings: dict[str, str], skip_missing: bool, **options: Any) -> None:
+def build(
+    name: str, settings: dict[str, str], skip_missing: bool, workers: int | None, address: str | None, **options: Any
+) -> None:
     """Build a benchmark's manifest from its sources.
 
     NAME is clove-scene, clove-function, vqg23, vqg16 or visual7w.
     """
     skipping = {"photos.skip_missing": "true"} if skip_missing else {}
-    print_summary(cvb.build(name, settings=settings | skipping, **options))
+    cluster = cvb.Cluster(workers, address) if workers or address else None
+    print_summary(cvb.build(name, settings=settings | skipping, cluster=cluster, **options))
 
 
 @click.command()

@@ -32,6 +32,14 @@ class Manifest:
     _metadata: Metadata = field(repr=False)
     _sources_folder: Path | None = field(default=None, repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a Ray worker: no open archive, and no relative path."""
+        return Manifest, (
+            self.path.absolute(),
+            self._metadata,
+            self._sources_folder and self._sources_folder.absolute(),
+        )
+
     @property
     def name(self) -> str:
         return self._metadata.name

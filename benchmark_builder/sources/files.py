@@ -4,8 +4,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PureWindowsPath
-from typing import IO
+from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from benchmark_builder.errors import CvbError
@@ -14,6 +15,10 @@ from benchmark_builder.errors import CvbError
 @dataclass(frozen=True, slots=True)
 class LooseFile:
     path: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a Ray worker, whose working folder is another."""
+        return LooseFile, (self.path.absolute(),)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -43,6 +48,10 @@ class ZippedFile:
 
     def __str__(self) -> str:
         return f"{self.member} in {self.archive.filename}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a Ray worker, which opens the archive itself."""
+        return _reopened, (Path(str(self.archive.filename)).resolve(), self.member)
 
     @property
     def folder(self) -> str:
@@ -84,3 +93,10 @@ def open_archive(path: Path) -> ZipFile:
             archive.close()
             raise CvbError(f"{path} is refused: its entry {member!r} points outside the archive.")
     return archive
+
+
+_open_once = cache(open_archive)
+
+
+def _reopened(path: Path, member: str) -> ZippedFile:
+    return ZippedFile(_open_once(path), member)

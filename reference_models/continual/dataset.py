@@ -17,6 +17,7 @@ from reference_models.continual.vocabulary import END, START, Vocabulary
 from reference_models.features import Features
 from reference_models.features.store import Array
 from reference_models.features.words import PHOC_WIDTH, VECTOR_WIDTH, clean
+from reference_models.runtime import to_device
 
 WORD_WIDTH = VECTOR_WIDTH + PHOC_WIDTH
 
@@ -24,6 +25,7 @@ WORD_WIDTH = VECTOR_WIDTH + PHOC_WIDTH
 class Padded(NamedTuple):
     values: Tensor  # (batch, slots, ...)
     mask: Tensor  # (batch, slots); True where a slot is filled
+    filled: Tensor  # where the flattened mask is True. On a GPU, finding that out would mean waiting for it.
 
 
 class Batch(NamedTuple):
@@ -34,11 +36,13 @@ class Batch(NamedTuple):
     ocr: Padded  # word vector, PHOC, appearance, then the box
     previous: Padded  # the decoder's inputs; the mask has the steps that the loss counts
     targets: Tensor  # (batch, steps, words + OCR slots)
+    filled: Tensor  # likewise, of all the input slots side by side
 
     def to(self, device: torch.device) -> "Batch":
-        *padded, targets = self
-        moved = (Padded(*(tensor.to(device, non_blocking=True) for tensor in part)) for part in padded)
-        return Batch(*moved, targets.to(device, non_blocking=True))  # type: ignore[call-arg,arg-type]
+        def move(tensor: Tensor) -> Tensor:
+            return to_device(tensor) if device.type == "cuda" else tensor.to(device)
+
+        return Batch._make(Padded(*map(move, part)) if isinstance(part, Padded) else move(part) for part in self)
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,10 @@ class QuestionDataset(Dataset[Example]):
         question, graph, knowledge = (
             _pad([one.texts[part] for one in examples], least=int(not part)) for part in range(3)
         )
-        return Batch(question, graph, knowledge, _pad(regions), ocr, previous, torch.from_numpy(targets))
+        inputs = question, graph, knowledge, _pad(regions), ocr
+        summary = torch.ones(len(examples), int(self._limits.summary_slot), dtype=torch.bool)
+        filled = _filled(torch.cat([summary, *(part.mask for part in inputs)], 1))
+        return Batch(*inputs, previous, torch.from_numpy(targets), filled)
 
     def _encode(self, sample: Sample) -> Example:
         limits, vocabulary = self._limits, self._vocabulary
@@ -139,4 +146,9 @@ def _pad(rows: Sequence[Array], least: int = 0) -> Padded:
     values = np.zeros((len(rows), max(least, lengths.max()), *rows[0].shape[1:]), rows[0].dtype)
     for padded, row in zip(values, rows, strict=True):
         padded[: len(row)] = row
-    return Padded(torch.from_numpy(values), torch.from_numpy(np.arange(values.shape[1]) < lengths[:, None]))
+    mask = torch.from_numpy(np.arange(values.shape[1]) < lengths[:, None])
+    return Padded(torch.from_numpy(values), mask, _filled(mask))
+
+
+def _filled(mask: Tensor) -> Tensor:
+    return mask.flatten().nonzero()[:, 0]

@@ -103,7 +103,7 @@ class Language(nn.Module):
         ]
         optimizer = torch.optim.AdamW(groups, settings.rate, eps=1e-4, fused=True)
         plan = Plan(updates, size, seed, 1.0, lambda update: min((update + 1) / warm_up, 1 - update / updates))
-        fit(self, optimizer, samples, loss_of, plan, path)
+        fit(self, optimizer, samples, lambda batch, rng: (batch, rng), lambda given: loss_of(*given), plan, path)
 
 
 def question_and_answer(text: str) -> tuple[str, str] | None:

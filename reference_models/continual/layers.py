@@ -1,6 +1,6 @@
 """BERT's layer, with fused attention and a cache, and the text encoder made of it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,19 @@ def initialise(module: nn.Module, width: int) -> None:
         nn.init.zeros_(module.bias)
 
 
+class Packing(NamedTuple):
+    """Takes the padding out of a batch and puts it back. Only attention needs it in."""
+
+    mask: Tensor  # (batch, slots)
+    filled: Tensor
+
+    def pack(self, x: Tensor) -> Tensor:
+        return x.flatten(0, 1).index_select(0, self.filled)
+
+    def unpack(self, x: Tensor) -> Tensor:
+        return x.new_zeros(self.mask.numel(), x.shape[-1]).index_copy_(0, self.filled, x).unflatten(0, self.mask.shape)
+
+
 class Layer(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -34,13 +47,17 @@ class Layer(nn.Module):
         self.qkv, self.mix, self.attention_norm = nn.Linear(width, 3 * width), nn.Linear(width, width), norm(width)
         self.up, self.down, self.output_norm = nn.Linear(width, 4 * width), nn.Linear(4 * width, width), norm(width)
 
-    def forward(self, x: Tensor, visible: Tensor, past: Past | None = None) -> tuple[Tensor, Past]:
-        """x: (batch, slots, width). visible: (batch, 1, slots or 1, past + slots)."""
-        query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+    def forward(
+        self, x: Tensor, visible: Tensor, past: Past | None = None, packing: Packing | None = None
+    ) -> tuple[Tensor, Past]:
+        """x: (batch, slots, width), or packed. visible: (batch, 1, slots or 1, past + slots)."""
+        qkv = self.qkv(x) if packing is None else packing.unpack(self.qkv(x))
+        query, key, value = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if past is not None:
             key, value = torch.cat([past[0], key], 2), torch.cat([past[1], value], 2)
         attended = functional.scaled_dot_product_attention(query, key, value, visible, self.dropout.p * self.training)
-        x = self.attention_norm(x + self.dropout(self.mix(attended.transpose(1, 2).flatten(2))))
+        attended = attended.transpose(1, 2).flatten(2)
+        x = self.attention_norm(x + self.dropout(self.mix(attended if packing is None else packing.pack(attended))))
         return self.output_norm(x + self.dropout(self.down(functional.gelu(self.up(x))))), (key, value)
 
 
@@ -65,12 +82,13 @@ class TextEncoder(nn.Module):
             self._copy(bert)
         self.requires_grad_(not settings.freeze_text)
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        x = self.dropout(self.norm(self.words(ids) + self.positions.weight[: ids.shape[1]]))
+    def forward(self, ids: Tensor, mask: Tensor, filled: Tensor) -> Tensor:
+        packing = Packing(mask, filled)
+        x = self.dropout(self.norm(packing.pack(self.words(ids) + self.positions.weight[: ids.shape[1]])))
         visible = (mask | ~mask.any(1, keepdim=True))[:, None, None]  # an empty text must attend to something
         for layer in self.layers:
-            x, _ = layer(x, visible)
-        return x
+            x, _ = layer(x, visible, packing=packing)
+        return packing.unpack(x)
 
     @torch.no_grad()
     def _copy(self, bert: Any) -> None:

@@ -38,6 +38,7 @@ class Training(Section, frozen=True):
     decay_at: list[Count]
     image_masking: Share
     masks_boxes: bool
+    compile: bool
 
 
 class Replay(Section, frozen=True):

@@ -9,7 +9,7 @@ import torch
 
 from benchmark_builder import CvbError, Manifest, progress
 from reference_models.checkpoints import load_tensors, load_weights
-from reference_models.continual.dataset import Example
+from reference_models.continual.dataset import Batch, Example
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.samples import Sample, read_samples
 from reference_models.continual.settings import Settings, Training
@@ -79,10 +79,14 @@ def _learn(model: UniVQA, method: Method, stage: Stage, samples: Sequence[Sample
     settings = stage.settings.training
     dataset = stage.dataset(samples, settings.image_masking if stage.number > 1 else 0.0)
 
-    def loss_of(examples: list[Example], rng: random.Random) -> torch.Tensor:
-        batch = dataset.collate(examples, rng).to(device())
+    def collate(examples: list[Example], rng: random.Random) -> Batch:
+        return dataset.collate(examples, rng).to(device())
+
+    def loss_of(batch: Batch) -> torch.Tensor:
         return model.loss(batch) + method.extra_loss(model, batch)
 
+    if settings.compile:
+        model.compile_layers()
     slow = set(model.slow_parameters())
     groups = [
         {"params": [one for one in model.parameters() if one.requires_grad and (one in slow) == is_slow], "lr": rate}
@@ -90,7 +94,7 @@ def _learn(model: UniVQA, method: Method, stage: Stage, samples: Sequence[Sample
     ]
     seed = seed_of(stage.seed, stage.number, "univqa")
     plan = Plan(settings.updates, settings.batch_size, seed, settings.clip, lambda update: _rate(update, settings))
-    fit(model, torch.optim.Adam(groups, fused=True), dataset, loss_of, plan, stage.folder / _WEIGHTS)
+    fit(model, torch.optim.Adam(groups, fused=True), dataset, collate, loss_of, plan, stage.folder / _WEIGHTS)
 
 
 def _rate(update: int, settings: Training) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reference_models.continual.dataset import WORD_WIDTH, Batch
-from reference_models.continual.layers import Layer, Past, TextEncoder, initialise, norm
+from reference_models.continual.layers import Layer, Packing, Past, TextEncoder, initialise, norm
 from reference_models.continual.settings import Model
 from reference_models.continual.vocabulary import END, START, Vocabulary
 
@@ -67,6 +67,10 @@ class UniVQA(nn.Module):
         """Those that learn at the lower rate."""
         return [*self.text.parameters(), *self.regions.fc7.parameters(), *self.ocr.fc7.parameters()]
 
+    def compile_layers(self) -> None:
+        for layer in (*self.text.layers, *self.layers):
+            layer.compile(dynamic=True)
+
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The input slots, their mask, and the OCR tokens' slots, which are the last."""
         texts = [text for text in (batch.question, batch.graph, batch.knowledge) if text.mask.shape[1]]
@@ -87,10 +91,12 @@ class UniVQA(nn.Module):
 
     def encode(self, batch: Batch) -> Encoded:
         x, mask, ocr = self.embed(batch)
-        pasts = []
+        packing, pasts = Packing(mask, batch.filled), []
+        x = packing.pack(x)
         for layer in self.layers:
-            x, past = layer(x, mask[:, None, None])
+            x, past = layer(x, mask[:, None, None], packing=packing)
             pasts.append(past)
+        x = packing.unpack(x)
         return Encoded(pasts, mask, ocr, self.pointer_key(x[:, x.shape[1] - ocr.shape[1] :]), batch.ocr.mask, x[:, 0])
 
     def decoder_inputs(self, previous: Tensor, first_step: int, ocr_inputs: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from benchmark_builder import CvbError, Manifest
+from benchmark_builder import Cluster, CvbError, Manifest
 from reference_models.features.extracting import extract
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Features, is_whole
@@ -17,7 +17,13 @@ OWN = "own"
 __all__ = ["OWN", "FeatureSettings", "Features", "has_own", "prepare"]
 
 
-def prepare(manifest: Manifest, settings: FeatureSettings, skip_missing: bool, own: Path | None = None) -> Features:
+def prepare(
+    manifest: Manifest,
+    settings: FeatureSettings,
+    skip_missing: bool,
+    own: Path | None = None,
+    cluster: Cluster | None = None,
+) -> Features:
     """Open these features, after extracting whatever is missing."""
     folder = _folder(manifest, settings)
     if own is not None or not is_whole(folder):
@@ -28,7 +34,7 @@ def prepare(manifest: Manifest, settings: FeatureSettings, skip_missing: bool, o
             if own is not None and is_whole(folder):
                 raise CvbError(f"{folder} holds your earlier features, which runs may depend on. Delete it first.")
             if not is_whole(folder):
-                extract(manifest, settings, folder, skip_missing, own)
+                extract(manifest, settings, folder, skip_missing, own, cluster)
     if settings.detector == OWN and own is None:
         log.info("Using the features that `cvb features --from` brought in.")
     return Features(folder)

@@ -3,8 +3,9 @@
 import json
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from benchmark_builder import CvbError, Manifest, progress
+from benchmark_builder import Cluster, CvbError, Manifest, progress
 from reference_models.features import backbone, grid
 from reference_models.features.graphs import LABELLED, predict_graphs, training_graphs
 from reference_models.features.own import OwnFeatures
@@ -28,7 +29,14 @@ _SAVE_EVERY = 20  # seconds
 Reader = Callable[[pd.DataFrame], list[Regions]]
 
 
-def extract(manifest: Manifest, settings: FeatureSettings, folder: Path, skip_missing: bool, own: Path | None) -> None:
+def extract(
+    manifest: Manifest,
+    settings: FeatureSettings,
+    folder: Path,
+    skip_missing: bool,
+    own: Path | None,
+    cluster: Cluster | None,
+) -> None:
     photos = _photos(manifest)
     words = sorted({clean(token) for tokens in photos["ocr_tokens"] for token in tokens})
     vectors = read_vectors(Path(settings.word_vectors), set(words)) if settings.word_vectors else None
@@ -45,7 +53,13 @@ def extract(manifest: Manifest, settings: FeatureSettings, folder: Path, skip_mi
     if state["skipped"]:
         log.warning(f"{len(state['skipped']):,} photos get no regions. {folder / SUMMARY_FILE} lists them.")
 
-    arrays = _fill(folder, photos, given.read if given else _reader(manifest, settings), settings, state)
+    def read(batches: list[pd.DataFrame]) -> Iterator[list[Regions]]:
+        start = partial(_reader, manifest, settings)
+        if given or cluster is None:
+            return map(given.read if given else start(), batches)
+        return cluster.map(start, batches)
+
+    arrays = _fill(folder, photos, read, settings, state)
     graphs = given and given.graphs(photos["image_path"])
     if not graphs:
         known = training_graphs(manifest)
@@ -108,13 +122,16 @@ def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
 
 
 def _fill(
-    folder: Path, photos: pd.DataFrame, read: Reader, settings: FeatureSettings, state: dict[str, Any]
+    folder: Path,
+    photos: pd.DataFrame,
+    read: Callable[[list[pd.DataFrame]], Iterator[list[Regions]]],
+    settings: FeatureSettings,
+    state: dict[str, Any],
 ) -> dict[str, Array]:
-    if state["done"]:
-        arrays = {file.stem: np.load(file, mmap_mode="r+") for file in folder.glob("*.npy") if file.stem != "words"}
-    else:
-        width = read(photos[photos["usable"]].head(1))[0].features.shape[1]
-        arrays = _create(folder, len(photos), settings.regions, photos["tokens"].sum(), width)
+    begun = folder.glob("*.npy") if state["done"] else ()
+    arrays = {file.stem: np.load(file, mmap_mode="r+") for file in begun if file.stem != "words"}
+    left = photos[state["done"] :].query("usable")
+    batches = [left[start : start + settings.batch_size] for start in range(0, len(left), settings.batch_size)]
     starts, saved_at = np.cumsum([0, *photos["tokens"]]), time.monotonic()
 
     def save() -> None:
@@ -124,12 +141,13 @@ def _fill(
 
     with progress("Extracting features", " photos", initial=state["done"], total=len(photos)) as bar:
         try:
-            while state["done"] < len(photos):
-                batch = photos[state["done"] :].head(settings.batch_size)
-                usable = batch[batch["usable"]]
-                for row, found in zip(usable.index, read(usable) if len(usable) else [], strict=True):
-                    _put(arrays, row, found, slice(starts[row], starts[row + 1]))
-                state["done"] += len(batch)
+            for batch, found in zip(batches, read(batches), strict=True):
+                arrays = arrays or _create(
+                    folder, len(photos), settings.regions, starts[-1], found[0].features.shape[1]
+                )
+                for row, regions in zip(batch.index, found, strict=True):
+                    _put(arrays, row, regions, slice(starts[row], starts[row + 1]))
+                state["done"] = int(batch.index[-1]) + 1
                 bar.update(len(batch))
                 if time.monotonic() - saved_at > _SAVE_EVERY:
                     save()

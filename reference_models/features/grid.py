@@ -44,7 +44,9 @@ def _describe(photo: Image.Image, box: Array) -> Array:
     edges[[0, -1]] = edges[:, [0, -1]] = False  # the filter leaves the border as it was
     outline = Image.fromarray(edges.astype(np.float32)).resize((_EDGE_SIDE, _EDGE_SIDE), Image.Resampling.BOX)
     colours = np.asarray(crop).reshape(-1, 3) // (256 // _LEVELS) @ _LEVELS ** np.arange(3)
-    return np.concatenate([np.array(outline).ravel(), np.sqrt(np.bincount(colours, minlength=_LEVELS**3) / len(colours)) * 2])
+    return np.concatenate(
+        [np.array(outline).ravel(), np.sqrt(np.bincount(colours, minlength=_LEVELS**3) / len(colours)) * 2]
+    )
 
 
 def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:

@@ -17,15 +17,19 @@ from reference_models.fitting import Plan, fit
 def meta_train(model: Asker, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path) -> None:
     meta = settings.meta
 
-    def loss_of(_: list[int], rng: random.Random) -> Tensor:
-        support, query = map(training.batch, training.task(settings.tasks, rng))
-        return meta_loss(model, support, query, meta)
+    def task(_: list[int], rng: random.Random) -> list[Batch]:
+        return list(map(training.batch, training.task(settings.tasks, rng)))
+
+    def loss_of(task: list[Batch]) -> Tensor:
+        return meta_loss(model, task[0], task[1], meta)
 
     def cosine(update: int) -> float:
         return (1 + math.cos(math.pi * (update % meta.updates) / meta.updates)) / 2
 
     plan = Plan(meta.epochs * meta.updates, meta.tasks, seed, rate=cosine, one_by_one=True, mixed_precision=False)
-    fit(model, torch.optim.Adam(model.parameters(), meta.rate, fused=True), range(meta.tasks), loss_of, plan, path)
+    fit(
+        model, torch.optim.Adam(model.parameters(), meta.rate, fused=True), range(meta.tasks), task, loss_of, plan, path
+    )
 
 
 def meta_loss(model: Asker, support: Batch, query: Batch, meta: Meta) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from reference_models.fewshot.asker import Asker
-from reference_models.fewshot.examples import Examples
+from reference_models.fewshot.examples import Batch, Examples
 from reference_models.fewshot.models.selfsup import ROTATED, SelfSup
 from reference_models.fewshot.settings import Settings
 from reference_models.fitting import Plan, fit
@@ -19,11 +19,14 @@ _CHECK_EVERY, _PATIENCE, _CHECKED = 300, 10, 512
 def pretrain(model: Asker, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path) -> None:
     own = settings.pretraining
 
-    def loss_of(rows: list[int], rng: random.Random) -> Tensor:
+    def collate(rows: list[int], rng: random.Random) -> list[Batch]:
         if not isinstance(model, SelfSup):
-            return model(training.batch(rows))
+            return [training.batch(rows)]
         support, query = training.task(settings.tasks, rng)
-        return model(training.batch(support + query)) + model.rotation_loss(training.batch(rows).photos)
+        return [training.batch(support + query), training.batch(rows)]
+
+    def loss_of(batches: list[Batch]) -> Tensor:
+        return model(batches[0]) + (model.rotation_loss(batches[1].photos) if isinstance(model, SelfSup) else 0)
 
     size, epoch = own.batch_size, len(training) / own.batch_size
     if isinstance(model, SelfSup):  # its epoch has a task for each set of categories
@@ -46,5 +49,5 @@ def pretrain(model: Asker, training: Examples, held_out: Examples, settings: Set
 
     optimizer = torch.optim.Adam(model.parameters(), own.rate, weight_decay=own.weight_decay, fused=True)
     plan = Plan(ceil(own.epochs * epoch), size, seed, rate=rate, mixed_precision=False)
-    fit(model, optimizer, range(len(training)), loss_of, plan, path)
+    fit(model, optimizer, range(len(training)), collate, loss_of, plan, path)
     del model.plateau

@@ -31,6 +31,7 @@ def test_a_run_that_is_cut_off_again_and_again_equals_an_unbroken_one(briefly, m
 
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", cut_off)
     monkeypatch.setattr(fitting, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(fitting, "_AHEAD", 4)  # as on a GPU
     monkeypatch.setattr(fitting, "_LOG_EVERY", 4)
     for cuts in range(20):  # noqa: B007
         try:

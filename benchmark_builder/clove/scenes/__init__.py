@@ -24,7 +24,7 @@ def classify(photos: pd.DataFrame, recipe: SceneRecipe, job: Job) -> pd.DataFram
         verdicts = by_objects(photos["objects"], recipe.objects)
     elif route == "photos":
         files = {photo: job.sources.find(gqa.image_path(photo)) for photo in photos.index}
-        verdicts = by_photos(files, taxonomy, recipe.scenes, recipe.photos.skip_missing)
+        verdicts = by_photos(files, taxonomy, recipe.scenes, recipe.photos.skip_missing, job.cluster)
     else:
         path = job.file('scenes.classifier can be "photos", "objects" or a scores file. It', route)
         verdicts = from_file(path, taxonomy)

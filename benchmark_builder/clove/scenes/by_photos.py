@@ -3,10 +3,9 @@
 The cache holds vectors, not verdicts. A new threshold, prompt or scene therefore never opens a photo again.
 """
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,32 +14,26 @@ from numpy.typing import NDArray
 from benchmark_builder.clove.recipe import Scenes
 from benchmark_builder.clove.scenes.taxonomy import Taxonomy
 from benchmark_builder.clove.scenes.vector_cache import VectorCache
+from benchmark_builder.cluster import Cluster
 from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.sources.files import SourceFile
-from benchmark_builder.sources.photos import open_photo, unreadable
+from benchmark_builder.sources.photos import unreadable
 
 if TYPE_CHECKING:
     from benchmark_builder.clove.scenes.encoder import Encoder
 
+T = TypeVar("T")
+
 
 def by_photos(
-    files: Mapping[str, SourceFile | None], taxonomy: Taxonomy, settings: Scenes, skip_missing: bool = False
+    files: Mapping[str, SourceFile | None],
+    taxonomy: Taxonomy,
+    settings: Scenes,
+    skip_missing: bool = False,
+    cluster: Cluster | None = None,
 ) -> pd.DataFrame:
     """Verdicts on the photos that can be read."""
-
-    @cache
-    def encoder() -> "Encoder":
-        try:
-            from benchmark_builder.clove.scenes.encoder import Encoder
-
-            return Encoder(settings.model)
-        except ImportError:
-            raise CvbError(
-                "Classifying photos needs the `models` extra: pip install 'cvb[models]', "
-                "or pass --set scenes.classifier=objects."
-            ) from None
-
     store = VectorCache(settings.model, "photos")
     stamps = {photo: file.stamp for photo, file in files.items() if file is not None}
     new = {photo: file for photo, file in files.items() if file is not None and stamps[photo] not in store}
@@ -52,31 +45,56 @@ def by_photos(
             f"{counted(len(faults), 'photo')} cannot be used. Restore them, or pass --skip-missing:{listing}"
         )
 
-    def encode_photos(photos: list[str]) -> Iterator[tuple[list[str], NDArray[Any]]]:
-        with ThreadPoolExecutor() as pool:
-            for batch in _batches(photos, settings.batch_size, "photos"):
-                pixels = pool.map(lambda photo: encoder().pixels(open_photo(new[photo])), batch)
-                yield [stamps[photo] for photo in batch], encoder().photos(list(pixels))
-
     prompts = [prompt for prompts in taxonomy.prompts for prompt in prompts]
     texts = [template.replace("{}", prompt) for prompt in prompts for template in settings.templates]
     text_store = VectorCache(settings.model, "texts")
     unseen = [text for text in dict.fromkeys(texts) if text not in text_store]
-    if unseen or new.keys() - faults.keys():
-        encoder()  # once, before the threads ask for it
-    text_store.fill((batch, encoder().texts(batch)) for batch in _batches(unseen, settings.batch_size, "prompts"))
-    store.fill(encode_photos([photo for photo in new if photo not in faults]))
+    encoder = cache(partial(_encoder, settings.model))
+    text_store.fill(_encoded(unseen, unseen, lambda batches: map(encoder().texts, batches), settings, "prompts"))
+    waiting = {stamps[photo]: file for photo, file in new.items() if photo not in faults}
+
+    def encode(batches: list[list[SourceFile]]) -> Iterator[NDArray[Any]]:
+        if cluster is None:
+            return encoder().photos(batches)
+        return cluster.map(partial(_shard_encoder, settings.model), batches)
+
+    store.fill(_encoded(list(waiting), list(waiting.values()), encode, settings, "photos"))
 
     labels = _ensemble(text_store.get(texts).reshape(len(prompts), len(settings.templates), -1))
     logits = store.get([stamps[photo] for photo in usable]) @ labels.T
     return taxonomy.verdicts(usable, _by_category(logits, [len(prompts) for prompts in taxonomy.prompts]))
 
 
-def _batches(items: list[str], size: int, what: str) -> Iterator[list[str]]:
+def _encoder(model: str) -> "Encoder":
+    try:
+        from benchmark_builder.clove.scenes.encoder import Encoder
+
+        return Encoder(model)
+    except ImportError:
+        raise CvbError(
+            "Classifying photos needs the `models` extra: pip install 'cvb[models]', "
+            "or pass --set scenes.classifier=objects."
+        ) from None
+
+
+def _shard_encoder(model: str) -> Callable[[list[SourceFile]], NDArray[Any]]:
+    encoder = _encoder(model)
+    return lambda files: next(encoder.photos([files]))
+
+
+def _encoded(
+    keys: list[str],
+    items: list[T],
+    encode: Callable[[list[list[T]]], Iterator[NDArray[Any]]],
+    settings: Scenes,
+    what: str,
+) -> Iterator[tuple[list[str], NDArray[Any]]]:
+    """Batches of keys with their items' vectors. With nothing to do, no model is loaded."""
+    parts = [slice(start, start + settings.batch_size) for start in range(0, len(items), settings.batch_size)]
     with progress(f"Encoding {what}", f" {what}", total=len(items)) as bar:
-        for start in range(0, len(items), size):
-            yield (batch := items[start : start + size])
-            bar.update(len(batch))
+        for part, vectors in zip(parts, encode([items[part] for part in parts]) if parts else [], strict=True):
+            yield keys[part], vectors
+            bar.update(len(vectors))
 
 
 def _ensemble(vectors: NDArray[Any]) -> NDArray[Any]:

@@ -1,16 +1,19 @@
 """An image-text model of the SigLIP or CLIP kind. The only part of a build that needs torch."""
 
 import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from PIL import Image
 
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
+from benchmark_builder.sources.files import SourceFile
+from benchmark_builder.sources.photos import open_photo
 
 
 class Encoder:
@@ -34,14 +37,18 @@ class Encoder:
             raise CvbError(f"scenes.model must be an image-text model such as SigLIP or CLIP, and {name} is not.")
         self._model = model.to(self._device).eval()
 
-    def pixels(self, photo: Image.Image) -> torch.Tensor:
-        return self._processor.image_processor(photo, return_tensors="pt")["pixel_values"][0]
+    def photos(self, batches: Sequence[Sequence[SourceFile]]) -> Iterator[NDArray[np.float32]]:
+        """The next batch is decoded while the model works on this one."""
+        with ThreadPoolExecutor() as pool:
+            coming = pool.map(self._pixels, batches[0])
+            for following in [*batches[1:], []]:
+                pixels, coming = torch.stack(list(coming)), pool.map(self._pixels, following)
+                with torch.inference_mode(), self._half_precision():
+                    output = self._model.get_image_features(pixel_values=pixels.to(self._device))
+                yield _unit(output).cpu().numpy()
 
-    @torch.inference_mode()
-    def photos(self, pixels: list[torch.Tensor]) -> NDArray[np.float32]:
-        with self._half_on_gpu():
-            output = self._model.get_image_features(pixel_values=torch.stack(pixels).to(self._device))
-        return _unit(output).cpu().numpy()
+    def _pixels(self, file: SourceFile) -> torch.Tensor:
+        return self._processor.image_processor(open_photo(file), return_tensors="pt")["pixel_values"][0]
 
     @torch.inference_mode()
     def texts(self, texts: list[str]) -> NDArray[np.float32]:
@@ -57,8 +64,11 @@ class Encoder:
         output = self._model.get_text_features(input_ids=tokens["input_ids"].to(self._device))
         return (_unit(output) * self._model.logit_scale.exp()).cpu().numpy()
 
-    def _half_on_gpu(self) -> torch.autocast:
-        return torch.autocast(self._device.type, torch.float16, enabled=self._device.type == "cuda")
+    def _half_precision(self) -> torch.autocast:
+        """On a GPU, and on a processor that has instructions for it."""
+        if self._device.type == "cuda":
+            return torch.autocast("cuda", torch.float16)
+        return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
 def _unit(output: Any) -> torch.Tensor:

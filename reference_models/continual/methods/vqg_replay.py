@@ -51,7 +51,7 @@ class VqgReplay(Method):
         updates = stage.settings.vqg.epochs * ceil(len(examples) / _BATCH) if len(examples) > 1 else 0  # a batch norm
         plan, iq = Plan(updates, _BATCH, seed_of(stage.seed, stage.number, "iq"), mixed_precision=False), self._iq
         optimizer, path = torch.optim.Adam(iq.parameters(), _RATE), stage.folder / GENERATOR_FILE
-        fit(iq, optimizer, range(len(examples)), lambda rows, _: iq(examples.batch(rows)), plan, path)
+        fit(iq, optimizer, range(len(examples)), lambda rows, _: examples.batch(rows), iq, plan, path)
 
     def _examples(self, samples: Sequence[Sample], stage: Stage) -> Examples:
         def mean_regions(photos: list[int]) -> Tensor:

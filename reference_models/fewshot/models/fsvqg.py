@@ -80,10 +80,10 @@ class Fsvqg(AttentionAsker):
                 nn.Linear(channels // 2, 2 * channels, bias=alone),
             )
         if settings.given != "category":
-            self.sides["answers"] = nn.Sequential(AnswerEncoder(settings, lexicon), nn.Linear(width, 2 * channels, bias=alone))
-        self.merge_scales, self.merge_shifts = (
-            nn.Identity() if alone else _merging(channels) for _ in range(2)
-        )
+            self.sides["answers"] = nn.Sequential(
+                AnswerEncoder(settings, lexicon), nn.Linear(width, 2 * channels, bias=alone)
+            )
+        self.merge_scales, self.merge_shifts = (nn.Identity() if alone else _merging(channels) for _ in range(2))
 
     def see(self, batch: Batch) -> tuple[Tensor, None]:
         scales, shifts = zip(

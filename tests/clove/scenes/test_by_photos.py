@@ -1,5 +1,6 @@
 import shutil
 import sys
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
 from benchmark_builder.recipes import SHIPPED
 from benchmark_builder.sample.world import world
 from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.sources.photos import open_photo
 
 MODULE = "benchmark_builder.clove.scenes.encoder"
 SCENES = list(world().scenes.values())
@@ -27,15 +29,14 @@ def model(monkeypatch, tmp_path):
         def __init__(self, name):
             work.loads += 1
 
-        def pixels(self, photo):
-            edge = np.median(np.asarray(photo)[0], axis=0)
-            return np.argmin([np.abs(edge - scene.backdrop).sum() for scene in SCENES])
-
-        def photos(self, pixels):
-            if work.photos == work.stop_at:
-                raise KeyboardInterrupt
-            work.photos += len(pixels)
-            return np.eye(len(SCENES))[pixels]
+        def photos(self, batches):
+            for files in batches:
+                if work.photos == work.stop_at:
+                    raise KeyboardInterrupt
+                work.photos += len(files)
+                edges = [np.median(np.asarray(open_photo(file))[0], axis=0) for file in files]
+                places = [np.argmin([np.abs(edge - scene.backdrop).sum() for scene in SCENES]) for edge in edges]
+                yield np.eye(len(SCENES))[places]
 
         def texts(self, texts):
             return np.array([[10.0 * (scene.place in text) for scene in SCENES] for text in texts])
@@ -60,6 +61,17 @@ def test_an_interrupted_run_resumes_and_a_new_threshold_loads_no_model(model, mi
     assert build(miniature).fingerprint == scene.fingerprint
     assert (model.loads, model.photos) == (2, len(scene.table("images")))
     build(miniature, **{"scenes.min_confidence": 0.9})
+    assert model.loads == 2
+
+
+def test_shards_read_photos_from_a_zip_as_workers_would(model, miniature, sources, scene):
+    class Copying(cvb.Cluster):
+        def map(self, start, items):
+            return map(deepcopy(start)(), deepcopy(items))
+
+    shutil.make_archive(sources / "gqa/images", "zip", miniature / "gqa", "images")
+    settings = {"scenes.classifier": "photos", "scenes.categories": "places.csv", "scenes.overrides": []}
+    assert cvb.build("clove-scene", sources=sources, settings=settings, cluster=Copying()).fingerprint == scene.fingerprint
     assert model.loads == 2
 
 

@@ -48,12 +48,14 @@ def plain_scores(model, batch, previous):
     return model.score(x[:, inputs:], model.pointer_key(x[:, inputs - ocr.shape[1] : inputs]), batch.ocr.mask)
 
 
-@torch.no_grad()
 def test_cached_decoding_equals_plain_decoding(few):
-    model, _, samples, dataset = assemble(few, **{"model.layers": 3, "model.text_layers": 1, "model.steps": 6})
-    for weights in model.eval().parameters():
-        weights.normal_(std=0.3 if weights.ndim > 1 else 0.1).add_(weights.ndim == 1)
-    batch = whole(dataset(samples[::3]))
+    long = [replace(one, answers=(f"{one.answers[0]} {one.question}",)) for one in assemble(few)[2][::4]]
+    model, _, _, dataset = assemble(few, long, **{"model.layers": 2, "model.text_layers": 1, "model.steps": 6})
+    batch, optimizer = whole(dataset(long)), torch.optim.Adam(model.parameters(), 1e-2)
+    for _ in range(40):  # until its answers differ
+        optimizer.zero_grad()
+        model.loss(batch).backward()
+        optimizer.step()
     ids = torch.full((len(batch.targets), 1), START)
     for _ in range(6):
         ids = torch.cat([ids, plain_scores(model, batch, ids)[:, -1:].argmax(-1)], 1)
@@ -112,5 +114,12 @@ def test_the_text_encoder_is_berts_first_layers(hub):
     )
     theirs = pretrained("AutoModel", settings.text_encoder)(**text, output_hidden_states=True).hidden_states[3]
     mask = text["attention_mask"].bool()
-    ours = TextEncoder(settings, 30523).eval()(text["input_ids"], mask)
+    ours = TextEncoder(settings, 30523).eval()(text["input_ids"], mask, mask.flatten().nonzero()[:, 0])
     torch.testing.assert_close(ours[mask], theirs[mask], atol=1e-4, rtol=1e-4)
+
+
+def test_a_training_step_never_reads_a_value_back(few):
+    """The meta device has no values, so whatever would make a GPU wait fails on it."""
+    model, _, samples, dataset = assemble(few, **{"model.text_layers": 1})
+    model.to("meta").loss(whole(dataset(samples)).to(torch.device("meta"))).backward()
+    assert torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).is_meta

@@ -32,7 +32,7 @@ def test_an_interrupted_extraction_resumes(manifest, monkeypatch):
 
     def cut_off_once(self, photos, boxes):
         seen.append(len(photos))
-        if len(seen) == 4:
+        if len(seen) == 3:
             raise KeyboardInterrupt
         return look(self, photos, boxes)
 
@@ -40,7 +40,7 @@ def test_an_interrupted_extraction_resumes(manifest, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         extract_features(manifest, **options)
     resumed = extract_features(manifest, **options)
-    assert sum(seen[4:]) == len(photos_of(manifest)) - 6
+    assert sum(seen[3:]) == len(photos_of(manifest)) - 6
     assert all((resumed / file.name).read_bytes() == file.read_bytes() for file in whole.glob("*.*"))
     assert np.load(resumed / "regions.npy").dtype == np.float16
 

@@ -32,7 +32,9 @@ def small(name, given):
 
 
 def batch(size=8):
-    questions = torch.cat([torch.full((size, 1), START), torch.randint(4, 12, (size, 4)), torch.full((size, 1), END)], 1)
+    questions = torch.cat(
+        [torch.full((size, 1), START), torch.randint(4, 12, (size, 4)), torch.full((size, 1), END)], 1
+    )
     questions[::2, -2:] = torch.tensor([END, PAD])
     classes = torch.randint(3, (size,))
     return Batch(torch.rand(size, 4, 6).double(), torch.randint(1, 8, (size, 4)), classes, classes, questions)
@@ -65,8 +67,12 @@ def test_the_meta_gradient_is_the_finite_difference_and_reaches_every_weight(nam
 
     def slope(meta):
         gradients = torch.autograd.grad(meta_loss(model, support, query, meta), list(model.parameters()))
-        assert not [name for (name, _), one in zip(model.named_parameters(), gradients, strict=True) if one.abs().max() < 1e-12]
-        return sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions, strict=True)).item()
+        assert not [
+            name for (name, _), one in zip(model.named_parameters(), gradients, strict=True) if one.abs().max() < 1e-12
+        ]
+        return sum(
+            (gradient * direction).sum() for gradient, direction in zip(gradients, directions, strict=True)
+        ).item()
 
     def moved(by):
         copy = deepcopy(model)
@@ -103,7 +109,10 @@ def test_batched_beam_search_equals_plain_search(name, given, beams):
         optimizer.zero_grad()
         model(examples).backward()
         optimizer.step()
-    found = [[at for at in ids[: [*ids, END].index(END) + 1] if at != PAD] for ids in search(model, examples, beams, 7).tolist()]
+    found = [
+        [at for at in ids[: [*ids, END].index(END) + 1] if at != PAD]
+        for ids in search(model, examples, beams, 7).tolist()
+    ]
     assert found == [[at for at in ids if at != PAD] for ids in plain_search(model, examples, beams, 7)]
     assert len(set(map(tuple, found))) > 1
 
@@ -112,7 +121,9 @@ def test_the_lstm_is_torchs():
     ours, theirs, inputs = Lstm(3, 4), nn.LSTM(3, 4, batch_first=True), torch.randn(2, 5, 3)
     for linear, name in ((ours.read, "ih"), (ours.recur, "hh")):
         for kind in ("weight", "bias"):
-            getattr(linear, kind).data = getattr(theirs, f"{kind}_{name}_l0").unflatten(0, (4, 4))[[0, 1, 3, 2]].flatten(0, 1)
+            getattr(linear, kind).data = (
+                getattr(theirs, f"{kind}_{name}_l0").unflatten(0, (4, 4))[[0, 1, 3, 2]].flatten(0, 1)
+            )
     torch.testing.assert_close(ours(inputs), theirs(inputs)[0])
 
 

@@ -83,7 +83,9 @@ def test_the_authors_oracle_is_named_and_is_never_worse(visual7w, cli):
         cli("predict", "run", "--set", f"adaptation.selection={selection}", "--out", "chosen.jsonl")
         scores[selection] = cvb.score("chosen.jsonl", visual7w)
         assert f"selection:{selection}" in scores[selection].signature
-    assert scores["best-test-cider"].metrics["cider"] >= max(fixed.metrics["cider"], scores["validation"].metrics["cider"])
+    assert scores["best-test-cider"].metrics["cider"] >= max(
+        fixed.metrics["cider"], scores["validation"].metrics["cider"]
+    )
     assert "Only adaptation.*" in cli("predict", "run", "--set", "model.width=8").stderr
 
 

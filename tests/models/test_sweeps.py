@@ -1,0 +1,128 @@
+import os
+import signal
+import threading
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import ray
+import torch
+from ray.cluster_utils import Cluster
+
+import benchmark_builder as cvb
+import reference_models
+from benchmark_builder.cluster import on_loopback
+from reference_models.grids import read_sweep
+from reference_models.sweeps import plan_sweep
+
+GRID = """
+manifest = '{manifest}'
+preset = "tiny"
+order = ["oas", "sao"]
+settings.training.updates = 30
+
+[[grid]]
+method = "finetune"
+
+[[grid]]
+method = "Real-rnd"
+order = "oas"
+settings."memory.share" = [0.1, 0.5]
+"""
+
+
+@pytest.fixture
+def file(few):
+    Path("grid.toml").write_text(GRID.format(manifest=few.path), encoding="utf-8-sig")
+    return Path("grid.toml")
+
+
+@pytest.fixture
+def one_thread():
+    """As a Ray worker with one core has. The number of threads changes how sums are rounded."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def kill_a_worker_mid_run(out, killed):
+    for _ in range(6000):
+        for stage in out.glob("*/*/stage-1/predictions.jsonl"):
+            for process in psutil.Process().children(recursive=True):
+                if str(stage.parents[1] / ".lock") in [file.path for file in process.open_files()]:
+                    os.kill(process.pid, signal.SIGKILL)
+                    killed.update(run=stage.parents[1], first_stage=stage.stat().st_mtime_ns)
+                    killed["finished"] = (stage.parents[1] / "scores.json").exists()
+                    return
+        time.sleep(0.02)
+
+
+def test_two_nodes_lose_a_worker_and_give_the_serial_table(file, one_thread, cli):
+    runs = plan_sweep(file, Path("serial"), None)
+    for folder, (cell, manifest) in runs.items():
+        reference_models.train(
+            cell.method, manifest, folder, preset="tiny", order=cell.order, label=cell.label, settings=cell.settings
+        )
+    serial, killed = cvb.write_report(list(runs), "serial.md").read_text(), {}
+
+    with on_loopback():
+        cluster = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+        try:
+            cluster.add_node(num_cpus=1)
+            threading.Thread(target=kill_a_worker_mid_run, args=(Path("out").absolute(), killed), daemon=True).start()
+            table = reference_models.sweep(file, out="out", address=cluster.address).read_text()
+        finally:
+            cluster.shutdown()
+    assert table == serial
+    assert "real-rnd memory.share=0.5 " in table
+    assert not killed["finished"]
+    assert (killed["run"] / "stage-1/predictions.jsonl").stat().st_mtime_ns == killed["first_stage"]
+    again = cli("sweep", file, "--out", "out")
+    assert ("0 of 4 runs are left" in again.stderr, again.stdout.strip()) == (True, serial.strip())
+
+
+def test_a_local_instance_stays_on_loopback_and_shards_features(few, tmp_path):
+    options = {"preset": "tiny", "settings": {"features.batch_size": 16, "features.side": 64}}
+    alone = reference_models.extract_features(few, **options).rename(tmp_path / "alone")
+    with cvb.Cluster().connect():
+        shared = reference_models.extract_features(few, **options, cluster=cvb.Cluster(workers=2))
+        with pytest.raises(cvb.CvbError, match="nowhere is not a manifest"):
+            list(cvb.Cluster().map(lambda: cvb.load, ["nowhere"]))
+        processes = psutil.Process().children(recursive=True)
+        assert not any("dashboard/dashboard.py" in " ".join(one.cmdline()) for one in processes)
+        sockets = [one for one in psutil.net_connections() if one.pid in {process.pid for process in processes}]
+    hosts = {ip_address(end.ip) for one in sockets for end in (one.laddr, one.raddr) if end}
+    assert hosts
+    assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)
+    assert not ray.is_initialized()
+    assert np.array_equal(np.load(shared / "regions.npy"), np.load(alone / "regions.npy"))
+
+
+@pytest.mark.parametrize(("name", "count"), [("clove-table", 98), ("clove-ablations", 40), ("vqg-table", 90)])
+def test_every_run_of_a_shipped_sweep_is_valid(name, count, scene, function, vqg23, monkeypatch):
+    stand_ins, load = {"clove-scene": scene, "clove-function": function}, cvb.load
+    cells = read_sweep(Path(name))
+    monkeypatch.setattr(cvb, "load", lambda name, sources: load(stand_ins.get(name, vqg23)))
+    assert len({(cell.manifest, cell.label, cell.order) for cell in cells}) == len(cells) == count
+    assert len(plan_sweep(Path(name), Path("out"), None)) == (count // 3 if name == "vqg-table" else count)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("order = [", "orders = [", "unknown field `orders`. The keys are"),
+        ('"finetune"', '"finetuning"', "'finetuning' is no method"),
+        ("memory.share", "memory.size", "Did you mean 'memory.share'"),
+        ("[0.1, 0.5]", "[]", "an empty list"),
+        ('preset = "tiny"', "gpus = 2", "<= 1.0 - at `gpus`"),
+        ('"sao"', '"sax"', "o=object"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_before_any_run(cli, file, old, new, message):
+    file.write_text(file.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    result = cli("sweep", file)
+    assert (message in result.stderr, "grid.toml" in result.stderr, Path("runs").exists()) == (True, True, False)
