@@ -6,12 +6,13 @@ CVB := $(BIN)/cvb
 BENCHMARKS := clove-scene clove-function vqg23 vqg16 visual7w
 BUILD_OPTIONS = $(if $(SOURCES),--sources "$(SOURCES)") $(if $(filter-out 0,$(SAMPLE)),--sample) $(ARGS)
 
-.PHONY: demo install test lint $(BENCHMARKS)
+.PHONY: demo install test lint bench $(BENCHMARKS)
 
-demo: .venv/base
+demo: .venv/models
 	$(foreach name,$(BENCHMARKS),$(CVB) build $(name) --sample && $(CVB) verify $(name)-sample &&) true
-	$(BIN)/python examples/blind_learner.py clove-function-sample runs/demo/blind-learner/predictions.jsonl
-	$(CVB) score runs/demo/blind-learner --manifest clove-function-sample
+	$(CVB) train finetune --manifest clove-function-sample --preset tiny --out runs/demo/finetune
+	$(CVB) train sgp --manifest clove-function-sample --preset tiny --out runs/demo/sgp
+	$(CVB) train meta-fsvqg --manifest vqg23-sample --preset tiny --out runs/demo/meta-fsvqg
 	$(CVB) report runs/demo $(BENCHMARKS:%=%-sample) --out runs/demo/report.html
 
 install: .venv/all
@@ -24,8 +25,12 @@ lint: .venv/all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+bench: .venv/all
+	$(BIN)/python -m benchmarks.speed "$(or $(SOURCES),$(error Pass SOURCES=dir, with annotations of the official size))" \
+		$(if $(PHOTOS),--photos "$(PHOTOS)") $(ARGS)
+
 # Only classifying photos needs torch.
-clove-scene: $(if $(or $(filter-out 0,$(SAMPLE)),$(findstring scenes.classifier,$(ARGS))),.venv/base,.venv/all)
+clove-scene: $(if $(or $(filter-out 0,$(SAMPLE)),$(findstring scenes.classifier,$(ARGS))),.venv/base,.venv/models)
 $(BENCHMARKS): .venv/base
 	$(CVB) build $@ $(BUILD_OPTIONS)
 
@@ -36,6 +41,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
+.venv/models: setup.cfg pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[models]'
+	touch .venv/base $@
+
 .venv/all: setup.cfg pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[models,ray,dev]'
-	touch .venv/base $@
+	touch .venv/base .venv/models $@

@@ -1,5 +1,6 @@
 """The `cvb` command. Each subcommand is a thin call into the public API."""
 
+import gc
 import logging
 from importlib.metadata import entry_points
 from typing import Any
@@ -26,6 +27,7 @@ class _Commands(click.Group):
         return self.commands.get(cmd_name) or next(added, None)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(200_000)  # with its default of 700, the collector would walk millions of records many times
         log, notices = logging.getLogger("benchmark_builder"), _Notices()
         log.setLevel(logging.INFO)
         log.addHandler(notices)

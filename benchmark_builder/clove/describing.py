@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from benchmark_builder.clove.graph_text import GraphText, ocr_graph
 from benchmark_builder.manifest.schema import column
@@ -20,8 +22,8 @@ def describe(rows: pd.DataFrame, sources: Sources) -> pd.DataFrame:
         *_with_scene_graphs(rows[~reading], sources),
         *([_with_ocr_graphs(rows[reading])] if reading.any() else []),
     ]
-    described = pd.concat(parts).sort_index()
-    return rows.drop(columns=list(described), errors="ignore").assign(source=source).join(described)
+    described = pd.concat(parts).reindex(rows.index)
+    return rows.assign(source=source, **described)
 
 
 def _with_scene_graphs(rows: pd.DataFrame, sources: Sources) -> Iterator[pd.DataFrame]:
@@ -40,19 +42,23 @@ def _with_graphs(rows: pd.DataFrame, graphs: dict[str, GraphText]) -> pd.DataFra
     photos, asked, answers = (rows[name].tolist() for name in ("image_id", "question", "answer"))
     programs = list(map(gqa.decode_program, rows["program"].tolist(), rows["question_id"].tolist()))
     facts = [found if isinstance(found, list) else None for found in rows.get("facts", [None] * len(rows))]
-    items, masks = [], []
+    items: list[str] = []
+    marked, ends = [], [0]
     for photo, question, answer, program, triplets in zip(photos, asked, answers, programs, facts, strict=True):
         graph = graphs.get(photo, _NO_GRAPH)
-        known = [" ".join(triplet) for triplet in triplets or ()]
-        items.append(known + graph.items)
-        masks.append([1] * len(known) + graph.mask(() if known else program, question, answer))
+        items += (" ".join(triplet) for triplet in triplets or ())
+        marked += [*range(ends[-1], len(items)), *(len(items) + at for at in graph.marked(() if triplets else program, question, answer))]
+        items += graph.items
+        ends.append(len(items))
+    mask = np.zeros(len(items), np.int8)
+    mask[marked] = 1
     return _frame(
         rows.index,
         image_path=list(map(gqa.image_path, photos)),
         answers=[[answer] for answer in answers],
-        scene_graph=items,
-        scene_graph_mask=masks,
-        program=msgspec.to_builtins(programs),
+        scene_graph=pa.ListArray.from_arrays(ends, pa.array(items, pa.string())),
+        scene_graph_mask=pa.ListArray.from_arrays(ends, mask),
+        program=gqa.program_column(rows),
         **({"facts": facts} if "facts" in rows else {}),
     )
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from benchmark_builder.clove.words import forms
 from benchmark_builder.sources.gqa import Objects, Step
@@ -25,20 +25,20 @@ class GraphText:
     @classmethod
     def of(cls, objects: Objects) -> "GraphText":
         ordered = sorted(objects.items())
-        attributed = {key: " ".join([*dict.fromkeys(item.attributes), item.name]) for key, item in ordered}
+        attributed = {key: _attributed(item.attributes, item.name) for key, item in ordered}
         names = [phrase for key, item in ordered for phrase in (item.name, attributed[key])]
         triples = [
-            f"{attributed[key]} {relation.name} {attributed[relation.object]}"
-            for key, item in ordered
+            f"{subject} {relation.name} {target}"
+            for (key, item), subject in zip(ordered, attributed.values(), strict=True)
             for relation in item.relations
-            if relation.object != key and relation.object in attributed
+            if (target := attributed.get(relation.object)) is not None and relation.object != key
         ]
         return cls(list(dict.fromkeys(names + sorted(triples))), objects, attributed)
 
-    def mask(self, program: Sequence[Step], question: str, answer: str) -> list[int]:
-        """By the program's object ids; where it has none that the graph knows, by the words."""
+    def marked(self, program: Sequence[Step], question: str, answer: str) -> list[int]:
+        """The places of a question's items: by the program's object ids, or if the graph knows none, by the words."""
         marked = set(self._by_program(program)) or set(self._by_words(f"{question} . {answer}"))
-        return [1 if item in marked else 0 for item in self.items]
+        return sorted(map(self.items.index, marked))
 
     def _by_program(self, program: Sequence[Step]) -> Iterator[str]:
         about: list[list[str]] = []  # the objects that each step yields
@@ -86,9 +86,14 @@ class GraphText:
 
 def ocr_graph(tokens: Sequence[str], answers: Sequence[str]) -> tuple[list[str], list[int]]:
     """One item per OCR token, marked when its words are in an answer."""
-    spoken = [_spaced(answer) for answer in set(answers)]
-    mask = [int(bool(words.strip()) and any(words in answer for answer in spoken)) for words in map(_spaced, tokens)]
+    spoken = "|".join(map(_spaced, set(answers)))
+    mask = [int(words != "  " and words in spoken) for words in map(_spaced, tokens)]
     return [f"[OCR] {token}" for token in tokens], mask
+
+
+@lru_cache(1 << 16)
+def _attributed(attributes: tuple[str, ...], name: str) -> str:
+    return " ".join([*dict.fromkeys(attributes), name])
 
 
 @cache
@@ -96,6 +101,7 @@ def _spellings(name: str) -> re.Pattern[str]:
     return re.compile("|".join(map(_spaced, forms(name))))
 
 
+@lru_cache(1 << 12)
 def _spaced(text: str) -> str:
     """The words with a space on each side, so that `in` matches whole words."""
     return f" {' '.join(_WORDS.findall(text.lower()))} "

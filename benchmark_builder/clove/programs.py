@@ -2,31 +2,43 @@
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
+from itertools import compress
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from benchmark_builder.clove.recipe import Rule
 from benchmark_builder.funnel import Funnel
-from benchmark_builder.sources.gqa import Step, decode_program
+from benchmark_builder.sources.gqa import program_column
 
 
 def assign(rows: pd.DataFrame, rules: Mapping[str, Rule], funnel: Funnel) -> pd.DataFrame:
     """The rows whose program fits a rule, with that rule's name as `task`."""
-    programs = map(decode_program, rows["program"].tolist(), rows["question_id"].tolist())
-    operations = [frozenset(map(_operation, program)) for program in programs]
-    tasks = {found: _task(found, rules) for found in set(operations)}
-    rows = rows.assign(task=pd.array([tasks[found] for found in operations], dtype="str"))
-    rows = funnel.keep(rows, list(map(bool, operations)), "assign", "no program")
-    return funnel.keep(rows, rows["task"].notna(), "assign", "program fits no task")
+    programs = program_column(rows)
+    operations = _operations(programs.flatten()).dictionary_encode()
+    has = np.zeros((len(rows), len(operations.dictionary) + 1), bool)
+    has[programs.value_parent_indices(), operations.indices] = True
+    packed = np.packbits(has, axis=1)
+    _, first, kinds = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    names = operations.dictionary.to_pylist()
+    tasks = [_task(frozenset(compress(names, found)), rules) for found in has[first].tolist()]
+    rows = rows.assign(task=pd.array(tasks, dtype="str").take(kinds))
+    empty = ~has.any(axis=1)
+    funnel.drop("assign", "no program", int(empty.sum()))
+    funnel.drop("assign", "program fits no task", int((rows["task"].isna() & ~empty).sum()))
+    return rows[rows["task"].notna()]
 
 
-def _operation(step: Step) -> str:
-    if step.operation == "query":
-        return f"query {step.argument.strip()}"
+def _operations(steps: pa.StructArray) -> pa.StringArray:
+    operation, argument = steps.field("operation"), pc.utf8_trim_whitespace(steps.field("argument"))
     # The comparatives are an open set, so they are told by their shape: "choose weather" ends in -er too.
-    if step.operation.startswith("choose") and (len(step.dependencies) > 1 or not step.argument.strip()):
-        return f"{step.operation} of two"
-    return step.operation
+    of_two = pc.or_(pc.greater(steps.field("dependencies").value_lengths(), 1), pc.equal(argument, ""))
+    comparing = pc.if_else(pc.and_(pc.starts_with(operation, "choose"), of_two), "of two", None)
+    detail = pc.if_else(pc.equal(operation, "query"), argument, comparing)
+    return pc.binary_join_element_wise(operation, detail, " ", null_handling="skip")
 
 
 def _task(operations: frozenset[str], rules: Mapping[str, Rule]) -> str | None:
@@ -39,14 +51,15 @@ def _task(operations: frozenset[str], rules: Mapping[str, Rule]) -> str | None:
     for level, task in enumerate(tasks):
         if task in homes.values():
             extras = [pattern for lower in tasks[level:] for pattern in rules[lower].may_have]
-            fits = all(home is not None or _matches(operation, extras) for operation, home in homes.items())
+            fits = all(home is not None or _matches(operation, *extras) for operation, home in homes.items())
             return task if fits else None
     return None
 
 
 def _has(rule: Rule, operation: str) -> bool:
-    return _matches(operation, rule.has) and not _matches(operation, rule.but_not)
+    return _matches(operation, *rule.has) and not _matches(operation, *rule.but_not)
 
 
-def _matches(operation: str, patterns: Iterable[str]) -> bool:
+@cache
+def _matches(operation: str, *patterns: str) -> bool:
     return any(fnmatchcase(operation, pattern) for pattern in patterns)

@@ -14,7 +14,7 @@ from benchmark_builder.clove.recipe import Sizes
 from benchmark_builder.funnel import Funnel
 
 _CELL = ["task", "split"]
-_WAITING = 100_000  # rows that a stream may gather between two cuts
+_WAITING = 200_000  # rows that a stream may gather between two cuts
 
 
 def with_tickets(rows: pd.DataFrame, seed: int, topped_up: bool = False) -> pd.DataFrame:
@@ -53,5 +53,5 @@ def sample_scopes(rows: pd.DataFrame, sizes: Sizes, unique_share: float, funnel:
 
 
 def _size(rows: pd.DataFrame, sizes: Sizes) -> pd.Series:
-    by_split: Mapping[str, int] = {split: sizes.of(split) for split in rows["split"].unique()}
-    return rows["split"].map(by_split).astype(int)
+    codes, splits = rows["split"].factorize()
+    return pd.Series(np.array(list(map(sizes.of, splits)), int)[codes], rows.index)

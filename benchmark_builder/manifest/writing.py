@@ -1,6 +1,7 @@
 """Turns a pipeline's result into a manifest folder."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,13 +70,14 @@ def write_manifest(
     overwrite: bool = False,
 ) -> Manifest:
     rows = content.rows
-    tables = {split: typed(rows[rows["split"] == split]) for split in SPLITS}
+    whole = typed(rows)
+    tables = {split: whole.filter((rows["split"] == split).to_numpy()) for split in SPLITS}
     tables |= {key: plain(table) for key, table in content.tables.items()}
     metadata = Metadata(
         name=name,
         kind=content.kind,
         origin=origin,
-        fingerprint=fingerprint(tables),
+        fingerprint="",
         cvb_version=__version__,
         tasks=_tasks(rows, content.letters),
         recipe=dict(recipe or {}),
@@ -87,8 +89,10 @@ def write_manifest(
     )
     with new_folder(out, own_files) as draft:
         check_destination(out, name, origin, overwrite)
-        for key, table in tables.items():
-            pq.write_table(table, draft / f"{key}.parquet", compression="zstd")
+        with ThreadPoolExecutor() as pool:
+            hashing = pool.submit(fingerprint, tables)
+            list(pool.map(lambda key: pq.write_table(tables[key], draft / f"{key}.parquet", compression="zstd"), tables))
+        metadata = msgspec.structs.replace(metadata, fingerprint=hashing.result())
         (draft / "README.md").write_text(
             data_card(metadata, sorted(rows["source"].unique()), list(content.tables)), encoding="utf-8"
         )

@@ -1,6 +1,7 @@
 """Scores generated questions: per episode and then averaged, or as one corpus."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,8 @@ def score_questions(
     if np.diff(corpus.episodes).min() < 2:
         notes.append("CIDEr is left out: it needs a corpus, and on one sentence it is always 0.")
         del metrics["cider"]
-    per_prediction = {name: metric.statistics(corpus) for name, metric in metrics.items()}
+    with ThreadPoolExecutor() as pool:  # the compiled loops let go of the interpreter
+        per_prediction = dict(zip(metrics, pool.map(lambda one: one.statistics(corpus), metrics.values()), strict=True))
 
     task_of = pd.Index(list(manifest.tasks)).get_indexer(references.tasks)[queries.rows]
     if queries.episodes is None:

@@ -46,19 +46,21 @@ class References:
 
     def rows(self, files: Sequence[Predictions]) -> list[list[int]]:
         """For each file, the row of each prediction."""
-        strangers = {question: None for file in files for question in file.ids if question not in self.rows_of}
-        if strangers:
+        meanings = [list(map(self.rows_of.get, file.ids)) for file in files]
+        if any(None in found for found in meanings):
+            strangers = {question: None for file in files for question in file.ids if question not in self.rows_of}
             file = next(file for file in files if not strangers.keys().isdisjoint(file.ids))
             raise CvbError(
                 f"{file.table.place(file.ids.index(next(iter(strangers))))}: {counted(len(strangers), 'unknown id')}, "
                 f"not in the {self.split} split of {self.manifest.name}: {a_few(strangers)}.{self._hint(strangers)}"
             )
-        return [[self._row(file, at) for at in range(len(file.ids))] for file in files]
+        return [
+            [rows[0] if rows and len(rows) == 1 else self._by_task(file, at) for at, rows in enumerate(found)]
+            for file, found in zip(files, meanings, strict=True)
+        ]
 
-    def _row(self, file: Predictions, at: int) -> int:
-        question = file.ids[at]
-        if len(rows := self.rows_of[question]) == 1:
-            return rows[0]
+    def _by_task(self, file: Predictions, at: int) -> int:
+        rows = self.rows_of[question := file.ids[at]]
         given: Any = file.table.cells["task"][at] if "task" in file.table else None
         try:
             tasks = self.manifest.order(name) if (name := cells.label(given)) else []

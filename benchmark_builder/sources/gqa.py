@@ -3,13 +3,16 @@
 from collections.abc import Collection, Iterator
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json as arrow_json
 
 from benchmark_builder.errors import CvbError
+from benchmark_builder.manifest.schema import COLUMNS
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.records import Record, read_keyed
+from benchmark_builder.sources.records import Record, read_keyed, text_table
 
 PHOTOS = "gqa/images/*.jpg"
 
@@ -57,6 +60,8 @@ class _NamesOnly(Record):
 
 
 _PROGRAM = msgspec.json.Decoder(list[Step])
+_PROGRAMS = pa.schema([COLUMNS.field("program")])
+_ONE_PER_LINE = bytes.maketrans(b"\r\n\0", b"  \n")  # JSON has none of the three inside a string
 _OBJECTS = msgspec.json.Decoder(Objects)
 
 
@@ -85,17 +90,36 @@ def read_questions(sources: Sources, path: str) -> Iterator[pd.DataFrame]:
     """Batches of `question_id`, `image_id`, `question`, `answer`, and `program` as undecoded JSON."""
     for batch in read_keyed(sources, path, _Question, _QUESTION_OPENING):
         records = batch.values()
-        photos = pd.Series([record.image_id for record in records], dtype="str")
-        programs = pa.array([bytes(record.semantic) for record in records], pa.large_binary())
-        yield pd.DataFrame(
-            {
-                "question_id": "gqa:" + pd.Series(list(batch), dtype="str"),
-                "image_id": ("vg:" + photos).where(photos.str.isdigit(), "gqa:" + photos),
-                "question": pd.Series([record.question for record in records], dtype="str"),
-                "answer": pd.Series([record.answer for record in records], dtype="str"),
-                "program": pd.Series(pc.cast(programs, pa.large_string(), safe=False), dtype="str"),
-            }
+        rows = text_table(
+            question_id=list(batch),
+            image_id=[record.image_id for record in records],
+            question=[record.question for record in records],
+            answer=[record.answer for record in records],
         )
+        photos, programs = rows["image_id"], [record.semantic for record in records]
+        ends = pa.py_buffer(np.cumsum([0, *map(len, programs)], dtype=np.int64))
+        yield rows.assign(
+            question_id="gqa:" + rows["question_id"],
+            image_id=("vg:" + photos).where(photos.str.isdigit(), "gqa:" + photos),
+            program=pd.array(pa.LargeStringArray.from_buffers(len(rows), ends, pa.py_buffer(b"".join(programs))), "str"),
+        )
+
+
+def program_column(rows: pd.DataFrame) -> pa.ListArray:
+    """The rows' programs, decoded all at once and on every core."""
+    if rows.empty:
+        return pa.array([], _PROGRAMS[0].type)
+    lines = pa.chunked_array(pa.array('{"program":' + rows["program"] + "}\0")).combine_chunks()
+    text = lines.buffers()[2].to_pybytes()[: pc.sum(pc.binary_length(lines)).as_py()].translate(_ONE_PER_LINE)
+    try:
+        options = arrow_json.ParseOptions(_PROGRAMS, unexpected_field_behavior="ignore")
+        programs = arrow_json.read_json(pa.py_buffer(text), parse_options=options)[0].combine_chunks()
+        if not any(part.null_count for part in (programs, *programs.flatten().flatten())):
+            return programs
+    except pa.ArrowException:
+        pass
+    # One by one is slower, but fills in what a step may leave out, and names a question whose program is broken.
+    return pa.array(msgspec.to_builtins(list(map(decode_program, rows["program"], rows["question_id"]))), _PROGRAMS[0].type)
 
 
 def decode_program(program: str, question_id: str) -> list[Step]:

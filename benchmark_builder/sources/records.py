@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -17,7 +18,7 @@ from benchmark_builder.sources.folder import Sources
 T = TypeVar("T")
 
 _BLOCK = 16 << 20
-_TAIL = 1 << 18  # of a block, searched for the start of a record
+_TAIL = 1 << 17  # of a block, searched for the start of a record
 _REMEDY = "The file is cut short or is not the official one; download it again."
 
 
@@ -38,53 +39,79 @@ def read_whole(sources: Sources, path: str, form: type[T]) -> T:
 
 def read_keyed(sources: Sources, path: str, form: type[T], opening: bytes) -> Iterator[dict[str, T]]:
     """One large object of records, in batches. `opening` is a pattern for how a record starts, key included."""
-    return _batches(sources, path, dict[str, form], opening, b"{}")  # type: ignore[valid-type]
+    return _batches(sources, path, dict[str, form], opening, b"{", b"}")  # type: ignore[valid-type]
 
 
 def read_listed(sources: Sources, path: str, form: type[T], opening: bytes) -> Iterator[list[T]]:
     """One large list of records, in batches."""
-    return _batches(sources, path, list[form], opening, b"[]")  # type: ignore[valid-type]
+    return _batches(sources, path, list[form], opening, b"[", b"]")  # type: ignore[valid-type]
+
+
+def read_member(sources: Sources, path: str, key: str, form: type[T], opening: bytes) -> Iterator[list[T]]:
+    """The large list of records under one key of an object, in batches."""
+    whole = msgspec.defstruct("Whole", [(key, list[form])])  # type: ignore[valid-type]
+    return (getattr(batch, key) for batch in _batches(sources, path, whole, opening, b'{"%b":[' % key.encode(), b"]}"))
 
 
 def text_table(**columns: list[str] | list[int]) -> pd.DataFrame:
-    return pa.table({name: pa.array(values).cast(pa.large_string()) for name, values in columns.items()}).to_pandas()
+    return pa.table({name: _as_text(values) for name, values in columns.items()}).to_pandas()
 
 
-def _batches(sources: Sources, path: str, form: Any, opening: bytes, brackets: bytes) -> Iterator[Any]:
-    """Memory does not grow with the file.
+def _as_text(values: list[str] | list[int]) -> pa.Array:
+    kind = pa.int64() if values and isinstance(values[0], int) else pa.large_string()
+    return pa.array(values, kind).cast(pa.large_string())
+
+
+def _batches(sources: Sources, path: str, form: Any, opening: bytes, start: bytes, end: bytes) -> Iterator[Any]:
+    """Memory does not grow with the file. A part of it is made whole by `start` and `end`.
 
     The pattern only proposes where to cut: a batch that decodes was cut between records. If one does not, the rest of
     the file is decoded in one piece.
     """
     file, decoder = _file(sources, path), msgspec.json.Decoder(form)
     boundary = re.compile(rb"\}\s*,(?=\s*" + opening + rb")")
-    checksum = hashlib.sha256()
-    with file.open() as stream, progress(path, "B", total=file.size, unit_scale=True) as bar:
-        pending, bytes_done, records_done = bytearray(), 0, 0
-        while block := stream.read(_BLOCK):
-            checksum.update(block)
-            bar.update(len(block))
-            pending += block
-            if len(block) < _BLOCK or not (cuts := list(boundary.finditer(pending, max(0, len(pending) - _TAIL)))):
-                continue
-            comma = cuts[-1].end() - 1
-            try:
-                batch = decoder.decode(b"".join([memoryview(pending)[:comma], brackets[1:]]))
-            except (ValueError, RecursionError):
-                checksum.update(rest := stream.read())
-                pending += rest
-                break
-            pending[: comma + 1] = brackets[:1]
-            bytes_done, records_done = bytes_done + comma, records_done + len(batch)
-            yield batch
-    sources.checksums[path] = checksum.hexdigest()
+    pending: list[bytes] = []
+    bytes_done = records_done = 0
+    blocks = _blocks(sources, path, file)
+    for block in blocks:
+        if len(block) < _BLOCK or not (cuts := list(boundary.finditer(block, max(0, len(block) - _TAIL)))):
+            pending.append(block)
+            continue
+        comma = cuts[-1].end() - 1
+        try:
+            batch = decoder.decode(b"".join([*pending, memoryview(block)[:comma], end]))
+        except (ValueError, RecursionError):
+            pending += [block, *blocks]
+            break
+        bytes_done += sum(map(len, pending)) + comma + 1 - len(start)
+        records_done += len(msgspec.structs.astuple(batch)[0] if isinstance(batch, msgspec.Struct) else batch)
+        pending = [start, block[comma + 1 :]]
+        yield batch
+    rest = b"".join(pending)
     try:
-        last = decoder.decode(pending)
+        last = decoder.decode(rest)
     except (ValueError, RecursionError) as error:
         problem = re.sub(r"(?<=byte )\d+", lambda at: str(int(at[0]) + bytes_done), str(error))
-        problem = re.sub(r"(?<=`\$\[)\d+", lambda at: str(int(at[0]) + records_done), problem)
-        raise _fault(file, _with_key(problem, pending, form) if "$[...]" in problem else problem) from None
+        problem = re.sub(r"(`\$[.\w]*\[)(\d+)", lambda at: f"{at[1]}{int(at[2]) + records_done}", problem)
+        raise _fault(file, _with_key(problem, rest, form) if "$[...]" in problem else problem) from None
     yield last
+
+
+def _blocks(sources: Sources, path: str, file: SourceFile) -> Iterator[bytes]:
+    """Another thread reads and hashes the next block while this one is decoded."""
+    checksum = hashlib.sha256()
+
+    def read() -> bytes:
+        checksum.update(block := stream.read(_BLOCK))
+        return block
+
+    with file.open() as stream, ThreadPoolExecutor(1) as thread, progress(path, "B", total=file.size, unit_scale=True) as bar:
+        coming = thread.submit(read)
+        while block := coming.result():
+            coming = thread.submit(read)
+            bar.update(len(block))
+            yield block
+    sources.checksums[path] = checksum.hexdigest()
 
 
 def _file(sources: Sources, path: str) -> SourceFile:
@@ -94,7 +121,7 @@ def _file(sources: Sources, path: str) -> SourceFile:
     return file
 
 
-def _with_key(error: str, data: bytearray, form: Any) -> str:
+def _with_key(error: str, data: bytes, form: Any) -> str:
     """msgspec does not say which key's record is wrong."""
     key = None
     try:

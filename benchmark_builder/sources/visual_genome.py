@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from benchmark_builder.errors import CvbError, a_few
@@ -37,7 +38,7 @@ def read_questions(sources: Sources) -> Iterator[pd.DataFrame]:
     photos = _photos(sources)
     for batch in read_listed(sources, QUESTIONS_FILE, _Questions, _OPENING):
         records = [record for group in batch for record in group.qas]
-        at = photos.index.get_indexer([record.image_id for record in records])
+        at = photos.index.get_indexer(np.array([record.image_id for record in records]))
         if (at < 0).any():
             strangers = sorted({record.image_id for record in records} - set(photos.index))
             raise CvbError(f"{sources.find(PHOTOS_FILE)} lacks photos that {QUESTIONS_FILE} has: {a_few(strangers)}.")

@@ -18,7 +18,8 @@ def drop_repeats(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
 
 def wording(rows: pd.DataFrame) -> pd.Series:
     """The question without case, spacing and punctuation."""
-    return rows["question"].str.lower().str.replace(r"[\s?.,!'\"]+", "", regex=True)
+    codes, distinct = rows["question"].factorize()
+    return pd.Series(distinct.str.lower().str.replace(r"[\s?.,!'\"]+", "", regex=True).take(codes), rows.index)
 
 
 def choose_files(rows: pd.DataFrame, photos: Photos, job: Job) -> pd.DataFrame:

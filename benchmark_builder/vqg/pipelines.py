@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.job import Job
@@ -67,7 +69,7 @@ def _tasks(recipe: Recipe, job: Job) -> list[str]:
 
 
 def _wanted(rows: pd.DataFrame, recipe: Recipe, job: Job) -> pd.DataFrame:
-    if not rows["question_id"].is_unique:
+    if pc.count_distinct(pa.array(rows["question_id"])).as_py() < len(rows):
         repeated = sorted(rows.loc[rows["question_id"].duplicated(), "question_id"])
         raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
     rows = job.funnel.keep(rows, rows["task"].isin(_tasks(recipe, job)), "categories", "category not asked for")

@@ -18,7 +18,7 @@ GRAPH = GraphText.of(
 
 
 def marked(graph, program, question="", answer=""):
-    return [item for item, mark in zip(graph.items, graph.mask(program, question, answer), strict=True) if mark]
+    return [graph.items[at] for at in graph.marked(program, question, answer)]
 
 
 def test_names_attributes_and_relations_each_once():

@@ -1,0 +1,37 @@
+"""cvb beside a peer, row by row, in one run. Each row also checks that the two agree.
+
+Usage: python -m benchmarks.speed SOURCES [--photos DIR] [--work DIR] [ROW]...
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.speed import building, fsvqg, scenes, scoring, univqa
+from benchmarks.speed.measuring import Folders
+
+ROWS = {
+    "build": building.beside_json_load,
+    "score": scoring.beside_pycocoevalcap,
+    "help": scoring.start_up,
+    "univqa": univqa.beside_682_slots,
+    "fsvqg": fsvqg.beside_plain_search,
+    "scenes": scenes.beside_a_plain_loop,
+    "score-growth": scoring.growth,
+    "top-up-growth": building.growth,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("sources", type=Path, help="annotations of the official size")
+parser.add_argument("--photos", type=Path, help="sources with some photos, if SOURCES has none")
+parser.add_argument("--work", type=Path, default=Path("runs/bench"))
+parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; all by default")
+given = parser.parse_intermixed_args()
+if strangers := set(given.rows) - set(ROWS):
+    parser.error(f"unknown rows: {', '.join(strangers)}")
+given.work.mkdir(parents=True, exist_ok=True)
+folders = Folders(given.sources.resolve(), (given.photos or given.sources).resolve(), given.work.resolve())
+
+print("| Work | cvb | Peer | Ratio | Target |\n|---|--:|--:|--:|--:|")
+for name in given.rows or ROWS:
+    for row in ROWS[name](folders):
+        print(row, flush=True)
