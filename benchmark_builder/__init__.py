@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from benchmark_builder.manifest.episodes import Episode
     from benchmark_builder.manifest.reading import Manifest, list_manifests, load
     from benchmark_builder.manifest.verifying import Check, verify
-    from benchmark_builder.recipes import apply_settings, read_toml
     from benchmark_builder.report.audit import audit
     from benchmark_builder.report.reporting import write_report
     from benchmark_builder.scoring.asking import cider
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from benchmark_builder.scoring.result import Score
     from benchmark_builder.scoring.scorer import score
     from benchmark_builder.scoring.tokenising import tokenise
+    from benchmark_builder.settings import apply_settings, read_toml
     from benchmark_builder.sharing.downloading import download
     from benchmark_builder.sharing.importing import import_manifest
     from benchmark_builder.sharing.publishing import publish
@@ -68,7 +68,7 @@ _HOMES = {
     "Episode": "manifest.episodes",
     "Manifest": "manifest.reading",
     "Score": "scoring.result",
-    "apply_settings": "recipes",
+    "apply_settings": "settings",
     "audit": "report.audit",
     "build": "building",
     "cider": "scoring.asking",
@@ -82,7 +82,7 @@ _HOMES = {
     "progress": "console",
     "propose_categories": "vqg.proposing",
     "publish": "sharing.publishing",
-    "read_toml": "recipes",
+    "read_toml": "settings",
     "score": "scoring.scorer",
     "tokenise": "scoring.tokenising",
     "verify": "manifest.verifying",

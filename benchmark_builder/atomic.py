@@ -18,6 +18,9 @@ def new_file(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         draft.replace(path)
+    except OSError as error:
+        _name(error, path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -42,6 +45,9 @@ def new_folder(path: Path, own_files: Callable[[Path], Collection[str]] = os.lis
             if path.exists():
                 path.rename(old)
             draft.rename(path)
+        except OSError as error:
+            _name(error, path)
+            raise
         finally:
             _finish_swap(old, path, own_files)
             shutil.rmtree(draft, ignore_errors=True)
@@ -56,6 +62,12 @@ def _finish_swap(old: Path, path: Path, own_files: Callable[[Path], Collection[s
     for name in set(os.listdir(old)) - set(own_files(old)) - set(os.listdir(path)):  # noqa: PTH208
         (old / name).rename(path / name)
     shutil.rmtree(old)
+
+
+def _name(error: OSError, path: Path) -> None:
+    """A write that fails, as on a full disk, does not say where it went."""
+    if error.errno and error.filename is None:
+        error.filename = str(path)
 
 
 def _beside(path: Path, suffix: str) -> Path:

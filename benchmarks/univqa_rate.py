@@ -48,9 +48,12 @@ settings, rng, times = presets.resolve("continual", "paper", [], changes, Settin
 words, maps = [f"w{number}" for number in range(30_000)], torch.rand(PHOTOS, 100, 2052).half().numpy()
 features = SimpleNamespace(width=2048, regions=lambda row: np.split(maps[row], [2048], axis=1))
 vocabulary = Vocabulary(word_tokenizer(words, ["[CLS]", "[SEP]"]), words[:6182])
-samples = [Sample("task", text(5, 15), (rng.choice(words[4:6182]),), (text(20, 140),), photo=row) for row in range(PHOTOS)]
+samples = [
+    Sample("task", text(5, 15), (rng.choice(words[4:6182]),), (text(20, 140),), photo=row) for row in range(PHOTOS)
+]
 with tempfile.TemporaryDirectory() as folder:
     stage = Stage(1, ["task"], {}, Path(folder), 0, settings, None, features, vocabulary)
     trainer._learn(UniVQA(settings.model, vocabulary, 2048).to(device()), Clock(), stage, samples)
 rate = UPDATES / (times[1] - times[0])
-print(f"{torch.cuda.get_device_name() if GPU else 'CPU'}: {rate:.3g} updates a second; six tasks in {SEQUENCE / rate / 3600:.1f} h")
+card = torch.cuda.get_device_name() if GPU else "CPU"
+print(f"{card}: {rate:.3g} updates a second; six tasks in {SEQUENCE / rate / 3600:.1f} h")

@@ -1,18 +1,17 @@
 """A run's folder."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from filelock import FileLock, Timeout
 from safetensors import safe_open
 
-from benchmark_builder import CvbError, new_file
-
-T = TypeVar("T")
+from benchmark_builder import CvbError
+from reference_models.json_files import read_json, write_json, write_lines
 
 FORMAT_VERSION = 1
 RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
@@ -55,6 +54,8 @@ def open_run(folder: Path, record: Record) -> Iterator[None]:
             if changed := [f"{key} was {old.get(key)}" for key in new if old.get(key) != new[key]]:
                 raise CvbError(f"{folder} holds another run: {'; '.join(changed[:4])}. Choose another --out.")
         write_json(folder / RUN_FILE, record)
+        for draft in folder.glob("[!.]*/.*.draft"):  # of a checkpoint, left by a run that was killed
+            draft.unlink()
         yield
     finally:
         lock.release()
@@ -66,27 +67,6 @@ def read_record(folder: Path) -> Record:
     if read_json(path, _Versioned).format_version > FORMAT_VERSION:
         raise CvbError(f"{path} was written by a newer cvb. Upgrade cvb.")
     return read_json(path, Record)
-
-
-def read_json(path: Path, form: type[T]) -> T:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=form)
-    except ValueError as error:
-        raise CvbError(f"{path} is damaged: {error}.") from None
-
-
-def write_json(path: Path, content: object) -> None:
-    with new_file(path) as draft:
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
-
-
-def write_lines(path: Path, records: Iterable[object]) -> None:
-    with new_file(path) as draft:
-        draft.write_bytes(msgspec.json.Encoder().encode_lines(records))
-
-
-def read_lines(path: Path) -> list[Any]:
-    return msgspec.json.Decoder().decode_lines(path.read_bytes())
 
 
 def write_losses(folder: Path) -> None:

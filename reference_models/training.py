@@ -12,7 +12,8 @@ from reference_models.continual import family as continual
 from reference_models.continual.method import Method
 from reference_models.features import prepare
 from reference_models.fewshot import family as fewshot
-from reference_models.runs import SCORES_FILE, Record, read_record, write_json
+from reference_models.json_files import write_json
+from reference_models.runs import SCORES_FILE, Record, read_record
 
 PathLike = str | os.PathLike[str]
 

@@ -42,6 +42,12 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def rounds():
+    """Of the tests that kill and fuzz."""
+    return int(os.environ.get("CVB_TEST_ROUNDS", 1))
+
+
+@pytest.fixture(scope="session")
 def miniature(_own_cache_and_mirror):
     return miniature_sources()
 

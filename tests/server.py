@@ -1,5 +1,6 @@
 """A static file server on loopback that knows ranges, and misbehaves on request."""
 
+import gzip
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,8 +13,12 @@ class Server(ThreadingHTTPServer):
         self.root = root
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.ranges = True
+        self.if_range = True
+        self.gzip = False  # although the client did not ask for it
         self.cuts = []  # bytes after which the next responses break off
         self.statuses = []  # errors to answer the next requests with
+        self.pause = "0"  # that they ask for
+        self.redirects = {}
         self.requests = []  # path and Range header
 
     def __enter__(self):
@@ -29,18 +34,25 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, self.server.root / unquote(self.path).lstrip("/")
         server.requests.append((self.path, self.headers["Range"]))
-        if server.statuses or not path.is_file():
-            self.send_error(server.statuses.pop(0) if server.statuses else 404)
+        if server.statuses or self.path in server.redirects or not path.is_file():
+            moved = server.redirects.get(self.path)
+            self.send_response(302 if moved else server.statuses.pop(0) if server.statuses else 404)
+            self.send_header(*(("Location", moved) if moved else ("Retry-After", server.pause)))
+            self.send_header("Content-Length", "0")
+            self.end_headers()
             return
-        content = path.read_bytes()
+        content = gzip.compress(path.read_bytes(), mtime=0) if server.gzip else path.read_bytes()
         etag = f'"{hashlib.sha256(content).hexdigest()}"'
-        partial = server.ranges and self.headers["Range"] and self.headers["If-Range"] in (None, etag)
+        same = self.headers["If-Range"] in (None, etag) or not server.if_range
+        partial = server.ranges and self.headers["Range"] and same
         start = int(self.headers["Range"][6:-1]) if partial else 0
         beyond = partial and start >= len(content)
         self.send_response(416 if beyond else 206 if partial else 200)
         if partial:
             span = "*" if beyond else f"{start}-{len(content) - 1}"
             self.send_header("Content-Range", f"bytes {span}/{len(content)}")
+        if server.gzip:
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("ETag", etag)
         self.send_header("Content-Length", str(len(content[start:])))
         self.end_headers()

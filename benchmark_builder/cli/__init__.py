@@ -1,7 +1,9 @@
 """The `cvb` command. Each subcommand is a thin call into the public API."""
 
+import errno
 import gc
 import logging
+import os
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -36,7 +38,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (CvbError, OSError) as error:
-            raise click.ClickException(str(error)) from None
+            full = os.strerror(errno.ENOSPC) in str(error)
+            remedy = "\nFree some space and run the command again. Finished work is kept." * full
+            raise click.ClickException(f"{error}{remedy}") from None
         finally:
             log.removeHandler(notices)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -47,7 +46,10 @@ def _with_graphs(rows: pd.DataFrame, graphs: dict[str, GraphText]) -> pd.DataFra
     for photo, question, answer, program, triplets in zip(photos, asked, answers, programs, facts, strict=True):
         graph = graphs.get(photo, _NO_GRAPH)
         items += (" ".join(triplet) for triplet in triplets or ())
-        marked += [*range(ends[-1], len(items)), *(len(items) + at for at in graph.marked(() if triplets else program, question, answer))]
+        marked += [
+            *range(ends[-1], len(items)),
+            *(len(items) + at for at in graph.marked(() if triplets else program, question, answer)),
+        ]
         items += graph.items
         ends.append(len(items))
     mask = np.zeros(len(items), np.int8)

@@ -1,6 +1,6 @@
 """Assigns a GQA question to a function by its program (the paper's Table 1)."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import compress

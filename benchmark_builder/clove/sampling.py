@@ -4,7 +4,7 @@ Every row holds a `ticket`, drawn from its id, and the lowest tickets win. Toppe
 they win only the places that the balanced questions leave.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from benchmark_builder import limits
 from benchmark_builder.errors import CvbError
 from benchmark_builder.funnel import Funnel
 
@@ -52,13 +53,13 @@ def is_plain_name(name: str) -> bool:
 
 def read_metadata(folder: Path) -> Metadata:
     path = folder / METADATA_FILE
-    data = path.read_bytes()
+    data = limits.read_within(path, limits.DESCRIPTION)
     try:
         version = msgspec.json.decode(data, type=_Versioned).format_version
         if version > FORMAT_VERSION:
             raise CvbError(f"{path} has format version {version}; this cvb reads up to {FORMAT_VERSION}. Upgrade cvb.")
         metadata = msgspec.json.decode(data, type=Metadata)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CvbError(f"{path} is not a cvb manifest, or is damaged: {error}.") from None
     if strays := [name for name in metadata.files if not is_plain_name(name)]:
         raise CvbError(f"{path} lists {strays[0]!r}, which is not a file of its own folder.")

@@ -91,7 +91,9 @@ def write_manifest(
         check_destination(out, name, origin, overwrite)
         with ThreadPoolExecutor() as pool:
             hashing = pool.submit(fingerprint, tables)
-            list(pool.map(lambda key: pq.write_table(tables[key], draft / f"{key}.parquet", compression="zstd"), tables))
+            list(
+                pool.map(lambda key: pq.write_table(tables[key], draft / f"{key}.parquet", compression="zstd"), tables)
+            )
         metadata = msgspec.structs.replace(metadata, fingerprint=hashing.result())
         (draft / "README.md").write_text(
             data_card(metadata, sorted(rows["source"].unique()), list(content.tables)), encoding="utf-8"

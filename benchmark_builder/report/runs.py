@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from benchmark_builder import limits
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import MANIFESTS
 from benchmark_builder.manifest.metadata import METADATA_FILE
@@ -54,8 +55,8 @@ def read_run(path: Path, manifest: Manifest | None, candidates: list[Manifest]) 
     notes, own = _Notes(), path.name == PREDICTIONS_FILE
     if own and (file := path.with_name(RUN_FILE)).exists():
         try:
-            notes = msgspec.json.decode(file.read_bytes(), type=_Notes)
-        except ValueError as error:
+            notes = msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=_Notes)
+        except (ValueError, RecursionError) as error:
             raise CvbError(f"{file} is damaged: {error}.") from None
     if manifest is None and notes.manifest and (Path(notes.manifest) / METADATA_FILE).exists():
         manifest = load(notes.manifest)

@@ -3,9 +3,11 @@
 import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from benchmark_builder import limits
 from benchmark_builder.atomic import new_folder
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
@@ -51,7 +53,7 @@ def base_address(url: str) -> str:
 
 def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> Manifest:
     with tempfile.TemporaryDirectory() as scratch:
-        fetch(f"{base}/{INDEX_FILE}", path := Path(scratch) / INDEX_FILE)
+        fetch(f"{base}/{INDEX_FILE}", path := Path(scratch) / INDEX_FILE, most=limits.DESCRIPTION)
         entries = read_index(path.read_bytes(), f"{base}/{INDEX_FILE}").manifests
     if name not in entries:
         raise CvbError(f"{base} has no manifest {name!r}. It has: {', '.join(entries) or 'none'}.")
@@ -62,7 +64,7 @@ def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> M
     waiting = cache_folder() / "downloads" / entry.files["manifest.json"]
     log.info(f"Downloading {name}, {entry.size / 1e6:.1f} MB.")
     for file, expected in entry.files.items():
-        fetch(f"{base}/{quote(name)}/{quote(file)}", waiting / file, lambda part, sha=expected: checksum(part) == sha)  # type: ignore[misc]
+        fetch(f"{base}/{quote(name)}/{quote(file)}", waiting / file, partial(_has_checksum, expected), entry.size)
     try:
         arrived = load(waiting)
         if (arrived.name, arrived.fingerprint) != (name, entry.fingerprint):
@@ -76,3 +78,7 @@ def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> M
     finally:
         shutil.rmtree(waiting, ignore_errors=True)
     return load(out)
+
+
+def _has_checksum(expected: str, path: Path) -> bool:
+    return checksum(path) == expected

@@ -1,5 +1,6 @@
 """One resumable HTTP download."""
 
+import sys
 import time
 from collections.abc import Callable
 from http import HTTPStatus
@@ -10,71 +11,96 @@ from filelock import FileLock
 
 from benchmark_builder.console import log, progress
 from benchmark_builder.errors import CvbError
+from benchmark_builder.limits import check_size
 
 _PAUSES = (1, 2, 4)  # seconds before each new try; a try that brings bytes starts the count again
+_LONGEST_PAUSE = 120  # that a busy server can ask for
 _TIMEOUT = 30
 _CHUNK = 1 << 16
 _BUSY = {408, 429, 500, 502, 503, 504}
 
 
-def download(url: str, target: Path, is_intact: Callable[[Path], bool] | None = None) -> None:
-    """Fetch `url`. The target exists only once it is whole, and a later call continues a broken one."""
+def download(url: str, target: Path, is_intact: Callable[[Path], bool] | None = None, most: int = sys.maxsize) -> None:
+    """Fetch up to `most` bytes. The target exists only once it is whole, and a later call continues a broken one."""
     target.parent.mkdir(parents=True, exist_ok=True)
     part, version, lock = (target.with_name(f".{target.name}.{suffix}") for suffix in ("part", "version", "lock"))
     with FileLock(lock):
-        failures, most = 0, _size(part)
+        failures, furthest = 0, _size(part)
         while not target.exists():
             try:
-                _fetch(url, part, version, target.name)
-                version.unlink(missing_ok=True)
+                _fetch(url, part, version, target.name, most)
                 if is_intact and not is_intact(part):
-                    part.unlink()
                     raise CvbError(f"{url} does not have the checksum that it should, and was thrown away.")
                 part.replace(target)
+                version.unlink(missing_ok=True)
+            except CvbError:
+                part.unlink(missing_ok=True)
+                raise
             except requests.RequestException as error:
-                failures, most = (0, _size(part)) if _size(part) > most else (failures, most)
-                status = None if error.response is None else error.response.status_code
-                reason = f"HTTP {status}" if status else "the connection failed"
-                if failures == len(_PAUSES) or (status and status not in _BUSY):
+                failures, furthest = (0, _size(part)) if _size(part) > furthest else (failures, furthest)
+                reason, passing = _diagnose(error)
+                if failures == len(_PAUSES) or not passing:
                     raise CvbError(f"Could not download {url}: {reason}.") from error
                 log.info(f"{target.name}: {reason}; trying again.")
-                time.sleep(_PAUSES[failures])
+                time.sleep(max(_PAUSES[failures], _asked_pause(error.response)))
                 failures += 1
 
 
-def _fetch(url: str, part: Path, version: Path, label: str) -> None:
+def _fetch(url: str, part: Path, version: Path, label: str, most: int) -> None:
     headers = {"Accept-Encoding": "identity"}  # ranges count the bytes on the wire
     held = _size(part)
     if held and _size(version):
         headers |= {"Range": f"bytes={held}-", "If-Range": version.read_text()}
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
-        served = response.headers.get("Content-Range", "")
-        if "Range" in headers and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            if served == f"bytes */{held}":
-                return
-            part.unlink()
-            raise requests.ConnectionError
-        response.raise_for_status()
-        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
-            held = 0
+        status, served = response.status_code, response.headers.get("Content-Range", "")
+        if status == HTTPStatus.OK:
+            held, length = 0, "" if _is_encoded(response) else response.headers.get("Content-Length", "")
             part.write_bytes(b"")
             version.write_text(_version_of(response))
-        elif not served.startswith(f"bytes {held}-"):
-            part.unlink(missing_ok=True)
+        elif "Range" not in headers or status not in (206, 416):
+            raise requests.HTTPError(response=response)
+        elif served == f"bytes */{held}":
+            return
+        elif served.startswith(f"bytes {held}-") and _version_of(response) == headers["If-Range"]:
+            length = served.rpartition("/")[2]
+        else:  # also from a server that ignores If-Range, and sends a part of a newer file
+            part.unlink()
             raise requests.ConnectionError
-        length = served.rpartition("/")[2] or response.headers.get("Content-Length", "")
-        total = int(length) if length.isdigit() else None
+        total = int(length) if length.isdecimal() else None
         with part.open("ab") as file, progress(label, "B", total=total, initial=held, unit_scale=True) as bar:
             for chunk in response.iter_content(_CHUNK):
                 bar.update(file.write(chunk))
+                check_size(url, total or file.tell(), most)
         if total is not None and _size(part) < total:
             raise requests.ConnectionError
 
 
+def _diagnose(error: requests.RequestException) -> tuple[str, bool]:
+    """The reason, and whether another try may help."""
+    if isinstance(error, requests.TooManyRedirects):
+        return "it redirects without end", False
+    if error.response is not None:
+        return f"HTTP {error.response.status_code}", error.response.status_code in _BUSY
+    if isinstance(error, ValueError):
+        return "this is no http or https address", False
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "its certificate is not trusted. REQUESTS_CA_BUNDLE can name your own authorities", False
+    return "the connection failed", True
+
+
+def _asked_pause(response: requests.Response | None) -> int:
+    seconds = "" if response is None else response.headers.get("Retry-After", "")
+    return min(int(seconds), _LONGEST_PAUSE) if seconds.isdecimal() else 0
+
+
 def _version_of(response: requests.Response) -> str:
-    """What If-Range needs in order to continue this very file. A weak ETag will not do."""
+    """What If-Range needs in order to continue this very file. A weak ETag will not do, nor a compressed body."""
     etag = response.headers.get("ETag", "")
-    return etag if etag.startswith('"') else response.headers.get("Last-Modified", "")
+    return "" if _is_encoded(response) else etag if etag.startswith('"') else response.headers.get("Last-Modified", "")
+
+
+def _is_encoded(response: requests.Response) -> bool:
+    return response.headers.get("Content-Encoding", "identity") != "identity"
 
 
 def _size(path: Path) -> int:

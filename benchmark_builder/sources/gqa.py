@@ -101,7 +101,9 @@ def read_questions(sources: Sources, path: str) -> Iterator[pd.DataFrame]:
         yield rows.assign(
             question_id="gqa:" + rows["question_id"],
             image_id=("vg:" + photos).where(photos.str.isdigit(), "gqa:" + photos),
-            program=pd.array(pa.LargeStringArray.from_buffers(len(rows), ends, pa.py_buffer(b"".join(programs))), "str"),
+            program=pd.array(
+                pa.LargeStringArray.from_buffers(len(rows), ends, pa.py_buffer(b"".join(programs))), "str"
+            ),
         )
 
 
@@ -119,7 +121,9 @@ def program_column(rows: pd.DataFrame) -> pa.ListArray:
     except pa.ArrowException:
         pass
     # One by one is slower, but fills in what a step may leave out, and names a question whose program is broken.
-    return pa.array(msgspec.to_builtins(list(map(decode_program, rows["program"], rows["question_id"]))), _PROGRAMS[0].type)
+    return pa.array(
+        msgspec.to_builtins(list(map(decode_program, rows["program"], rows["question_id"]))), _PROGRAMS[0].type
+    )
 
 
 def decode_program(program: str, question_id: str) -> list[Step]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError
+from benchmark_builder.limits import check_size
 from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.folder import Sources
 
@@ -105,7 +106,11 @@ def _blocks(sources: Sources, path: str, file: SourceFile) -> Iterator[bytes]:
         checksum.update(block := stream.read(_BLOCK))
         return block
 
-    with file.open() as stream, ThreadPoolExecutor(1) as thread, progress(path, "B", total=file.size, unit_scale=True) as bar:
+    with (
+        file.open() as stream,
+        ThreadPoolExecutor(1) as thread,
+        progress(path, "B", total=file.size, unit_scale=True) as bar,
+    ):
         coming = thread.submit(read)
         while block := coming.result():
             coming = thread.submit(read)
@@ -118,6 +123,7 @@ def _file(sources: Sources, path: str) -> SourceFile:
     sources.require([path])
     file = sources.find(path)
     assert file is not None
+    check_size(file, file.size)
     return file
 
 

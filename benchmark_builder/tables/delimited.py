@@ -64,6 +64,6 @@ def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise CvbError(
-            f"{path}, line {number}: a double quote is not closed where its cell ends ({error}). "
+            f"{path}, line {number}: a cell is too long, or a double quote is not closed at its end ({error}). "
             'Quote the whole cell and write "" for a quote inside it.'
         ) from None

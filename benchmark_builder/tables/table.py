@@ -73,4 +73,6 @@ class Table:
             values.extend(map(convert, self.cells.get(name, [None] * len(self))))
         except ValueError as error:
             raise CvbError(f"{self.place(len(values))}: {name} {error}.") from None
+        except RecursionError:
+            raise CvbError(f"{self.place(len(values))}: {name} is nested too deeply.") from None
         return values

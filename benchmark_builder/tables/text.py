@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
+from benchmark_builder import limits
 from benchmark_builder.errors import CvbError
 
 
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
+def read_text(path: Path, most: int = limits.DATA) -> str:
+    data = limits.read_within(path, most)
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -54,11 +54,15 @@ def timed(work):
 
 
 def faster(work, ours, peer, target):
-    return _row(work, f"{ours:.3g} s", f"{peer:.3g} s", f"{peer / ours:.1f}x faster", f"{target}x", peer / ours >= target)
+    return _row(
+        work, f"{ours:.3g} s", f"{peer:.3g} s", f"{peer / ours:.1f}x faster", f"{target}x", peer / ours >= target
+    )
 
 
 def share(work, ours, peer, unit, most):
-    return _row(work, f"{ours:.3g} {unit}", f"{peer:.3g} {unit}", f"{ours / peer:.0%}", f"{most:.0%}", ours / peer <= most)
+    return _row(
+        work, f"{ours:.3g} {unit}", f"{peer:.3g} {unit}", f"{ours / peer:.0%}", f"{most:.0%}", ours / peer <= most
+    )
 
 
 def _row(work, ours, peer, ratio, target, met):

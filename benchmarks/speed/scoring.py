@@ -36,7 +36,9 @@ def _predictions(folders, runs):
 
     queries["asked"] = list(map(varied, queries["task"].tolist()))
     with (path := folders.work / f"predictions-{runs}.jsonl").open("wb") as file:
-        for episode, key, asked in zip(*(queries[name].tolist() for name in ("episode", "question_id", "asked")), strict=True):
+        for episode, key, asked in zip(
+            *(queries[name].tolist() for name in ("episode", "question_id", "asked")), strict=True
+        ):
             file.write(msgspec.json.encode({"episode": episode, "question_id": key, "question": asked}) + b"\n")
     return partial(run, *CVB, "score", path, "--manifest", out, "--json"), queries
 

@@ -33,7 +33,9 @@ def _padded(batch, limits):
 
 def beside_682_slots(folders):
     sizes = {"sizes.train": _PER_TASK, "sizes.val": 0, "sizes.test": 1}
-    manifest = cvb.build("clove-function", sources=folders.photos, out=folders.work / "univqa", tasks="oarls", settings=sizes)
+    manifest = cvb.build(
+        "clove-function", sources=folders.photos, out=folders.work / "univqa", tasks="oarls", settings=sizes
+    )
     settings = presets.resolve("continual", "paper", [], {}, Settings)
     features = prepare(manifest, settings.features, skip_missing=True)
     samples = read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)

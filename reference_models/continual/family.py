@@ -13,7 +13,8 @@ from reference_models.continual.method import Method
 from reference_models.continual.methods import METHODS
 from reference_models.continual.settings import Settings
 from reference_models.features import OWN, FeatureSettings, has_own, prepare
-from reference_models.runs import Record, open_run, write_lines
+from reference_models.json_files import write_lines
+from reference_models.runs import Record, open_run
 
 __all__ = ["METHODS", "feature_settings", "plan", "predict", "train"]
 

@@ -8,7 +8,7 @@ from reference_models.continual.language import Language
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.samples import Sample
 from reference_models.continual.univqa import UniVQA
-from reference_models.runs import write_lines
+from reference_models.json_files import write_lines
 from reference_models.runtime import device, log, seed_of
 
 G = TypeVar("G", bound=Language)

@@ -17,7 +17,8 @@ from reference_models.continual.univqa import UniVQA
 from reference_models.continual.vocabulary import Vocabulary
 from reference_models.features import Features
 from reference_models.fitting import Plan, fit
-from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, read_lines, write_lines, write_losses
+from reference_models.json_files import read_lines, write_lines
+from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, write_losses
 from reference_models.runtime import device, log, mixed_precision, seed_of
 
 _WEIGHTS = "univqa.safetensors"

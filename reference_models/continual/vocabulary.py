@@ -13,8 +13,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from reference_models.continual.samples import Sample
 from reference_models.continual.settings import Model
 from reference_models.features.words import clean
+from reference_models.json_files import read_json, write_json
 from reference_models.phrases import OCR
-from reference_models.runs import read_json, write_json
 from reference_models.runtime import pretrained
 
 PAD, START, END, UNKNOWN = range(4)

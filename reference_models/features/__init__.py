@@ -7,7 +7,7 @@ import msgspec
 from filelock import FileLock
 
 from benchmark_builder import Cluster, CvbError, Manifest
-from reference_models.features.extracting import extract
+from reference_models.features.extracting import extract, photo_paths
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Features, is_whole
 from reference_models.runtime import log
@@ -37,7 +37,10 @@ def prepare(
                 extract(manifest, settings, folder, skip_missing, own, cluster)
     if settings.detector == OWN and own is None:
         log.info("Using the features that `cvb features --from` brought in.")
-    return Features(folder)
+    features = Features(folder)
+    if moved := set(photo_paths(manifest)) - features.row_of.keys():  # a fingerprint does not cover paths
+        raise CvbError(f"{folder} knows no {min(moved)}: the photos have moved since. Delete it, to extract anew.")
+    return features
 
 
 def has_own(manifest: Manifest) -> bool:

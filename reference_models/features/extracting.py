@@ -20,7 +20,7 @@ from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Regions
 from reference_models.features.words import clean, describe_words, read_vectors
-from reference_models.runs import write_json
+from reference_models.json_files import write_json
 from reference_models.runtime import log
 
 _PROGRESS_FILE = "progress.json"
@@ -76,6 +76,11 @@ def extract(
     summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings), "skipped": state["skipped"]}
     write_json(folder / SUMMARY_FILE, summary)
     progress_file.unlink(missing_ok=True)
+
+
+def photo_paths(manifest: Manifest) -> list[str]:
+    tables = (manifest.table(split, columns=["image_path"]) for split in ("train", "val", "test"))
+    return pd.concat(tables)["image_path"].unique().tolist()
 
 
 def refuse_unusable(image_paths: list[str], skip_missing: bool) -> None:

@@ -27,7 +27,7 @@ class OwnFeatures:
         if (path := folder / _GRAPHS_FILE).exists():
             try:
                 graphs = msgspec.convert(json.loads(path.read_bytes()), dict[str, list[str]])
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise CvbError(f"{path} must be an object from a photo's name to a list of phrases: {error}.") from None
             self._graphs = {_name(key): graph for key, graph in graphs.items()}
 

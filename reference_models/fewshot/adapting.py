@@ -19,7 +19,7 @@ from reference_models.fewshot.examples import Examples
 from reference_models.fewshot.search import search
 from reference_models.fewshot.settings import Settings
 from reference_models.fewshot.words import Words
-from reference_models.runs import read_lines, write_lines
+from reference_models.json_files import read_lines, write_lines
 from reference_models.runtime import log, seed_of
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from reference_models import presets
 from reference_models.checkpoints import load_tensors, load_weights
 from reference_models.features import OWN, FeatureSettings, has_own, prepare
 from reference_models.features.backbone import Backbone
-from reference_models.features.extracting import refuse_unusable
+from reference_models.features.extracting import photo_paths, refuse_unusable
 from reference_models.fewshot.adapting import Adapter
 from reference_models.fewshot.asker import Asker
 from reference_models.fewshot.examples import Examples, Photos
@@ -30,15 +30,8 @@ from reference_models.fewshot.models.selfsup import SelfSup
 from reference_models.fewshot.pretraining import pretrain
 from reference_models.fewshot.settings import Settings
 from reference_models.fewshot.words import Lexicon
-from reference_models.runs import (
-    PREDICTIONS_FILE,
-    VOCABULARY_FILE,
-    Record,
-    open_run,
-    read_json,
-    write_json,
-    write_losses,
-)
+from reference_models.json_files import read_json, write_json
+from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, Record, open_run, write_losses
 from reference_models.runtime import device, log, seed_of
 
 Trainer = Callable[[Asker, Examples, Examples, Settings, int, Path], None]
@@ -131,8 +124,7 @@ class _Job:
                 features.maps([features.row_of[one] for one in paths])
             ), features.width
 
-        tables = (manifest.table(split, columns=["image_path"]) for split in ("train", "val", "test"))
-        unusable = manifest.unusable_photos(pd.concat(tables)["image_path"].unique())
+        unusable = manifest.unusable_photos(photo_paths(manifest))
         refuse_unusable(unusable, skip_missing)
         if unusable:
             log.warning(f"These photos are taken as black: {', '.join(unusable)}")

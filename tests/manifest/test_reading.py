@@ -22,6 +22,11 @@ def test_pandas_reads_it_without_cvb(function):
     pd.testing.assert_frame_equal(rows, function.table("test"))
 
 
+def test_a_folders_name_adds_no_column(function):
+    moved = cvb.load(shutil.copytree(function.path, "grid/task=other/seed=1"))
+    assert moved.table("test", tasks="o").equals(function.table("test", tasks="o"))
+
+
 def test_by_name_task_and_column(function):
     shutil.copytree(function.path, "manifests/mine")
     rows = cvb.load("mine").table("val", tasks="s", columns=["source"])

@@ -41,7 +41,9 @@ def test_a_later_run_resumes(server, url):
     assert int(server.requests[0][1][6:-1]) > 100_000
 
 
-def test_a_file_that_changed_meanwhile_is_not_spliced(server, url):
+@pytest.mark.parametrize("if_range", [True, False])
+def test_a_file_that_changed_meanwhile_is_not_spliced(server, url, if_range):
+    server.if_range = if_range
     break_off(server, url)
     (server.root / "a.zip").write_bytes(CONTENT[::-1])
     download(url, TARGET)
@@ -61,9 +63,42 @@ def test_a_part_that_is_already_whole(server, url):
     assert (TARGET.read_bytes(), len(server.requests)) == (CONTENT, 1)
 
 
-def test_a_busy_server_is_asked_again_and_a_404_is_not(server, url):
-    server.statuses = [503]
+def test_a_busy_server_is_asked_again_when_it_says_and_a_404_is_not(server, url, monkeypatch):
+    server.statuses, server.pause, pauses = [429], "7", []
+    monkeypatch.setattr("time.sleep", pauses.append)
     download(url, TARGET)
     with pytest.raises(CvbError, match="HTTP 404"):
         download(url + "x", Path("got/b.zip"))
-    assert [path for path, _ in server.requests] == ["/a.zip", "/a.zip", "/a.zipx"]
+    assert ([path for path, _ in server.requests], pauses) == (["/a.zip", "/a.zip", "/a.zipx"], [7])
+
+
+def test_a_download_resumes_through_a_redirect(server, url):
+    server.redirects, server.cuts = {"/moved": "/a.zip"}, [150_000]
+    download(f"{server.url}/moved", TARGET)
+    assert TARGET.read_bytes() == CONTENT
+    assert server.requests[-1][1]
+
+
+def test_a_compressed_body_is_not_resumed_by_its_unpacked_length(server, url):
+    (server.root / "a.zip").write_text(CONTENT.hex())
+    server.gzip, server.cuts = True, [150_000]
+    download(url, TARGET)
+    assert (TARGET.read_text(), [asked for _, asked in server.requests]) == (CONTENT.hex(), [None, None])
+
+
+@pytest.mark.parametrize("status", [204, 206, 302, 304])
+def test_an_answer_without_the_file_is_not_taken_for_it(server, url, status):
+    server.statuses = [status]
+    with pytest.raises(CvbError, match=f"HTTP {status}"):
+        download(url, TARGET)
+    assert not TARGET.exists()
+
+
+def test_what_no_new_try_can_mend_is_named(server, url):
+    server.redirects = {"/loop": "/loop"}
+    for address, message in ((f"{server.url}/loop", "redirects without end"), ("mirror/a.zip", "no http")):
+        with pytest.raises(CvbError, match=message):
+            download(address, TARGET)
+    with pytest.raises(CvbError, match="more than 1,000 bytes"):
+        download(url, TARGET, most=1000)
+    assert not list(TARGET.parent.glob("*.part"))

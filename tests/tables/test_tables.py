@@ -53,7 +53,7 @@ def test_a_numeric_answer_keeps_its_digits():
     [
         ("a.csv", "question_id,answer\n1,red\n2,red, white\n", "line 3: 3 cells under a header of 2"),
         ("a.csv", "question_id,answer\n1,red\n2", "line 3: 1 cells"),
-        ("a.csv", 'question_id,answer\n1,"red\n2,blue\n', "line 2: a double quote is not closed"),
+        ("a.csv", 'question_id,answer\n1,"red\n2,blue\n', "line 2: .*a double quote is not closed"),
         ("a.csv", "question_id,answer,Answer\n1,a,b\n", "answer occurs twice"),
         ("a.csv", "id;answer\n1;a\n", "there is no question_id; found id, answer"),
         ("a.csv", "question_id,answer\n1,café\n".encode("cp1252"), "line 2: this is not UTF-8"),

@@ -7,7 +7,7 @@ import torch
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.samples import Sample
 from reference_models.continual.univqa import UniVQA
-from reference_models.runs import read_lines, write_lines
+from reference_models.json_files import read_lines, write_lines
 
 _MEMORY = "memory.jsonl"
 

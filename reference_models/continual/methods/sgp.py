@@ -14,8 +14,8 @@ from reference_models.continual.settings import Settings
 from reference_models.continual.srm import ReplayModel, Story, read_stories
 from reference_models.continual.univqa import UniVQA
 from reference_models.features.words import clean
+from reference_models.json_files import read_lines, write_lines
 from reference_models.phrases import OCR
-from reference_models.runs import read_lines, write_lines
 
 _PROMPTS = "prompts.jsonl"
 

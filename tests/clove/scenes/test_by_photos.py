@@ -71,7 +71,9 @@ def test_shards_read_photos_from_a_zip_as_workers_would(model, miniature, source
 
     shutil.make_archive(sources / "gqa/images", "zip", miniature / "gqa", "images")
     settings = {"scenes.classifier": "photos", "scenes.categories": "places.csv", "scenes.overrides": []}
-    assert cvb.build("clove-scene", sources=sources, settings=settings, cluster=Copying()).fingerprint == scene.fingerprint
+    assert (
+        cvb.build("clove-scene", sources=sources, settings=settings, cluster=Copying()).fingerprint == scene.fingerprint
+    )
     assert model.loads == 2
 
 

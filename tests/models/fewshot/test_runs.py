@@ -10,7 +10,7 @@ import reference_models
 from benchmark_builder.report.baselines import blind_baselines
 from reference_models.fewshot import adapting, pretraining
 from reference_models.fewshot.family import METHODS
-from reference_models.runs import read_lines
+from reference_models.json_files import read_lines
 
 BRIEF = {"meta.updates": 10, "pretraining.epochs": 3, "adaptation.episodes": 2, "adaptation.steps": 20}
 

@@ -1,0 +1,35 @@
+"""JSON and JSON Lines that the models store."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from benchmark_builder import CvbError, new_file
+
+T = TypeVar("T")
+
+
+def read_json(path: Path, form: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=form)
+    except (ValueError, RecursionError) as error:
+        raise CvbError(f"{path} is damaged: {error}.") from None
+
+
+def write_json(path: Path, content: object) -> None:
+    with new_file(path) as draft:
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+
+
+def write_lines(path: Path, records: Iterable[object]) -> None:
+    with new_file(path) as draft:
+        draft.write_bytes(msgspec.json.Encoder().encode_lines(records))
+
+
+def read_lines(path: Path) -> list[Any]:
+    try:
+        return msgspec.json.Decoder().decode_lines(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise CvbError(f"{path} is damaged: {error}.") from None
