@@ -34,11 +34,8 @@ class Manifest:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a Ray worker: no open archive, and no relative path."""
-        return Manifest, (
-            self.path.absolute(),
-            self._metadata,
-            self._sources_folder and self._sources_folder.absolute(),
-        )
+        photos = self._sources_folder and self._sources_folder.absolute()
+        return Manifest, (self.path.absolute(), self._metadata, photos)
 
     @property
     def name(self) -> str:
@@ -125,8 +122,9 @@ class Manifest:
             known = pq.read_schema(path).names
             for column in {*(columns or ()), *(["task"] if filters else [])} - set(known):
                 raise unknown("column", column, known)
-            return pq.read_table(path, columns=None if columns is None else list(columns), filters=filters)
-        except (pa.ArrowException, OSError) as error:
+            chosen = None if columns is None else list(columns)
+            return pq.read_table(path, columns=chosen, filters=filters, page_checksum_verification=True)
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise CvbError(f"{path} is missing or damaged ({error}). Build or fetch the manifest again.") from None
 
 

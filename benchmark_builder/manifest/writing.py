@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,9 +92,8 @@ def write_manifest(
         check_destination(out, name, origin, overwrite)
         with ThreadPoolExecutor() as pool:
             hashing = pool.submit(fingerprint, tables)
-            list(
-                pool.map(lambda key: pq.write_table(tables[key], draft / f"{key}.parquet", compression="zstd"), tables)
-            )
+            write = partial(pq.write_table, compression="zstd", write_page_checksum=True)
+            list(pool.map(write, tables.values(), [draft / f"{key}.parquet" for key in tables]))
         metadata = msgspec.structs.replace(metadata, fingerprint=hashing.result())
         (draft / "README.md").write_text(
             data_card(metadata, sorted(rows["source"].unique()), list(content.tables)), encoding="utf-8"

@@ -11,6 +11,8 @@ from zipfile import BadZipFile, ZipFile
 
 from benchmark_builder.errors import CvbError
 
+_ZIP_FAULTS = (BadZipFile, EOFError, zlib.error, RuntimeError)
+
 
 @dataclass(frozen=True, slots=True)
 class LooseFile:
@@ -68,10 +70,17 @@ class ZippedFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:
-            with self.archive.open(self.member) as file:
+            file = self.archive.open(self.member)
+        except (*_ZIP_FAULTS, OSError, ValueError) as error:
+            raise self._damaged(error) from None
+        try:
+            with file:
                 yield file
-        except (BadZipFile, EOFError, zlib.error, RuntimeError) as error:
-            raise CvbError(f"Cannot read {self}: {error}. Download the archive again, or unpack it.") from None
+        except _ZIP_FAULTS as error:  # an OSError here may be the caller's own, such as a full disk
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> CvbError:
+        return CvbError(f"Cannot read {self}: {error}. Download the archive again, or unpack it.")
 
 
 SourceFile = LooseFile | ZippedFile
@@ -86,7 +95,7 @@ def stays_inside(path: str) -> bool:
 def open_archive(path: Path) -> ZipFile:
     try:
         archive = ZipFile(path)
-    except BadZipFile:
+    except (*_ZIP_FAULTS, ValueError):
         raise CvbError(f"{path} is not a whole zip file. Delete it and download it again.") from None
     for member in archive.namelist():
         if (".." in member or ":" in member or member.startswith(("/", "\\"))) and not stays_inside(member):

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
@@ -51,14 +50,11 @@ class OwnFeatures:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 features, boxes = (saved[name].astype(np.float32) for name in ("features", "boxes"))
                 labels, ocr = list(map(str, saved.get("labels", []))), saved.get("ocr", features[:0])
-        except (BadZipFile, EOFError, KeyError, ValueError, TypeError) as error:
+        except Exception as error:  # zipfile, zlib and NumPy's header parser have no common base class
             raise CvbError(f"{path} must hold the plain arrays `features` and `boxes`: {error}") from None
+        features = np.atleast_1d(features)
         self._width = self._width or features.shape[-1]
-        if boxes.ndim != 2 or (features.shape, boxes.shape[1], ocr.shape[1:]) != (
-            (len(boxes), self._width),
-            4,
-            (self._width,),
-        ):
+        if (features.shape[1:], ocr.shape[1:], boxes.shape) != ((self._width,), (self._width,), (len(features), 4)):
             raise CvbError(f"{path}: `features` must be regions by {self._width}, and `boxes` regions by 4.")
         if not (np.abs(features) < 65_000).all():
             raise CvbError(f"{path}: `features` has values that half precision cannot hold.")

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import benchmark_builder as cvb
@@ -24,7 +25,7 @@ def test_pandas_reads_it_without_cvb(function):
 
 def test_a_folders_name_adds_no_column(function):
     moved = cvb.load(shutil.copytree(function.path, "grid/task=other/seed=1"))
-    assert moved.table("test", tasks="o").equals(function.table("test", tasks="o"))
+    pd.testing.assert_frame_equal(moved.table("test", tasks="o"), function.table("test", tasks="o"))
 
 
 def test_by_name_task_and_column(function):
@@ -51,3 +52,13 @@ def test_a_newer_format_asks_for_a_newer_cvb():
     Path("manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(cvb.CvbError, match="Upgrade cvb"):
         cvb.load(".")
+
+
+def test_a_flipped_bit_is_an_error_and_not_another_answer(function):
+    path = shutil.copytree(function.path, Path("copy")) / "test.parquet"
+    chunk = pq.read_metadata(path).row_group(0).column(function.columns().index("answer"))
+    content = bytearray(path.read_bytes())
+    content[chunk.dictionary_page_offset + chunk.total_compressed_size - 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(cvb.CvbError, match="damaged"):
+        cvb.load("copy").table("test")
