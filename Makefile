@@ -18,7 +18,7 @@ demo: .venv/models
 install: .venv/all
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/all
 	$(BIN)/ruff check .

@@ -53,6 +53,15 @@ def new_folder(path: Path, own_files: Callable[[Path], Collection[str]] = os.lis
             shutil.rmtree(draft, ignore_errors=True)
 
 
+def make_once(path: Path, is_whole: Callable[[Path], bool], fill: Callable[[Path], None]) -> None:
+    """For a folder in the cache. Of the processes that find it lacking, one makes it and the others wait."""
+    if not is_whole(path):
+        with FileLock(_beside(path, "making")):
+            if not is_whole(path):
+                with new_folder(path) as draft:
+                    fill(draft)
+
+
 def _finish_swap(old: Path, path: Path, own_files: Callable[[Path], Collection[str]]) -> None:
     if not old.exists():
         return

@@ -69,10 +69,8 @@ def fit(
 
     def batches() -> Iterator[B]:
         for update in range(start, plan.updates):
-            rng, batch = (
-                random.Random(seed_of(plan.seed, update)),
-                [samples[at] for at in _batch(len(samples), plan, update)],
-            )
+            rng = random.Random(seed_of(plan.seed, update))
+            batch = [samples[at] for at in _batch(len(samples), plan, update)]
             yield from (collate(batch[part::parts], rng) for part in range(parts))
 
     ready = _ahead(batches()) if _AHEAD else batches()

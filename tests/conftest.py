@@ -22,7 +22,8 @@ _DATA = os.environ.get("CVB_TEST_DATA") and Path(os.environ["CVB_TEST_DATA"]).re
 def _own_cache_and_mirror(tmp_path_factory):
     """No test touches the user's cache or reaches a real address: the mirror is an empty server of our own."""
     with pytest.MonkeyPatch.context() as patch, Server(tmp_path_factory.mktemp("nothing")) as empty:
-        patch.setenv("CVB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        own = tmp_path_factory.getbasetemp()
+        patch.setenv("CVB_CACHE", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
         patch.setenv("CVB_MIRROR", empty.url)
         patch.setattr("benchmark_builder.sources.download._PAUSES", (0, 0))
         yield

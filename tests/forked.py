@@ -30,12 +30,12 @@ def _run(arguments, folder, environment, largest_file, pipe):
 
     from benchmark_builder.cli import main
     from reference_models import fitting
-    from reference_models.features import extracting
+    from reference_models.features import filling
 
     os.chdir(folder)
     os.environ.update(environment)
     sys.stdout, sys.stderr = Path(os.devnull).open("w"), os.fdopen(pipe.fileno(), "w", 1)  # noqa: SIM115
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     torch.set_num_threads(1)
-    fitting._SAVE_EVERY = extracting._SAVE_EVERY = 0
+    fitting._SAVE_EVERY = filling._SAVE_EVERY = 0
     main(list(map(str, arguments)))

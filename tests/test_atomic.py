@@ -1,8 +1,10 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from benchmark_builder.atomic import new_file, new_folder
+from benchmark_builder.atomic import make_once, new_file, new_folder
 
 
 def fail_in(writing, name=""):
@@ -33,3 +35,16 @@ def test_a_swap_that_was_killed_is_undone():
     with pytest.raises(OSError, match="disk full"):
         fail_in(new_folder(Path("out")), "a")
     assert Path("out/a").read_text() == "old"
+
+
+def test_of_several_that_lack_a_folder_only_one_makes_it(tmp_path):
+    made = []
+
+    def fill(draft):
+        made.append(draft)
+        time.sleep(0.05)
+        (draft / "part").touch()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: make_once(tmp_path / "cache" / "one", Path.exists, fill), range(4)))
+    assert (len(made), (tmp_path / "cache/one/part").exists()) == (1, True)

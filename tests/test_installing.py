@@ -27,10 +27,10 @@ def run(*command, **variables):
 def needs(name, extras, found):
     """The installed distributions that this one leads to."""
     for one in map(Requirement, distribution(name).requires or []):
-        if not one.marker or any(one.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
-            if (key := (one.name, *one.extras)) not in found:
-                found[key] = distribution(one.name)
-                needs(one.name, one.extras, found)
+        applies = not one.marker or any(one.marker.evaluate({"extra": extra}) for extra in ("", *extras))
+        if applies and (key := (one.name, *one.extras)) not in found:
+            found[key] = distribution(one.name)
+            needs(one.name, one.extras, found)
     return found
 
 

@@ -5,9 +5,8 @@ NaN, and so is every metric that needs it. Leading axes are for bootstrap sample
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from benchmark_builder.scoring.bootstrap import Floats
 
 
 def average_accuracy(matrix: Floats) -> Floats:

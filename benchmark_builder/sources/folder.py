@@ -97,9 +97,8 @@ class Sources:
     def _download(self, items: list[tuple[str, Download]]) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
         known, unsized = sum(item.megabytes or 0 for _, item in items), sum(not item.megabytes for _, item in items)
-        amount = f"{counted(len(items), 'file')}, {known / 1000:.1f} GB" + f" and {unsized} of unknown size" * bool(
-            unsized
-        )
+        amount = f"{counted(len(items), 'file')}, {known / 1000:.1f} GB"
+        amount += f" and {unsized} of unknown size" if unsized else ""
         log.info(f"Downloading {amount}, into {self.root} ({shutil.disk_usage(self.root).free / 1e9:.0f} GB free).")
         for dataset, item in items:
             item.fetch(dataset, self.root / dataset)

@@ -59,9 +59,8 @@ def draw_episodes(
     is_query = np.tile(np.arange(size) >= settings.ways * settings.shots, len(drawn))
     members = rows[["task", "question_id"]].take(np.ravel(drawn)).reset_index(drop=True)
     role = pd.array(["support", "query"], dtype="str").take(is_query.astype(int))
-    return pd.DataFrame({"episode": episode, "run": episode // (len(drawn) // settings.runs) + 1, "role": role}).join(
-        members
-    )
+    run = episode // (len(drawn) // settings.runs) + 1
+    return pd.DataFrame({"episode": episode, "run": run, "role": role}).join(members)
 
 
 def _draw_what_fits(pools: list[_Pool], settings: Episodes, seed: str) -> tuple[list[_Pool], list[list[int]]]:

@@ -60,9 +60,8 @@ class Stage:
         """One pass, in order, on the device."""
         dataset, rng = self.dataset(samples), self.random("batches")
         for start in range(0, len(samples), size):
-            yield dataset.collate([dataset[at] for at in range(start, min(start + size, len(samples)))], rng).to(
-                device()
-            )
+            examples = [dataset[at] for at in range(start, min(start + size, len(samples)))]
+            yield dataset.collate(examples, rng).to(device())
 
     def quota(self, share: float, earlier: "Stage") -> int:
         """An earlier task's part of `share` times this task's size. It never grows: what was let go is gone."""

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from reference_models.features.settings import Amount, Count, FeatureSettings, Positive, Section, Share
+from reference_models.features.settings import FeatureSettings
+from reference_models.forms import Amount, Count, Positive, Section, Share
 
 
 class Model(Section, frozen=True):

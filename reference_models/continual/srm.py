@@ -26,11 +26,10 @@ class Story:
 def read_stories(stage: Stage, tasks: Sequence[str]) -> list[Story]:
     """From the training rows, with their ground-truth graphs."""
     columns = ["task", "scene_graph", "scene_graph_mask", "question", "answers"]
+    rows = stage.manifest.table("train", tasks=tasks, columns=columns).to_numpy()
     return [
         Story(task, tuple(graph[mask == 1]), tuple(graph[mask == 0]), question, tuple(answers))
-        for task, graph, mask, question, answers in stage.manifest.table(
-            "train", tasks=tasks, columns=columns
-        ).to_numpy()
+        for task, graph, mask, question, answers in rows
     ]
 
 

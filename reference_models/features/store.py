@@ -57,9 +57,9 @@ class Features:
         count = self._arrays["counts"][row]
         return self._arrays["regions"][row, :count], self._arrays["boxes"][row, :count]
 
-    def maps(self, rows: list[int]) -> Array:
-        """(rows, regions, width), with zeros where a photo has fewer regions."""
-        return self._arrays["regions"][rows]
+    def maps(self, image_paths: list[str]) -> Array:
+        """(photos, regions, width), with zeros where a photo has fewer regions."""
+        return self._arrays["regions"][[self.row_of[path] for path in image_paths]]
 
     def ocr_appearance(self, row: int) -> Array:
         return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from reference_models.features import OWN, FeatureSettings, backbone, grid
-from reference_models.features.settings import Amount, Count, Positive, Section, Share
+from reference_models.forms import Amount, Count, Positive, Section, Share
 
 Given = Literal["category", "answer", "both"]
 

@@ -25,10 +25,8 @@ class _Generator(Language):
         super().__init__(stage)
         self._features, self._lamol = stage.features, stage.settings.lamol
         self._shape = (self._lamol.regions, stage.features.width + 4)
-        self.read, self.write = (
-            nn.Linear(self._shape[1], self.gpt.config.n_embd),
-            nn.Linear(self.gpt.config.n_embd, self._shape[1]),
-        )
+        self.read = nn.Linear(self._shape[1], self.gpt.config.n_embd)
+        self.write = nn.Linear(self.gpt.config.n_embd, self._shape[1])
 
     def loss(self, samples: list[Sample], rng: random.Random) -> Tensor:
         regions = torch.from_numpy(np.stack([self._regions_of(sample) for sample in samples])).to(device())

@@ -9,13 +9,11 @@ from reference_models.continual.univqa import UniVQA
 
 def remembered(stage: Stage, share: float) -> list[Sample]:
     """Each task is shuffled once, so what a stage has of it is a part of what the last one had."""
-    return [
-        sample
-        for earlier in stage.earlier
-        for sample in earlier.random("memory").sample(earlier.samples, len(earlier.samples))[
-            : stage.quota(share, earlier)
-        ]
-    ]
+    samples = []
+    for earlier in stage.earlier:
+        shuffled = earlier.random("memory").sample(earlier.samples, len(earlier.samples))
+        samples += shuffled[: stage.quota(share, earlier)]
+    return samples
 
 
 class RealRnd(Method):

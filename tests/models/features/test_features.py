@@ -13,12 +13,12 @@ from reference_models.features import Features, grid
 from reference_models.features.graphs import predict_graphs
 from reference_models.features.words import phoc
 
+SIZES = {"sizes.train": 6, "sizes.val": 0, "sizes.test": 2}
+
 
 @pytest.fixture
 def manifest(miniature):
-    return cvb.build(
-        "clove-function", sample=True, tasks="os", settings={"sizes.train": 6, "sizes.val": 0, "sizes.test": 2}
-    )
+    return cvb.build("clove-function", sample=True, tasks="os", settings=SIZES)
 
 
 def photos_of(manifest):
@@ -115,3 +115,12 @@ def test_the_detector_finds_what_real_graphs_name(hub, data):
     found = Detector(presets.resolve("continual", "small", [], {}, Settings).features)(photos, [np.zeros((0, 4))] * 2)
     assert all(named[key] & set(one.labels) for key, one in zip(keys, found, strict=True))
     assert found[0].features.shape == (12, 2048)
+
+
+def test_features_of_photos_that_have_moved_are_refused(manifest, miniature, tmp_path):
+    extract_features(manifest, preset="tiny")
+    shutil.copytree(miniature, "moved")
+    Path("moved/gqa/images").rename("moved/gqa/photos")
+    rebuilt = cvb.build("clove-function", sources="moved", tasks="os", settings=SIZES)
+    with pytest.raises(cvb.CvbError, match="the photos have moved"):
+        extract_features(rebuilt, preset="tiny")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmark_builder.atomic import new_folder
+from benchmark_builder.atomic import make_once
 from benchmark_builder.console import log
 from benchmark_builder.folders import cache_folder
 from benchmark_builder.scoring.text.compiled import Array
@@ -29,14 +29,22 @@ class Table(NamedTuple):
 
 def paraphrase_table() -> Table:
     folder = cache_folder() / f"meteor-{_VERSION}"
-    try:
-        return _load(folder)
-    except (FileNotFoundError, ValueError, EOFError):
-        log.info("Compiling METEOR's paraphrase table. This happens once.")
-    with new_folder(folder) as draft:
-        for name, array in _compile(meteor_folder() / "data/paraphrase-en.gz")._asdict().items():
-            np.save(draft / name, array)
+    make_once(folder, _is_whole, _save)
     return _load(folder)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        _load(folder)
+    except (FileNotFoundError, ValueError, EOFError):
+        return False
+    return True
+
+
+def _save(folder: Path) -> None:
+    log.info("Compiling METEOR's paraphrase table. This happens once.")
+    for name, array in _compile(meteor_folder() / "data/paraphrase-en.gz")._asdict().items():
+        np.save(folder / name, array)
 
 
 def _load(folder: Path) -> Table:
