@@ -1,0 +1,63 @@
+"""The examples in the docs run, and the links lead somewhere."""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+import benchmark_builder as cvb
+import reference_models
+from benchmark_builder.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")], key=lambda page: (page.stem != "tutorial", page))
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def test_the_examples_run(cli, miniature, monkeypatch):
+    def run(program, *arguments, really):
+        if program == "make":
+            subprocess.run(["make", "--dry-run", "-C", ROOT, *arguments], check=True, capture_output=True)
+        elif program == "python":
+            monkeypatch.setattr(sys, "argv", list(arguments))
+            runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+        elif really:
+            result = cli(*arguments)
+            assert (program, result.exit_code) == ("cvb", 0), f"{arguments}: {result.stderr}"
+        else:
+            main.get_command(click.Context(main), arguments[0]).make_context(program, list(arguments[1:]))
+
+    for language, mark, text in (block for page in PAGES for block in blocks(page)):
+        if language == "sh":
+            for line in text.splitlines():
+                run(*shlex.split(line, comments=True), really=mark != "full-size")
+        elif language == "python":
+            exec(text, {})
+        elif mark:
+            Path(mark).write_text(text)
+    assert "KeepFirst" in Path("runs/table.tex").read_text()
+    assert "warm color" in cvb.load("runs/vqg24").tasks
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_public_name_and_command_is_documented():
+    api, every_page = (ROOT / "docs/api.md").read_text(), "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert [name for name in (*cvb.__all__, *reference_models.__all__) if not re.search(f"`{name}[`(]", api)] == []
+    assert [name for name in main.list_commands(None) if f"cvb {name}" not in every_page] == []
