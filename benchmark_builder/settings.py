@@ -41,7 +41,10 @@ def read_toml(file: Path) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise CvbError(f"{file} is not valid TOML: {error}.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""  # its repr shows what an editor hides
+        hint = " Write a Windows path in single quotes." if "\\" in line else ""
+        raise CvbError(f"{file} is not valid TOML: {error}" + (f": {line[:100]!r}.{hint}" if line else ".")) from None
     return content
 
 

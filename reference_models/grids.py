@@ -76,7 +76,7 @@ def _cells(grid: _Grid, settings: dict[str, Any], shared: dict[str, Any]) -> Ite
         varied = [key for key in chosen if len(_axis(settings[key])) > 1]
         named = varied if grid.label else [key for key in chosen if key in varied or shared.get(key) != settings[key]]
         label = " ".join([grid.label or method, *(f"{key}={chosen[key]}" for key in named)])
-        yield Cell(manifest, method, order, seed, grid.preset, label, chosen, grid.gpus, grid.cpus)
+        yield Cell(manifest, method, order, seed, grid.preset.strip().lower(), label, chosen, grid.gpus, grid.cpus)
 
 
 def _axis(value: Any) -> list[Any]:

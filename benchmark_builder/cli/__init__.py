@@ -2,8 +2,10 @@
 
 import errno
 import gc
+import io
 import logging
 import os
+import sys
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -30,6 +32,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.set_threshold(200_000)  # with its default of 700, the collector would walk millions of records many times
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
         log, notices = logging.getLogger("benchmark_builder"), _Notices()
         log.setLevel(logging.INFO)
         log.addHandler(notices)

@@ -1,5 +1,6 @@
 """Extracts the features of a manifest's photos into a store."""
 
+import io
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -66,7 +67,8 @@ def extract(
                 arrays["regions"], {rows[path]: graph for path, graph in known.items()}, settings.confidence
             )
         graphs = predict_graphs(labels, arrays["boxes"], known.values())
-    np.save(folder / "words.npy", describe_words(words, vectors))
+    np.save(buffer := io.BytesIO(), describe_words(words, vectors))  # NumPy's own write does not name a full disk
+    (folder / "words.npy").write_bytes(buffer.getbuffer())
     pd.DataFrame({"word": pd.Series(words, dtype="str")}).to_parquet(folder / "words.parquet")
     photos[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
     summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings), "skipped": state["skipped"]}

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def _create(folder: Path, photos: int, regions: int, tokens: int, width: int) ->
     # A full disk would kill the process outright, in the middle of a write to mapped memory.
     needed = sum(np.prod(shape) * np.dtype(kind).itemsize for shape, kind in shapes.values())
     if needed > shutil.disk_usage(folder).free:
-        raise CvbError(f"The features need {needed / 1e9:.1f} GB, and the disk of {folder} has less free.")
+        raise CvbError(f"The features need {ceil(needed / 1e6):,} MB, and the disk of {folder} has less free.")
     return {
         name: np.lib.format.open_memmap(folder / f"{name}.npy", "w+", kind, tuple(map(int, shape)))
         for name, (shape, kind) in shapes.items()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from benchmark_builder import CvbError
 from reference_models.features.store import Regions
+from reference_models.runtime import log
 
 _GRAPHS_FILE = "graphs.json"
 
@@ -21,7 +22,7 @@ class OwnFeatures:
         if not folder.is_dir():
             raise CvbError(f"{folder} is not a folder.")
         self._folder, self._width = folder, 0
-        self._files = {file.stem: file for file in sorted(folder.rglob("*.npz"))}
+        self._files = {name: Path(path) for name, path in _by_name(map(str, folder.rglob("[!.]*.npz"))).items()}
         self._graphs: dict[str, list[str]] | None = None
         if (path := folder / _GRAPHS_FILE).exists():
             try:
@@ -31,13 +32,16 @@ class OwnFeatures:
             self._graphs = {_name(key): graph for key, graph in graphs.items()}
 
     def lacking(self, image_paths: Iterable[str]) -> list[str]:
-        return [path for path in image_paths if _name(path) not in self._files]
+        return [path for name, path in _by_name(image_paths).items() if name not in self._files]
 
     def graphs(self, image_paths: pd.Series) -> list[list[str]] | None:
         if self._graphs is None:
             return None
-        if not any(_name(path) in self._graphs for path in image_paths):
-            raise CvbError(f"{self._folder / _GRAPHS_FILE} has none of the photos, such as {_name(image_paths[0])}.")
+        without = [_name(path) for path in image_paths if _name(path) not in self._graphs]
+        if len(without) == len(image_paths):
+            raise CvbError(f"{self._folder / _GRAPHS_FILE} has none of the photos, such as {without[0]}.")
+        if without:
+            log.warning(f"{_GRAPHS_FILE} lacks {len(without):,} photos, such as {without[0]}. They get empty graphs.")
         return [
             [item.removesuffix("[SEP]").strip() for item in self._graphs.get(_name(path), [])] for path in image_paths
         ]
@@ -66,4 +70,12 @@ class OwnFeatures:
 
 
 def _name(photo: str) -> str:
-    return PurePosixPath(photo.rpartition(":")[2]).stem
+    return PureWindowsPath(photo.rpartition(":")[2]).stem
+
+
+def _by_name(paths: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for path in sorted(paths):
+        if (other := found.setdefault(_name(path), path)) != path:
+            raise CvbError(f"{other} and {path} have the same name, and features are matched to photos by name.")
+    return found

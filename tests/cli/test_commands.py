@@ -1,6 +1,9 @@
 import re
 
 import pytest
+from click.testing import CliRunner
+
+from benchmark_builder.cli import main
 
 
 def test_a_build_prints_its_funnel_and_is_then_listed(cli, miniature):
@@ -30,3 +33,9 @@ def test_a_mistake_is_one_message_on_standard_error(cli, miniature, arguments, m
     result = cli(*arguments.split())
     assert result.exit_code != 0
     assert (result.stdout, message in result.stderr) == ("", True)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(jsonl):
+    table = jsonl("a.jsonl", [{"question_id": 1, "task": "颜色", "answer": "red"}])
+    result = CliRunner(charset="latin-1").invoke(main, ["import", str(table)], catch_exceptions=False)
+    assert r"\u989c\u8272" in result.stdout

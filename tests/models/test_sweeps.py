@@ -20,7 +20,7 @@ from reference_models.sweeps import plan_sweep
 
 GRID = """
 manifest = '{manifest}'
-preset = "tiny"
+preset = "Tiny"
 order = ["oas", "sao"]
 settings.training.updates = 30
 
@@ -118,7 +118,9 @@ def test_every_run_of_a_shipped_sweep_is_valid(name, count, scene, function, vqg
         ('"finetune"', '"finetuning"', "'finetuning' is no method"),
         ("memory.share", "memory.size", "Did you mean 'memory.share'"),
         ("[0.1, 0.5]", "[]", "an empty list"),
-        ('preset = "tiny"', "gpus = 2", "<= 1.0 - at `gpus`"),
+        ('preset = "Tiny"', "gpus = 2", "<= 1.0 - at `gpus`"),
+        ("preset = ", "preset =\xa0", r"preset =\xa0"),
+        ('"finetune"', r'"C:\Users"', "single quotes"),
         ('"sao"', '"sax"', "o=object"),
     ],
 )

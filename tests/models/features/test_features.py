@@ -124,3 +124,10 @@ def test_features_of_photos_that_have_moved_are_refused(manifest, miniature, tmp
     rebuilt = cvb.build("clove-function", sources="moved", tasks="os", settings=SIZES)
     with pytest.raises(cvb.CvbError, match="the photos have moved"):
         extract_features(rebuilt, preset="tiny")
+
+
+def test_two_files_for_one_photo_are_refused(manifest):
+    own_features(manifest)
+    shutil.copytree("own", "own/older")
+    with pytest.raises(cvb.CvbError, match="have the same name"):
+        extract_features(manifest, own="own")

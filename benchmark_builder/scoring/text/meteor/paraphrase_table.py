@@ -1,5 +1,6 @@
 """The paraphrase table as a trie over word ids, compiled once into the cache."""
 
+import io
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,8 @@ def _is_whole(folder: Path) -> bool:
 def _save(folder: Path) -> None:
     log.info("Compiling METEOR's paraphrase table. This happens once.")
     for name, array in _compile(meteor_folder() / "data/paraphrase-en.gz")._asdict().items():
-        np.save(folder / name, array)
+        np.save(buffer := io.BytesIO(), array)  # NumPy's own write does not name a full disk
+        (folder / f"{name}.npy").write_bytes(buffer.getbuffer())
 
 
 def _load(folder: Path) -> Table:
