@@ -34,8 +34,9 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
-    """Tied weights only once."""
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+    """Tied weights only once, and no buffer that a library derives: those change with its version."""
+    stored = model.state_dict()
+    return dict(model.named_parameters()) | {name: one for name, one in model.named_buffers() if name in stored}
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:

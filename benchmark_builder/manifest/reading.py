@@ -123,7 +123,9 @@ class Manifest:
             for column in {*(columns or ()), *(["task"] if filters else [])} - set(known):
                 raise unknown("column", column, known)
             chosen = None if columns is None else list(columns)
-            return pq.read_table(path, columns=chosen, filters=filters, page_checksum_verification=True)
+            # Otherwise a folder named like `seed=1` would become a column.
+            options = {"partitioning": None, "page_checksum_verification": True}
+            return pq.read_table(path, columns=chosen, filters=filters, **options)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise CvbError(f"{path} is missing or damaged ({error}). Build or fetch the manifest again.") from None
 

@@ -22,10 +22,10 @@ class Detector:
         self._model = pretrained("AutoModelForObjectDetection", settings.detector).to(device()).eval()
         if self._model.config.model_type != "detr" or self._model.config.dilation:
             raise CvbError(f'features.detector must be "grid" or a plain DETR, and {settings.detector} is neither.')
-        self._model.model.backbone.register_forward_hook(self._keep_map)
+        self._model.model.input_projection.register_forward_pre_hook(self._keep_map)
 
-    def _keep_map(self, module: Any, inputs: Any, maps_and_masks: Any) -> None:
-        self._map = maps_and_masks[-1][0].float()
+    def _keep_map(self, module: Any, inputs: Any) -> None:
+        self._map = inputs[0].float()
 
     @torch.inference_mode()
     def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
