@@ -61,7 +61,7 @@ class Cells:
 
 
 def _pretrained(name: str) -> nn.Module:
-    """Only the safetensors file is fetched, so that timm never falls back on a pickle."""
+    """Only the safetensors file is fetched, and it is named to timm, which would otherwise try pickles too."""
     import timm
     from huggingface_hub import snapshot_download
 
@@ -70,8 +70,8 @@ def _pretrained(name: str) -> nn.Module:
         if not folder.is_dir():
             home = name if "/" in name else getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
             folder = Path(snapshot_download(home, allow_patterns=["config.json", _WEIGHTS]))
-        (folder / _WEIGHTS).stat()
-        return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+        weights = {"source": "file", "file": str((folder / _WEIGHTS).absolute())}
+        return timm.create_model(f"local-dir:{folder}", True, pretrained_cfg_overlay=weights, num_classes=0)
     except Exception as error:  # the hub's client has no one base class
         reason = str(error).strip().partition("\n")[0]
         raise CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.") from None
