@@ -75,7 +75,7 @@ def predict(
     """
     run, changes = Path(run).expanduser(), settings or {}
     record = read_record(run)
-    manifest = cvb.load(record.manifest if manifest is None else manifest, sources=sources)
+    manifest = cvb.load(manifest or cvb.load(record.manifest, fingerprint=record.fingerprint), sources=sources)
     family = _FAMILIES[manifest.kind]
     if (family is continual) != bool(record.order):
         raise cvb.CvbError(f"{manifest.name} is for {manifest.kind} questions, and {record.method} is not.")

@@ -130,22 +130,14 @@ class Manifest:
             raise CvbError(f"{path} is missing or damaged ({error}). Build or fetch the manifest again.") from None
 
 
-def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None) -> Manifest:
+def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None, fingerprint: str | None = None) -> Manifest:
     """Open a manifest by its folder, or by its name under `manifests/`.
 
     `sources` is where its photos are; the default is its own `photos/`, the folder it was built from,
-    or cvb's data folder.
+    or cvb's data folder. With a `fingerprint`, a manifest that has moved or changed is looked for under `manifests/`.
     """
-    photos = None if sources is None else Path(sources)
-    if isinstance(manifest, Manifest):
-        return manifest if photos is None else Manifest(manifest.path, manifest._metadata, photos)
-    given = Path(manifest).expanduser()
-    for folder in (given, MANIFESTS / given, *([given.parent] if given.name == METADATA_FILE else [])):
-        if (folder / METADATA_FILE).is_file():
-            return Manifest(folder, read_metadata(folder), photos)
-    found = ", ".join(one.path.name for one in list_manifests())
-    hint = f"Under {MANIFESTS}/ there are: {found}." if found else "Make one with `cvb build` or `cvb import`."
-    raise CvbError(f"{given} is not a manifest folder: it has no {METADATA_FILE}. {hint}")
+    found = _open(manifest) if fingerprint is None else _with_fingerprint(fingerprint, manifest)
+    return found if sources is None else Manifest(found.path, found._metadata, Path(sources))
 
 
 def list_manifests(folder: PathLike = MANIFESTS) -> list[Manifest]:
@@ -157,3 +149,30 @@ def list_manifests(folder: PathLike = MANIFESTS) -> list[Manifest]:
         except CvbError as error:
             log.warning(str(error))
     return manifests
+
+
+def _open(manifest: PathLike | Manifest) -> Manifest:
+    if isinstance(manifest, Manifest):
+        return manifest
+    given = Path(manifest).expanduser()
+    for folder in (given, MANIFESTS / given, *([given.parent] if given.name == METADATA_FILE else [])):
+        if (folder / METADATA_FILE).is_file():
+            return Manifest(folder, read_metadata(folder))
+    found = ", ".join(one.path.name for one in list_manifests())
+    hint = f"Under {MANIFESTS}/ there are: {found}." if found else "Make one with `cvb build` or `cvb import`."
+    raise CvbError(f"{given} is not a manifest folder: it has no {METADATA_FILE}. {hint}")
+
+
+def _with_fingerprint(fingerprint: str, manifest: PathLike | Manifest) -> Manifest:
+    """The first 16 digits will do, as a signature gives them."""
+    wanted = fingerprint[:16]
+    try:
+        if (found := _open(manifest)).fingerprint[:16] == wanted:
+            return found
+        problem = f"{found.path} now has {found.fingerprint[:16]}."
+    except CvbError as error:
+        problem = str(error)
+    for other in list_manifests():
+        if other.fingerprint[:16] == wanted:
+            return other
+    raise CvbError(f"Found no manifest with the fingerprint {wanted}; name one with --manifest. {problem}")

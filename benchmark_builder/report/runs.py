@@ -25,6 +25,7 @@ class _Notes(msgspec.Struct):
 
     label: str | None = None
     manifest: str | None = None
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,9 @@ def read_run(path: Path, manifest: Manifest | None, candidates: list[Manifest]) 
             notes = msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=_Notes)
         except (ValueError, RecursionError) as error:
             raise CvbError(f"{file} is damaged: {error}.") from None
-    if manifest is None and notes.manifest and (Path(notes.manifest) / METADATA_FILE).exists():
-        manifest = load(notes.manifest)
+    if manifest is None and notes.manifest:
+        given = next((one for one in candidates if one.fingerprint == notes.fingerprint), notes.manifest)
+        manifest = load(given, fingerprint=notes.fingerprint)
     files = read_predictions(path)
     references = find_references(files, manifest, None, candidates)
     score, _ = evaluate(files, references)

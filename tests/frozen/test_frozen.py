@@ -18,6 +18,7 @@ NAMES = {"continual": "clove-function-sample", "few-shot": "visual7w-sample"}
 @pytest.fixture(autouse=True, params=["v1"])
 def _in_a_copy(request, tmp_path, monkeypatch, _own_folders):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / request.param, tmp_path / "frozen"))
+    Path("manifests").symlink_to("site")
 
 
 def lines(path, *keys):

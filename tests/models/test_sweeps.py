@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -49,12 +50,19 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
+def children(*facts):
+    """A process that has ended meanwhile has no facts."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            yield process.as_dict(["pid", *facts], ad_value=[])
+
+
 def kill_a_worker_mid_run(out, killed):
     for _ in range(6000):
         for stage in out.glob("*/*/stage-1/predictions.jsonl"):
-            for process in psutil.Process().children(recursive=True):
-                if str(stage.parents[1] / ".lock") in [file.path for file in process.open_files()]:
-                    os.kill(process.pid, signal.SIGKILL)
+            for process in children("open_files"):
+                if str(stage.parents[1] / ".lock") in [file.path for file in process["open_files"]]:
+                    os.kill(process["pid"], signal.SIGKILL)
                     killed.update(run=stage.parents[1], first_stage=stage.stat().st_mtime_ns)
                     killed["finished"] = (stage.parents[1] / "scores.json").exists()
                     return
@@ -92,9 +100,9 @@ def test_a_local_instance_stays_on_loopback_and_shards_features(few, tmp_path):
         shared = reference_models.extract_features(few, **options, cluster=cvb.Cluster(workers=2))
         with pytest.raises(cvb.CvbError, match="nowhere is not a manifest"):
             list(cvb.Cluster().map(lambda: cvb.load, ["nowhere"]))
-        processes = psutil.Process().children(recursive=True)
-        assert not any("dashboard/dashboard.py" in " ".join(one.cmdline()) for one in processes)
-        sockets = [one for one in psutil.net_connections() if one.pid in {process.pid for process in processes}]
+        processes = {process["pid"]: " ".join(process["cmdline"]) for process in children("cmdline")}
+        assert not any("dashboard/dashboard.py" in command for command in processes.values())
+        sockets = [one for one in psutil.net_connections() if one.pid in processes]
     hosts = {ip_address(end.ip) for one in sockets for end in (one.laddr, one.raddr) if end}
     assert hosts
     assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts)

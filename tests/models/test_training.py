@@ -1,7 +1,9 @@
 import ast
 import json
+import shutil
 import subprocess
 import sys
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -57,6 +59,20 @@ def test_a_run_folder_and_predicting_from_it(cli, few):
     assert cvb.score("first.jsonl", few).tasks["object"]["accuracy"] == scores["matrix"][0][0]
     cli("predict", "run", "--split", "train", "--out", "seen.jsonl")
     assert cvb.score("seen.jsonl", few).tasks["attribute"]["accuracy"] > 90
+
+
+def test_a_run_follows_its_manifest_and_never_takes_a_rebuilt_one_for_it(cli):
+    build = partial(cvb.build, "clove-function", sample=True, tasks="o", out="first", settings={"sizes.train": 8})
+    options = {"preset": "tiny", "settings": {"training.updates": 2}}
+    reference_models.train("finetune", build(), "run", **options)
+    shutil.copytree("first", "kept")
+    rebuilt = build(seed=1)
+    for command in (["predict", "run"], ["report", "run", "--out", "table.md"]):
+        assert f"first now has {rebuilt.fingerprint[:16]}" in cli(*command).stderr
+    assert cli("report", "run", "kept", "--out", "table.md").exit_code == 0
+    shutil.move("kept", "manifests/renamed")
+    assert reference_models.predict("run").name == "predictions-renamed-test.jsonl"
+    assert "finetune" in cvb.write_report("run", "table.md").read_text()
 
 
 def test_a_folder_is_never_taken_over(briefly):

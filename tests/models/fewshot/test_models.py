@@ -104,8 +104,9 @@ def test_stepping_gives_the_logits_of_training(name, given):
 def test_batched_beam_search_equals_plain_search(name, given, beams):
     model, examples = small(name, given), batch(40)
     examples.questions[::3, 2:] = torch.tensor([END, PAD, PAD, PAD])
-    optimizer = torch.optim.Adam(model.parameters(), 0.05)
-    for _ in range(30):  # until it is unsure of the words and of the length
+    examples.questions[:, 1] = examples.answers[:, 0] = examples.answers[:, -1] = 4 + examples.answer_classes
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(120):  # until it is unsure of the words and of the length
         optimizer.zero_grad()
         model(examples).backward()
         optimizer.step()
