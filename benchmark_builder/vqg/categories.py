@@ -38,7 +38,8 @@ def answer_categories(categories: AnswerCategories, job: Job) -> dict[str, str]:
 
 
 def categorise(rows: pd.DataFrame, categories: Mapping[str, str], funnel: Funnel) -> pd.DataFrame:
-    at = pd.Index(list(categories), dtype="str").get_indexer(rows["answer"])
+    codes, distinct = rows["answer"].factorize()
+    at = pd.Index(list(categories), dtype="str").get_indexer(distinct)[codes]
     rows = funnel.keep(rows, at >= 0, "categories", "answer has no category")
     return rows.assign(task=pd.array(list(categories.values()), dtype="str").take(at[at >= 0]))
 

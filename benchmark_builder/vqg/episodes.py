@@ -17,13 +17,13 @@ _TRIES = 20
 _MOST_ROWS = 100_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Pool:
     """A category's questions, as row numbers."""
 
     task: str
-    photo_of: dict[int, int]
     rows: list[int]
+    photo_of: list[int]  # of every row in the split
 
 
 class _TooSmall(Exception):
@@ -38,11 +38,8 @@ def draw_episodes(
     settings = replace(settings, runs=settings.runs if split == "test" else settings.val_runs)
     if not settings.runs:
         return None
-    photos = rows["image_id"].factorize()[0]
-    pools = [
-        _Pool(task, dict(zip(at.tolist(), photos[at].tolist(), strict=True)), at.tolist())
-        for task, at in rows.groupby("task").indices.items()
-    ]
+    photo_of = rows["image_id"].factorize()[0].tolist()
+    pools = [_Pool(task, at.tolist(), photo_of) for task, at in rows.groupby("task").indices.items()]
     size = settings.ways * (settings.shots + settings.queries)
     if settings.runs * comb(len(pools), settings.ways) * size > _MOST_ROWS:
         raise CvbError(
@@ -119,7 +116,7 @@ def _shuffled(items: list[int], rng: random.Random) -> Iterator[int]:
 
 def _by_photo(pool: _Pool, rng: random.Random) -> Iterator[int]:
     """For a tight category: the support then uses up as few photos as it can."""
-    tickets = {photo: rng.random() for photo in pool.photo_of.values()}
+    tickets = {pool.photo_of[row]: rng.random() for row in pool.rows}
     return iter(sorted(pool.rows, key=lambda row: tickets[pool.photo_of[row]]))
 
 

@@ -1,5 +1,6 @@
 """Joins Visual Genome to VQA, and picks each photo's file."""
 
+import numpy as np
 import pandas as pd
 
 from benchmark_builder.errors import CvbError
@@ -24,15 +25,17 @@ def wording(rows: pd.DataFrame) -> pd.Series:
 
 def choose_files(rows: pd.DataFrame, photos: Photos, job: Job) -> pd.DataFrame:
     """One `image_path` per photo: COCO's before Visual Genome's, and with `required` only one that is on disk."""
-    rows = job.funnel.keep(rows, ~rows["image_id"].isin(photos.excluded), "photos", "photo is excluded")
-    files = rows[["image_id", "image_path"]].drop_duplicates("image_path").sort_values("image_path")
-    if photos.required:
-        files = files[[job.sources.find(path) is not None for path in files["image_path"].tolist()]]
-        if files.empty and len(rows):
-            raise CvbError(
-                f"photos.required is set, but {job.sources.root} has no photo such as {rows['image_path'].min()}."
-            )
-    files = files.drop_duplicates("image_id")
-    at = pd.Index(files["image_id"]).get_indexer(rows["image_id"])
-    rows = job.funnel.keep(rows, at >= 0, "photos", "photo is not on disk")
-    return rows.assign(image_path=files["image_path"].array.take(at[at >= 0]))
+    file = rows["image_path"].factorize()[0]
+    files = rows[["image_id", "image_path"]].take(np.unique(file, return_index=True)[1])
+    excluded = files["image_id"].isin(photos.excluded).to_numpy()
+    usable = files[~excluded].sort_values("image_path")
+    if photos.required and len(usable):
+        example = usable["image_path"].iloc[0]
+        usable = usable[[job.sources.find(path) is not None for path in usable["image_path"].tolist()]]
+        if usable.empty:
+            raise CvbError(f"photos.required is set, but {job.sources.root} has no photo such as {example}.")
+    usable = usable.drop_duplicates("image_id")
+    at = pd.Index(usable["image_id"]).get_indexer(files["image_id"])[file]
+    job.funnel.drop("photos", "photo is excluded", int(excluded[file].sum()))
+    job.funnel.drop("photos", "photo is not on disk", int((~excluded[file] & (at < 0)).sum()))
+    return rows.drop(columns="image_path")[at >= 0].assign(image_path=usable["image_path"].array.take(at[at >= 0]))

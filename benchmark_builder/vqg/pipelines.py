@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,10 +29,9 @@ VQG23_FILES = [*VQG16_FILES, visual_genome.QUESTIONS_FILE, visual_genome.PHOTOS_
 def vqg23(recipe: Vqg23Recipe, job: Job) -> Content:
     job.sources.require(VQG23_FILES)
     categories = answer_categories(recipe.categories, job)
-    batches = [categorise(rows, categories, job.funnel) for rows in vqa_and_genome(categories, job)]
-    rows = _wanted(pd.concat(batches, ignore_index=True), recipe, job)
-    del batches
-    return _split_by_photo(drop_repeats(rows, job.funnel), recipe, job)
+    batches = (categorise(rows, categories, job.funnel) for rows in vqa_and_genome(categories, job))
+    rows = drop_repeats(_wanted(pd.concat(batches, ignore_index=True), recipe, job), job.funnel)
+    return _split_by_photo(rows, recipe, job)
 
 
 def vqg16(recipe: Vqg16Recipe, job: Job) -> Content:
@@ -69,9 +69,6 @@ def _tasks(recipe: Recipe, job: Job) -> list[str]:
 
 
 def _wanted(rows: pd.DataFrame, recipe: Recipe, job: Job) -> pd.DataFrame:
-    if pc.count_distinct(pa.array(rows["question_id"])).as_py() < len(rows):
-        repeated = sorted(rows.loc[rows["question_id"].duplicated(), "question_id"])
-        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
     rows = job.funnel.keep(rows, rows["task"].isin(_tasks(recipe, job)), "categories", "category not asked for")
     rows = job.funnel.keep(rows, rows["question"].str.strip() != "", "categories", "question is empty")
     return choose_files(rows, recipe.photos, job)
@@ -106,7 +103,7 @@ def _finish(
     if empty := [task for task in _tasks(recipe, job) if task not in present]:
         job.warnings.append(f"No question is left for {', '.join(empty)}.")
     rows = with_splits(rows, recipe.categories.test, recipe.splits.val_share, recipe.seed)
-    rows = rows.sort_values(["task", "question_id"], ignore_index=True)
+    rows = _in_order(rows)
 
     tables, counts = {}, dict.fromkeys(EPISODE_TABLES, 0)
     for split, name in EPISODE_TABLES.items():
@@ -126,3 +123,14 @@ def _finish(
         job.warnings,
         statistics | breakdown(rows) | {"kept": variety(rows), "episodes": counts},
     )
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """By task, then id. Sorting by id first also brings repeated ids together."""
+    ids = pa.table({"id": rows["question_id"]})["id"].combine_chunks()
+    order = pc.sort_indices(ids).to_numpy()
+    ids = ids.take(order)
+    if repeated := ids[1:].filter(pc.equal(ids[1:], ids[:-1])).unique().to_pylist():
+        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
+    tasks = rows["task"].factorize(sort=True)[0]
+    return rows.take(order[np.argsort(tasks[order], kind="stable")]).reset_index(drop=True)

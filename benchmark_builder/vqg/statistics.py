@@ -13,8 +13,10 @@ def variety(rows: pd.DataFrame) -> dict[str, Any]:
 
 
 def breakdown(rows: pd.DataFrame) -> dict[str, Any]:
+    photos = pd.Series(rows["image_id"].factorize()[0], rows.index)
+
     def sizes(key: str) -> dict[str, dict[str, Any]]:
-        return rows.groupby(key)["image_id"].agg(photos="nunique", questions="size").to_dict("index")
+        return photos.groupby(rows[key]).agg(photos="nunique", questions="size").to_dict("index")
 
     shares = rows.groupby(["task", "source"]).size()
     categories = {task: row | {"sources": shares[task].to_dict()} for task, row in sizes("task").items()}

@@ -95,6 +95,23 @@ def test_required_photos_come_from_whichever_set_has_them(sources, miniature):
     assert set(rows["source"]) == {"vqa", "visual_genome"}
 
 
+def test_an_excluded_photo_loses_all_its_questions(sources):
+    photo = all_rows(cvb.build("vqg23", sources=sources))["image_id"].iloc[0]
+    manifest = cvb.build("vqg23", sources=sources, settings={"photos.excluded": [photo]})
+    assert photo not in set(all_rows(manifest)["image_id"])
+    reasons = [drop["reason"] for drop in manifest.metadata["funnel"]["dropped"] if drop["step"] == "photos"]
+    assert reasons == ["photo is excluded"]
+    assert not any(check.failed for check in cvb.verify(manifest))
+
+
+def test_an_id_given_to_several_questions_is_refused(sources):
+    file = sources / "visual_genome/question_answers.json"
+    photos = json.loads(file.read_text())
+    file.write_text(json.dumps([{**photo, "qas": [{**one, "qa_id": 1} for one in photo["qas"]]} for photo in photos]))
+    with pytest.raises(cvb.CvbError, match=r"same id for several questions: '?vg:1'?\.$"):
+        cvb.build("vqg23", sources=sources)
+
+
 def test_too_few_categories_give_a_manifest_without_episodes(sources):
     manifest = cvb.build("visual7w", sources=sources, settings={"episodes.queries": 5000})
     assert "These settings would fit" in manifest.metadata["warnings"][0]
