@@ -25,6 +25,9 @@ from benchmark_builder.vqg.statistics import breakdown, variety
 VQG16_FILES = [vqa.CATEGORIES_FILE, *(file for split in vqa.SPLITS for file in vqa.files(split))]
 VQG23_FILES = [*VQG16_FILES, visual_genome.QUESTIONS_FILE, visual_genome.PHOTOS_FILE]
 
+# These have few distinct values. From `_wanted` to `_finish` they are categorical, so the steps work on numbers.
+_CODED = ["image_id", "image_path", "task", "answer", "source"]
+
 
 def vqg23(recipe: Vqg23Recipe, job: Job) -> Content:
     job.sources.require(VQG23_FILES)
@@ -69,6 +72,7 @@ def _tasks(recipe: Recipe, job: Job) -> list[str]:
 
 
 def _wanted(rows: pd.DataFrame, recipe: Recipe, job: Job) -> pd.DataFrame:
+    rows = rows.astype(dict.fromkeys(_CODED, "category"))
     rows = job.funnel.keep(rows, rows["task"].isin(_tasks(recipe, job)), "categories", "category not asked for")
     rows = job.funnel.keep(rows, rows["question"].str.strip() != "", "categories", "question is empty")
     return choose_files(rows, recipe.photos, job)
@@ -104,6 +108,8 @@ def _finish(
         job.warnings.append(f"No question is left for {', '.join(empty)}.")
     rows = with_splits(rows, recipe.categories.test, recipe.splits.val_share, recipe.seed)
     rows = _in_order(rows)
+    statistics = statistics | breakdown(rows) | {"kept": variety(rows)}
+    rows = rows.assign(**{name: rows[name].cat.categories.array.take(rows[name].cat.codes) for name in _CODED})
 
     tables, counts = {}, dict.fromkeys(EPISODE_TABLES, 0)
     for split, name in EPISODE_TABLES.items():
@@ -121,7 +127,7 @@ def _finish(
         job.funnel.in_order("categories", "photos", "merge", "split"),
         tables,
         job.warnings,
-        statistics | breakdown(rows) | {"kept": variety(rows), "episodes": counts},
+        statistics | {"episodes": counts},
     )
 
 

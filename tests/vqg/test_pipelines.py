@@ -112,6 +112,13 @@ def test_an_id_given_to_several_questions_is_refused(sources):
         cvb.build("vqg23", sources=sources)
 
 
+@pytest.mark.parametrize("name", ["vqg23", "vqg16"])
+def test_sources_that_leave_no_question(sources, name):
+    (sources / "iq/iq_dataset.json").write_text("{}")
+    with pytest.raises(cvb.CvbError, match="No question is left"):
+        cvb.build(name, sources=sources, settings={"categories.changes": []})
+
+
 def test_too_few_categories_give_a_manifest_without_episodes(sources):
     manifest = cvb.build("visual7w", sources=sources, settings={"episodes.queries": 5000})
     assert "These settings would fit" in manifest.metadata["warnings"][0]
