@@ -47,8 +47,9 @@ def propose_categories(
     if new.empty or known["answer"].map(categories).nunique() < 2:
         raise CvbError("There is nothing to propose: it takes answers with a category, and some without.")
 
-    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), min_df=2), LogisticRegression(C=10, max_iter=300))
-    model.fit(known["question"], known["answer"].map(categories))
+    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), min_df=2), LogisticRegression(max_iter=300))
+    weights = [10] * len(known)  # a tenth of the penalty, whose own argument differs between scikit-learn's versions
+    model.fit(known["question"], known["answer"].map(categories), logisticregression__sample_weight=weights)
     votes = pd.DataFrame(model.predict_proba(new["question"]), new["answer"], model.classes_).groupby("answer").mean()
     proposals = pd.DataFrame(
         {
