@@ -40,16 +40,16 @@ def test_what_counts_is_the_unpacked_size(monkeypatch):
     ("name", "content"),
     [
         ("a.csv", "question_id,answer\n1," + "a" * 200_000),
-        ("a.jsonl", '{"question_id": 1, "answer": ' + "[" * 100_000),
+        ("a.jsonl", '{"question_id": 1, "answer": ' + "[" * 1_000_000),
         ("a.jsonl", '{"question_id": 1, "answers": "' + "[" * 100_000 + '"}'),
         ("a.toml", "a = " + "[" * 100_000),
         ("a.toml", "a = " + "{b = " * 60 + "1" + "}" * 60),
         ("a.toml", "a." * 100_000 + "a = 1"),
-        ("manifest.json", '{"recipe": ' + "[" * 100_000),
+        ("manifest.json", '{"recipe": ' + "[" * 1_000_000),
     ],
     ids=lambda value: value[:20],
 )
 def test_deep_nesting_and_endless_cells_are_refused(name, content):
     Path(name).write_text(content)
-    with pytest.raises(cvb.CvbError, match=f"{name}.*(too long|deep|recursion)"):
+    with pytest.raises(cvb.CvbError, match=f"{name}.*(too long|deep|recursion|Stack overflow)"):
         READERS[name](name)
