@@ -6,7 +6,7 @@ CVB := $(BIN)/cvb
 BENCHMARKS := clove-scene clove-function vqg23 vqg16 visual7w
 BUILD_OPTIONS = $(if $(SOURCES),--sources "$(SOURCES)") $(if $(filter-out 0,$(SAMPLE)),--sample) $(ARGS)
 
-.PHONY: demo install test lint bench $(BENCHMARKS)
+.PHONY: demo install test lint bench gpu-check $(BENCHMARKS)
 
 demo: .venv/models
 	$(foreach name,$(BENCHMARKS),$(CVB) build $(name) --sample && $(CVB) verify $(name)-sample &&) true
@@ -28,6 +28,9 @@ lint: .venv/all
 bench: .venv/all
 	$(BIN)/python -m benchmarks.speed "$(or $(SOURCES),$(error Pass SOURCES=dir, with annotations of the official size))" \
 		$(if $(PHOTOS),--photos "$(PHOTOS)") $(ARGS)
+
+gpu-check: .venv/models
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 # Only classifying photos needs torch.
 clove-scene: $(if $(or $(filter-out 0,$(SAMPLE)),$(findstring scenes.classifier,$(ARGS))),.venv/base,.venv/models)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from benchmark_builder import Cluster, CvbError, Manifest
 from reference_models.features import backbone, grid
@@ -18,12 +18,13 @@ from reference_models.features.filling import PROGRESS_FILE, fill
 from reference_models.features.graphs import predict_graphs, training_graphs
 from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
-from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Regions
+from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Regions
 from reference_models.features.words import clean, describe_words, read_vectors
 from reference_models.json_files import write_json
 from reference_models.runtime import log
 
 Reader = Callable[[pd.DataFrame], list[Regions]]
+Extractor = Callable[[list[Image.Image], list[Array]], list[Regions]]
 
 
 def extract(
@@ -106,16 +107,19 @@ def _photos(manifest: Manifest) -> pd.DataFrame:
     return photos.assign(ocr_tokens=tokens, ocr_boxes=pd.Series(boxes, dtype=object), tokens=list(map(len, tokens)))
 
 
-def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
-    look: Any
+def extractor(settings: FeatureSettings) -> Extractor:
+    """The function from images, and each one's OCR boxes, to their regions."""
     if settings.detector == grid.NAME:
-        look = grid.Grid(settings)
-    elif settings.detector.startswith(backbone.PREFIX):
-        look = backbone.Cells(settings)
-    else:
-        from reference_models.features.detector import Detector
+        return grid.Grid(settings)
+    if settings.detector.startswith(backbone.PREFIX):
+        return backbone.Cells(settings)
+    from reference_models.features.detector import Detector
 
-        look = Detector(settings)
+    return Detector(settings)
+
+
+def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
+    look = extractor(settings)
 
     def read(photos: pd.DataFrame) -> list[Regions]:
         with ThreadPoolExecutor() as pool:

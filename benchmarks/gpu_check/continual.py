@@ -1,0 +1,149 @@
+"""UniVQA under each method, and the three generators, on random features and words."""
+
+import random
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from benchmarks.gpu_check import stand_ins
+from benchmarks.gpu_check.stand_ins import text
+from reference_models import Sample, Stage, presets
+from reference_models.continual import trainer
+from reference_models.continual.methods import METHODS
+from reference_models.continual.settings import Settings
+from reference_models.continual.srm import Story
+from reference_models.continual.univqa import UniVQA
+from reference_models.continual.vocabulary import Vocabulary
+from reference_models.features.words import describe_words
+from reference_models.runtime import device, pretrained
+
+TASKS = ["first", "second"]
+# What a replay model decodes for a graph of 30 items. An untrained one never ends by itself.
+_GRAPH_TOKENS, _QA_TOKENS = 150, 20
+
+
+def measure(table, folder, paper, changes):
+    warm_up, count = (20, 1024) if paper else (1, 16)
+    first_stage = _first_stages(folder, paper, count, {"training.updates": 4 * warm_up + 1, **changes})
+    parts = dict.fromkeys(["finetune", "offline", "ewc", "mas", "real-kmeans"], _univqa)
+    for name, part in (parts | {"sgp": _sgp, "lamol-m": _lamol, "vqg-replay": _vqg_replay}).items():
+        with table.trying(name):
+            part(table, name, first_stage(name), warm_up)
+
+
+def hours(rates):
+    """For `cvb sweep clove-table`: twelve sequences of six tasks of 20,000 questions by each method, and Offline."""
+    updates, samples = 6 * 24_000, 5 * 20_000
+    generator_updates, replayed = 5 * 15 * 1500, 5 * 30_000
+    plain = updates / rates["finetune, UniVQA"]
+    sequences = [
+        *(plain for _ in ("finetune", "real-rnd")),
+        *(
+            updates / rates[f"{name}, UniVQA"] + samples / rates[f"{name}, after a task"]
+            for name in ("ewc", "mas", "real-kmeans")
+        ),
+        *(
+            plain + generator_updates / rates[f"{name}, generator"] + replayed / rates[f"{name}, replaying"]
+            for name in ("sgp", "lamol-m")
+        ),
+        plain + 10 * samples / 128 / rates["vqg-replay, generator"],
+    ]
+    answering = 6 * 18_000 / rates["UniVQA, answering"]
+    offline = 120_000 / rates["offline, UniVQA"] + 100_000 / rates["finetune, UniVQA"]
+    return (12 * sum(seconds + answering for seconds in sequences) + offline) / 3600
+
+
+def _first_stages(folder, paper, count, changes):
+    """Returns a function from a method's name to its first stage. A graph has 20 to 140 tokens."""
+    width, channels, regions = (768, 2048, 100) if paper else (32, 16, 4)
+    words, answers = stand_ins.words(30_000 if paper else 99), 6182 if paper else 20
+    bert = stand_ins.bert(folder, len(words), width, 3)
+    gpt2 = stand_ins.gpt2(folder, 50_257 if paper else len(words), width, 6 if paper else 1)
+    changes = {"model.text_encoder": bert, "replay.language_model": gpt2, "memory.share": 0.25, **changes}
+    if paper:  # the generator's batch is that of a third task
+        changes |= {"replay.least_batch": 20, "replay.epochs": 2}
+        changes |= {"sgp.graph_tokens": _GRAPH_TOKENS, "replay.qa_tokens": _QA_TOKENS}
+
+    maps, word = torch.rand(count, regions, channels + 4).half().numpy(), describe_words(["word"], None)[0]
+    features = SimpleNamespace(
+        width=channels,
+        regions=lambda row: np.split(maps[row], [channels], axis=1),
+        word=lambda _: word,
+        ocr_appearance=lambda row: maps[row, :, :channels],
+    )
+
+    def sample(task, row):
+        graph, ocr = tuple(text(words, 3, 3) for _ in range(5 + row % 31)), tuple(words[: 12 * (row % 6 == 0)])
+        answer = text(words[:answers], 1, 1 + (row % 8 == 0))
+        return Sample(task, text(words, 5, 15), (answer,), graph, ocr=ocr, photo=row, question_id=str(row))
+
+    training = {task: [sample(task, row) for row in range(count)] for task in TASKS}
+    markers = ["<pad>", "<s>", "</s>", "<unk>"]
+    vocabulary = Vocabulary(pretrained("AutoTokenizer", bert).backend_tokenizer, markers + words[:answers])
+    manifest = SimpleNamespace(tasks=TASKS, columns=list)
+
+    def first_stage(name):
+        circumstances = [name, f"{name} function"]
+        settings = presets.resolve("continual", "paper" if paper else "tiny", circumstances, changes, Settings)
+        return Stage(1, TASKS, training, folder / name, 0, settings, manifest, features, vocabulary)
+
+    return first_stage
+
+
+def _univqa(table, name, stage, warm_up):
+    """Finetune's updates are also those of the methods that only add samples."""
+    torch.manual_seed(0)
+    model, method = UniVQA(stage.settings.model, stage.vocabulary, stage.features.width).to(device()), METHODS[name]()
+    if name == "finetune":
+        few = partial(stage.batches, stage.samples[:4])
+        table.compare("UniVQA", model, lambda: model.loss(next(few())), lambda: model.decode(next(few())).tolist())
+    elif name != "offline":
+        method.before_task(stage, model)
+        with table.timing(f"{name}, after a task", len(stage.samples), "samples"):
+            method.after_task(stage, model.eval())
+        stage = replace(stage, number=2)
+    with table.training(f"{name}, UniVQA", warm_up):
+        trainer._learn(model, method, stage, [*stage.samples, *method.before_task(stage, model)])
+    if name == "finetune":
+        trainer._answer(model, stage, stage.samples[:64])
+        with table.timing("UniVQA, answering", len(stage.samples), "questions"):
+            trainer._answer(model, stage, stage.samples)
+
+
+def _compare_generator(table, name, generator, samples):
+    def decode():
+        return generator.generate(4, input_ids=generator.padded([[1, 2], [3, 4], [5, 6], [7, 8]]), do_sample=False)
+
+    table.compare(name, generator, lambda: generator.loss(samples[:4], random.Random(0)), decode)
+
+
+def _sgp(table, name, stage, warm_up):
+    generator = METHODS[name]().new_generator(stage).to(device())
+    stories = [Story(one.task, one.graph[:2], one.graph[2:], one.question, one.answers) for one in stage.samples]
+    _compare_generator(table, "SGP's replay model", generator, stories)
+    prompts = [story.related for story in stories[: stage.settings.replay.batch_size]]
+    generator.replay(stage.task, [story.others[:1] for story in stories[:2]], 2)
+    with table.timing("sgp, replaying", len(prompts), "samples"):
+        generator.replay(stage.task, prompts, len(prompts))
+    with table.training("sgp, generator", warm_up):
+        generator.learn(stories, generator.loss, 0, stage.folder / "generator.safetensors")
+
+
+def _lamol(table, name, stage, warm_up):
+    generator, count = METHODS[name]().new_generator(stage).to(device()), len(stage.samples)
+    _compare_generator(table, "LAMOL-m's generator", generator, stage.samples)
+    with table.timing("lamol-m, replaying", count, "samples"):
+        generator.replay(stage.task, count)
+    with table.training("lamol-m, generator", warm_up):
+        generator.learn(stage.samples, generator.loss, 0, stage.folder / "generator.safetensors")
+
+
+def _vqg_replay(table, name, stage, warm_up):
+    method = METHODS[name]()
+    method.before_task(stage, None)
+    with table.training("vqg-replay, generator", warm_up):
+        method.after_task(stage, None)
+    assert method.before_task(replace(stage, number=2), None)

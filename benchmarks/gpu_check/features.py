@@ -1,0 +1,28 @@
+"""Feature extraction, from decoded images of 640 by 480 pixels."""
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.gpu_check import stand_ins
+from reference_models.continual import family as continual
+from reference_models.features.extracting import extractor
+from reference_models.fewshot import family as fewshot
+
+
+def measure(table, folder, paper, changes):
+    if paper:
+        chosen = {
+            "DETR": continual.feature_settings("paper", {"features.detector": stand_ins.detr(folder)}, False),
+            "ResNet-152": fewshot.feature_settings(
+                "paper", {"features.backbone": stand_ins.resnet(folder, "resnet152.tv_in1k")}, False
+            ),
+        }
+    else:
+        chosen = {"Grid": continual.feature_settings("tiny", {"features.batch_size": 2}, False)}
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8))
+    for name, settings in chosen.items():
+        extract, batch = extractor(settings), ([image] * settings.batch_size, [np.zeros((0, 4))] * settings.batch_size)
+        assert all(np.isfinite(regions.features).all() for regions in extract(*batch))
+        with table.timing(f"{name}, features", 4 * settings.batch_size, "images"):
+            for _ in range(4):
+                extract(*batch)
