@@ -17,12 +17,15 @@ from benchmark_builder.manifest.metadata import Origin
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.manifest.writing import Content, check_destination, write_manifest
 from benchmark_builder.sample import is_miniature
+from benchmark_builder.vqacl import pipeline as vqacl
+from benchmark_builder.vqacl.recipe import VqaclRecipe
 from benchmark_builder.vqg import pipelines
 from benchmark_builder.vqg.recipe import Visual7wRecipe, Vqg16Recipe, Vqg23Recipe
 
 BENCHMARKS: dict[str, tuple[type, Callable[[Any, Job], Content]]] = {
     "clove-scene": (SceneRecipe, scene.build),
     "clove-function": (FunctionRecipe, function.build),
+    "vqacl": (VqaclRecipe, vqacl.build),
     "vqg23": (Vqg23Recipe, pipelines.vqg23),
     "vqg16": (Vqg16Recipe, pipelines.vqg16),
     "visual7w": (Visual7wRecipe, pipelines.visual7w),

@@ -97,6 +97,11 @@ def vqg23(miniature, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def vqacl(miniature, tmp_path_factory):
+    return cvb.build("vqacl", sample=True, out=tmp_path_factory.mktemp("built") / "vqacl")
+
+
+@pytest.fixture(scope="session")
 def oracle():
     from tests.oracle import Oracle
 

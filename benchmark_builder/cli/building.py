@@ -6,15 +6,8 @@ from typing import Any
 import click
 
 import benchmark_builder as cvb
-from benchmark_builder.cli.manifests import overwrite_option, print_summary
+from benchmark_builder.cli.manifests import overwrite_option, print_summary, set_option
 from benchmark_builder.cli.printing import print_table
-
-
-def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
-    return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
 @click.command()
@@ -25,7 +18,7 @@ def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[s
 @click.option("--seed", type=int, help="Replaces the recipe's seed.")
 @click.option("--tasks", metavar="LIST", help="Only these tasks: letters (oarls), or names with commas.")
 @click.option("--recipe", metavar="FILE", help="A TOML file of changes to the recipe.")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_settings, help="One change.")
+@set_option
 @click.option("--skip-missing", is_flag=True, help="Drop and record photos that are missing or unreadable.")
 @click.option("--workers", type=click.IntRange(1), help="Classify photos on this many Ray workers.")
 @click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster for that.  [default: a local instance]")
@@ -35,7 +28,7 @@ def build(
 ) -> None:
     """Build a benchmark's manifest from its sources.
 
-    NAME is clove-scene, clove-function, vqg23, vqg16 or visual7w.
+    NAME is clove-scene, clove-function, vqacl, vqg23, vqg16 or visual7w.
     """
     skipping = {"photos.skip_missing": "true"} if skip_missing else {}
     cluster = cvb.Cluster(workers, address) if workers or address else None

@@ -10,6 +10,18 @@ _SPLITS = ("train", "val", "test")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace another manifest that is in the way.")
 
 
+def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+    return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+set_option = click.option(
+    "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_settings, help="One change to the recipe."
+)
+
+
 def print_summary(manifest: "cvb.Manifest") -> None:
     """The funnel: rows in, rows dropped by reason, rows per task and split."""
     funnel, tasks = manifest.metadata["funnel"], manifest.metadata["tasks"]
@@ -32,7 +44,7 @@ def print_summary(manifest: "cvb.Manifest") -> None:
 def list_(folder: str) -> None:
     """Show the manifests in FOLDER, by default manifests/, and what can be built or fetched."""
     from benchmark_builder.building import BENCHMARKS
-    from benchmark_builder.sharing.releases import RELEASES
+    from benchmark_builder.sharing.releases import DOWNLOADABLE
 
     rows = [
         (
@@ -46,7 +58,7 @@ def list_(folder: str) -> None:
     else:
         click.echo(f"There is no manifest in {folder}.")
     click.echo(f"`cvb build` makes: {', '.join(BENCHMARKS)}")
-    click.echo(f"`cvb download` fetches the authors' release of: {', '.join(RELEASES)}")
+    click.echo(f"`cvb download` fetches the authors' release of: {', '.join(DOWNLOADABLE)}")
 
 
 @click.command()

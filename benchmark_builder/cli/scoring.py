@@ -13,9 +13,10 @@ _OPTIONS = [
     click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: the one with these ids]"),
     click.option(
         "--accuracy",
-        type=click.Choice(["textvqa", "vqa", "exact"], case_sensitive=False),
-        help="How answers are normalised.  [default: textvqa]",
+        type=click.Choice(["textvqa", "vqa", "vqacl", "exact"], case_sensitive=False),
+        help="How answers are normalised.  [default: vqacl on VQACL, else textvqa]",
     ),
+    click.option("--novel-group", metavar="GROUP", help="VQACL: the group left out of training, such as G5."),
     click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong."),
     click.option("--subset", is_flag=True, help="Score only the episodes that have predictions."),
     click.option("--references-as-published", metavar="VOCABULARY", help="Cut references down as the authors did."),
@@ -56,6 +57,8 @@ def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
 
     A and B are predictions files, or run folders, on one manifest.
     """
+    from benchmark_builder.scoring.result import shown_metrics
+
     result = cvb.compare(a, b, **options)
     if as_json:
         click.echo(json.dumps(result.to_dict()))
@@ -67,6 +70,7 @@ def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
             f"{one['p']:.3f}",
         )
         for name, one in result.metrics.items()
+        if name in shown_metrics(result.a)
     ]
     print_table(["Metric", "A", "B", "B - A", "95% interval", "p"], rows)
     click.echo("\n".join(dict.fromkeys([result.a.signature, result.b.signature])))
@@ -86,6 +90,8 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
 
 
 def _print(result: "cvb.Score") -> None:
+    from benchmark_builder.scoring.result import shown_metrics
+
     if result.order and result.matrix:
         rows = ([task, *map(_figure, row)] for task, row in zip(result.order, result.matrix, strict=True))
         print_table(["After", *result.order], rows)
@@ -93,7 +99,8 @@ def _print(result: "cvb.Score") -> None:
         columns = next(iter(result.tasks.values()))
         rows = ([task, *map(_cell, row.values())] for task, row in result.tasks.items())
         print_table(["After the last, on" if result.order else "Task", *columns], rows)
-    metrics = [(name, _figure(value), _interval(result.intervals.get(name))) for name, value in result.metrics.items()]
+    shown = shown_metrics(result)
+    metrics = [(name, _figure(value), _interval(result.intervals.get(name))) for name, value in shown.items()]
     print_table(["Metric", "Value", "95% interval"], metrics)
     click.echo(result.signature)
 

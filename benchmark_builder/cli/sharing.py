@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import benchmark_builder as cvb
-from benchmark_builder.cli.manifests import overwrite_option, print_summary
+from benchmark_builder.cli.manifests import overwrite_option, print_summary, set_option
 
 
 @click.command()
@@ -27,12 +27,15 @@ def download(name: str, **options: Any) -> None:
 @click.option("--out", metavar="DIR", help="Where the manifest goes.  [default: under manifests/]")
 @click.option("--kind", type=click.Choice(["answering", "asking"]), default="answering", help="Of your own table.")
 @click.option("--benchmark", metavar="NAME", help="Which one, where a release holds several.")
+@click.option("--sources", metavar="DIR", help="Where the images are, and for VQACL its category map.")
+@set_option
 @overwrite_option
 def import_(path: str, **options: Any) -> None:
     """Turn an authors' release, or your own table, into a manifest.
 
-    A release is a zip or a folder. A table is JSON Lines, JSON, CSV, TSV or Parquet, with question_id and answer or
-    answers; for asking, question or questions. It may also have task, split, image_id, image_path and ocr_tokens.
+    A release is a zip or a folder: CLOVE's, VQG-23's, or any of VQACL's Partition_Q files. A table is JSON Lines,
+    JSON, CSV, TSV or Parquet, with question_id and answer or answers; for asking, question or questions. It may also
+    have task, split, image_id, image_path and ocr_tokens.
     """
     print_summary(cvb.import_manifest(path, **options))
 

@@ -16,6 +16,7 @@ PHOTOS_FOLDER = "photos"  # laid out like the sources
 SOURCES_FILE = ".sources"  # a local path, so it is neither checksummed nor published
 
 Kind = Literal["answering", "asking"]
+Dialect = Literal["textvqa", "vqa", "vqacl", "exact"]
 Origin = Literal["rebuilt", "release", "sample", "user"]
 
 
@@ -24,6 +25,13 @@ class Task(msgspec.Struct, frozen=True):
     letter: str
     rows: dict[str, int]  # per split
     unique_share: dict[str, float] = {}
+
+
+class Scoring(msgspec.Struct, frozen=True):
+    """How a benchmark's answers are scored, unless the user says otherwise."""
+
+    accuracy: Dialect = "textvqa"
+    six_tasks: list[str] = []  # VQACL's paper averages over these
 
 
 class Metadata(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +46,7 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     sources: dict[str, str]  # SHA-256 of each source file that was read
     funnel: Funnel
     statistics: dict[str, Any] = {}
+    scoring: Scoring = msgspec.field(default_factory=Scoring)
     warnings: list[str]
     files: dict[str, str]  # SHA-256 of the manifest's other files
 

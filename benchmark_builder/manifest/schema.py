@@ -25,6 +25,7 @@ REQUIRED = pa.schema(
 OPTIONAL = pa.schema(
     {
         "questions": _TEXTS,
+        "group": pa.string(),
         "answer_scope": pa.string(),
         "scene_graph": _TEXTS,
         "scene_graph_mask": pa.list_(pa.int8()),

@@ -77,7 +77,7 @@ def require_sound(manifest: Manifest, place: str | None = None) -> None:
 
 
 def _summary(table: pa.Table) -> pd.DataFrame:
-    names = ["question_id", "image_id", "task", "answer", "answer_scope"]
+    names = ["question_id", "image_id", "task", "answer", "answer_scope", "group"]
     rows = table.select([name for name in names if name in table.column_names]).to_pandas()
     if "scene_graph" in table.column_names:
         items, marks = (pc.list_value_length(table[name]).fill_null(0) for name in ("scene_graph", "scene_graph_mask"))
@@ -110,6 +110,11 @@ def _leaked_photos(rows: pd.DataFrame) -> str:
     return _listing("in several splits", splits.index[splits > 1].tolist())
 
 
+def _images_in_two_groups(rows: pd.DataFrame) -> str:
+    groups = rows.groupby("image_id")["group"].nunique(dropna=False)
+    return _listing("in several groups", groups.index[groups > 1].tolist())
+
+
 def _shared_unique_answers(rows: pd.DataFrame) -> str:
     unique = rows["answer"].isin(rows.loc[rows["answer_scope"] == "unique", "answer"])
     tasks = rows[unique].groupby("answer")["task"].nunique()
@@ -140,6 +145,7 @@ def _listing(what: str, items: list[str]) -> str:
 _PROMISES: list[tuple[str, str, Callable[[pd.DataFrame], str]]] = [
     ("ids are unique across tasks", "question_id", lambda rows: _repeats(rows, ["question_id"])),
     ("no photo is in two splits", "image_id", _leaked_photos),
+    ("no image is in two groups", "group", _images_in_two_groups),
     ("each unique answer is in one task", "answer_scope", _shared_unique_answers),
     ("each mask is as long as its scene graph", "mask_fits", _misfit_masks),
 ]

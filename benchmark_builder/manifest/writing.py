@@ -24,6 +24,7 @@ from benchmark_builder.manifest.metadata import (
     Kind,
     Metadata,
     Origin,
+    Scoring,
     Task,
     read_metadata,
     write_metadata,
@@ -43,6 +44,7 @@ class Content:
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     statistics: Mapping[str, Any] = field(default_factory=dict)
+    scoring: Scoring = field(default_factory=Scoring)
 
 
 def check_destination(out: Path, name: str, origin: Origin, overwrite: bool, fingerprint: str | None = None) -> None:
@@ -85,6 +87,7 @@ def write_manifest(
         sources=dict(sorted(checksums.items())),
         funnel=content.funnel,
         statistics=dict(content.statistics),
+        scoring=content.scoring,
         warnings=content.warnings,
         files={},
     )

@@ -1,7 +1,8 @@
 """Predictions that never look at a photo. They show what a score is worth."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from math import fsum
 from typing import Any
 
 import numpy as np
@@ -19,23 +20,36 @@ _ANSWERS_LEARNT = 200  # per task
 Records = list[dict[str, Any]]
 
 
-def blind_baselines(manifest: Manifest, split: str, episodes: Collection[int] | None = None) -> dict[str, Records]:
-    """By name. They learn from training rows or an episode's support, and a manifest that has neither gets none."""
+def blind_baselines(
+    manifest: Manifest, split: str, episodes: Collection[int] | None = None, novel_group: str | None = None
+) -> dict[str, Records]:
+    """By name. They learn from training rows or an episode's support, and a manifest that has neither gets none.
+
+    A `novel_group` is left out of the training rows of every task but the first.
+    """
     columns = ["question_id", "task", "question", "answer"]
     train, asked = (manifest.table(name, columns=columns) for name in ("train", split))
+    if novel_group:
+        seen = manifest.table("train", columns=["group"])["group"] != novel_group
+        train = train[seen | (train["task"] == next(iter(manifest.tasks)))]
     if manifest.kind == "asking" and manifest._has(table := EPISODE_TABLES.get(split, "")):
         members = manifest.table(table).merge(asked, on=["task", "question_id"])
         members = members if episodes is None else members[members["episode"].isin(list(episodes))]
-        support = members[members["role"] == "support"].groupby(["episode", "task"])["question"].agg(_most_typical)
+        support = members[members["role"] == "support"].groupby(["episode", "task"])["question"]
         queries = members.loc[members["role"] == "query", ["episode", "task", "question_id"]]
-        return {"Most frequent question": queries.join(support, on=["episode", "task"]).to_dict("records")}
+        return {
+            name: queries.join(support.agg(choose), on=["episode", "task"]).to_dict("records")
+            for name, choose in _QUESTION_CHOICES.items()
+        }
     if asked.empty or not set(asked["task"].unique()) <= set(train["task"].unique()):
         return {}
 
     ids = asked[["question_id", "task"]]
     if manifest.kind == "asking":
-        typical = train.groupby("task")["question"].agg(_most_typical)
-        return {"Most frequent question": ids.join(typical, on="task").to_dict("records")}
+        return {
+            name: ids.join(train.groupby("task")["question"].agg(choose), on="task").to_dict("records")
+            for name, choose in _QUESTION_CHOICES.items()
+        }
     frequent = train.groupby("task")["answer"].agg(lambda answers: answers.mode()[0])
     guesses = [_from_the_question(train[train["task"] == task], rows) for task, rows in asked.groupby("task")]
     return {
@@ -51,6 +65,23 @@ def _most_typical(questions: Sequence[str]) -> str:
     return " ".join(
         max(whole, key=lambda tokens: (whole[tokens], sum(map(words.__getitem__, tokens)) / (len(tokens) or 1)))
     )
+
+
+def _consensus(questions: Sequence[str]) -> str:
+    """The question that shares most n-grams with the others: by the cosine of their sets, summed over n from 1 to 4."""
+    tokenised = sorted(tuple(tokenise(question)) for question in questions)
+    agreement = np.zeros(len(tokenised))
+    for n in range(1, 5):
+        ngrams = [{tokens[at : at + n] for at in range(len(tokens) - n + 1)} for tokens in tokenised]
+        totals: dict[tuple[str, ...], float] = defaultdict(float)
+        for own in ngrams:
+            for ngram in own:
+                totals[ngram] += len(own) ** -0.5
+        agreement += [fsum(map(totals.__getitem__, own)) * len(own) ** -0.5 - 1 if own else 0 for own in ngrams]
+    return " ".join(tokenised[agreement.round(9).argmax()])
+
+
+_QUESTION_CHOICES = {"Most frequent question": _most_typical, "Consensus question": _consensus}
 
 
 def _from_the_question(train: pd.DataFrame, asked: pd.DataFrame) -> pd.Series:

@@ -1,6 +1,7 @@
 """One page on manifests and runs."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.report import plots
 from benchmark_builder.report.baselines import blind_baselines
 from benchmark_builder.report.page import thumbnail, write_page
-from benchmark_builder.report.results import TABLE_FORMATS, results_table
+from benchmark_builder.report.results import TABLE_FORMATS, footnote, results_table
 from benchmark_builder.report.runs import Run, read_run, sort_paths
 from benchmark_builder.scoring.predictions import read_predictions
 from benchmark_builder.scoring.references import References
@@ -50,7 +51,8 @@ def write_report(
     groups: dict[str, list[Run]] = {}
     for file in progress("Scoring", " runs", files):
         run = read_run(file, None if manifest is None else load(manifest), manifests)
-        groups.setdefault(questions_of(run.score), []).append(run)
+        any_fold = re.sub(r"\|novel:[^|]*", "|novel:by-fold", questions_of(run.score))
+        groups.setdefault(any_fold, []).append(run)
 
     if suffix in TABLE_FORMATS:
         if len(groups) != 1:
@@ -71,15 +73,22 @@ def write_report(
     )
 
 
-def _baselines(manifest: Manifest, split: str = "test", episodes: frozenset[int] | None = None) -> dict[str, Score]:
-    return {
-        name: evaluate(read_predictions(records), References.of(manifest, split), subset=episodes is not None)[0]
-        for name, records in blind_baselines(manifest, split, episodes).items()
-    }
+def _baselines(
+    manifest: Manifest, split: str = "test", episodes: frozenset[int] | None = None, novel_group: str | None = None
+) -> list[tuple[str, Score]]:
+    references, subset = References.of(manifest, split), episodes is not None
+    return [
+        (name, evaluate(read_predictions(records), references, subset=subset, novel_group=novel_group)[0])
+        for name, records in blind_baselines(manifest, split, episodes, novel_group).items()
+    ]
 
 
 def _table(runs: Sequence[Run]) -> pd.DataFrame:
-    return results_table(runs, _baselines(runs[0].manifest, protocol_of(runs[0].score)["split"], runs[0].episodes))
+    first, folds = runs[0], dict.fromkeys(protocol_of(run.score).get("novel") for run in runs)
+    split = protocol_of(first.score)["split"]
+    return results_table(
+        runs, [one for fold in folds for one in _baselines(first.manifest, split, first.episodes, fold)]
+    )
 
 
 def _group(signature: str, runs: Sequence[Run], sources: PathLike | None) -> dict[str, Any]:
@@ -96,6 +105,7 @@ def _group(signature: str, runs: Sequence[Run], sources: PathLike | None) -> dic
         "manifest": manifest,
         "signature": signature,
         "table": table,
+        "footnote": footnote(table),
         "formats": {suffix: write(table) for suffix, write in TABLE_FORMATS.items()},
         "curves": {order: plots.forgetting_curves(systems) for order, systems in orders.items()},
         "runs": runs,
@@ -116,7 +126,7 @@ def _manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
     examples = [_example(manifest, row) for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
     if lacking := sum(example["photo"] is None for example in examples):
         log.warning(f"{lacking} examples of {manifest.name} lack their photo. Name the folder with --sources.")
-    baselines = _baselines(manifest) if with_baselines else {}
+    baselines = _baselines(manifest) if with_baselines else []
     return {
         "manifest": manifest,
         "metadata": manifest._metadata,

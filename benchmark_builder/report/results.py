@@ -1,43 +1,65 @@
 """The results table: methods down, and task orders or metrics across, as in the papers."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from statistics import mean, stdev
 
 import pandas as pd
 
 from benchmark_builder.manifest.card import markdown_text
 from benchmark_builder.report.runs import Run
-from benchmark_builder.scoring.result import Score, protocol_of
+from benchmark_builder.scoring.result import Score, protocol_of, shown_metrics
 from benchmark_builder.tables.spreadsheet import to_csv
 
 _NAMES = {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr"}
 _ANY_ORDER = "No order"
+_QUESTION_ONLY = (
+    "The question-only baseline is told each question's task and never forgets, so compare it with offline, and not "
+    "with a continual method."
+)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
-def results_table(runs: Sequence[Run], baselines: Mapping[str, Score]) -> pd.DataFrame:
-    """Runs of one label and order are seeds, and give a mean and a standard deviation."""
-    systems: dict[str, list[Score]] = {}
-    for run in runs:
-        chosen = protocol_of(run.score).get("selection")
-        systems.setdefault(run.label + (f" (chosen by {chosen})" if chosen else ""), []).append(run.score)
-    systems |= {f"{name} (blind)": [score] for name, score in baselines.items()}
-    sequences = any(run.score.order for run in runs)
-    rows = [{"Method": label} | (_by_order if sequences else _by_metric)(scores) for label, scores in systems.items()]
+def results_table(runs: Sequence[Run], baselines: Sequence[tuple[str, Score]]) -> pd.DataFrame:
+    """Runs of one label and order are seeds, and give a mean and a standard deviation.
+
+    Under the novel-composition protocol a system has a row for each fold, and one for their mean.
+    """
+    systems: dict[str, dict[str | None, list[Score]]] = {}
+    named = [*((_label(run), run.score) for run in runs), *((f"{name} (blind)", score) for name, score in baselines)]
+    for label, score in named:
+        systems.setdefault(label, {}).setdefault(protocol_of(score).get("novel"), []).append(score)
+    cells, rows = _by_order if any(run.score.order for run in runs) else _by_metric, []
+    for label, folds in systems.items():
+        rows += [{"Method": f"{fold} novel: " * bool(fold) + label} | cells(scores) for fold, scores in folds.items()]
+        if len(folds) > 1:
+            rows.append({"Method": f"Mean of {len(folds)} folds: {label}"} | _mean_of(folds.values()))
     table = pd.DataFrame(rows).fillna("")
     last = [
-        name
-        for name in ("Average accuracy", "Forgetting", "Forgetting as published", "Backward transfer")
-        if name in table
+        name for name in dict.fromkeys(_title(name) for _, score in named for name in score.metrics) if name in table
     ]
     return table[[*(name for name in table if name not in last and name != _ANY_ORDER), *last]]
 
 
+def footnote(table: pd.DataFrame) -> str:
+    """What a reader must know to compare the table's rows, or nothing."""
+    return _QUESTION_ONLY if table["Method"].str.endswith("Question only (blind)").any() else ""
+
+
+def _label(run: Run) -> str:
+    protocol, label = protocol_of(run.score), re.sub(r" training\.novel_group=\S*", "", run.label)
+    label += f" (chosen by {protocol['selection']})" if "selection" in protocol else ""
+    return label + " (shuffled images)" * ("images" in protocol)
+
+
+def _shared_metrics(scores: Sequence[Score]) -> list[str]:
+    return [name for name in shown_metrics(scores[0]) if all(name in score.metrics for score in scores)]
+
+
 def _by_metric(scores: Sequence[Score]) -> dict[str, str]:
-    names = [name for name in scores[0].metrics if all(name in score.metrics for score in scores)]
-    return {_title(name): _figure([score.metrics[name] for score in scores]) for name in names}
+    return {_title(name): _figure([score.metrics[name] for score in scores]) for name in _shared_metrics(scores)}
 
 
 def _by_order(scores: Sequence[Score]) -> dict[str, str]:
@@ -46,19 +68,21 @@ def _by_order(scores: Sequence[Score]) -> dict[str, str]:
     for score in scores:
         orders.setdefault(protocol_of(score).get("order", _ANY_ORDER), []).append(score)
     cells = {order: _by_metric(seeds).get("Average accuracy", "") for order, seeds in sorted(orders.items())}
-    if len(orders) == 1:
-        overall = _by_metric(scores)
-    else:
-        overall = {
-            _title(name): _figure([mean(mean(score.metrics[name] for score in seeds) for seeds in orders.values())])
-            for name in scores[0].metrics
-            if all(name in score.metrics for score in scores)
-        }
+    overall = _by_metric(scores) if len(orders) == 1 else _mean_of(orders.values())
     return cells | {name: cell for name, cell in overall.items() if name != "Accuracy"}
 
 
+def _mean_of(groups: Collection[Sequence[Score]]) -> dict[str, str]:
+    """Each order or fold counts once, however many seeds it has."""
+    return {
+        _title(name): _figure([mean(mean(score.metrics[name] for score in seeds) for seeds in groups)])
+        for name in _shared_metrics([score for seeds in groups for score in seeds])
+        if name != "accuracy"
+    }
+
+
 def _title(metric: str) -> str:
-    return _NAMES.get(metric, metric.replace("_", " ").capitalize())
+    return _NAMES.get(metric, metric.replace("six_task", "six-task").replace("_", " ").capitalize())
 
 
 def _figure(values: Sequence[float]) -> str:
@@ -66,8 +90,9 @@ def _figure(values: Sequence[float]) -> str:
 
 
 def _markdown(table: pd.DataFrame) -> str:
+    note = footnote(table)
     header, *rows = (f"| {' | '.join(map(markdown_text, row))} |" for row in (table.columns, *table.to_numpy()))
-    return "\n".join([header, "|---|" + "--:|" * (len(table.columns) - 1), *rows, ""])
+    return "\n".join([header, "|---|" + "--:|" * (len(table.columns) - 1), *rows, *["", note] * bool(note), ""])
 
 
 def _latex(table: pd.DataFrame) -> str:
@@ -76,9 +101,8 @@ def _latex(table: pd.DataFrame) -> str:
 
     start = rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}"
     body = map(line, table.to_numpy())
-    return "\n".join(
-        [start, r"\toprule", line(table.columns), r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
-    )
+    end = [r"\bottomrule", r"\end{tabular}", *[f"% For the caption: {footnote(table)}"] * bool(footnote(table))]
+    return "\n".join([start, r"\toprule", line(table.columns), r"\midrule", *body, *end, ""])
 
 
 def _csv(table: pd.DataFrame) -> str:

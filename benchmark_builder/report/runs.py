@@ -18,6 +18,7 @@ from benchmark_builder.scoring.scorer import evaluate
 
 RUN_FILE = "run.json"
 _EXAMPLES = 8
+_SHUFFLED = "-test-shuffled.jsonl"  # how `cvb predict --shuffle-images` ends the name of a run's control
 
 
 class _Notes(msgspec.Struct):
@@ -54,12 +55,16 @@ def sort_paths(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
 def read_run(path: Path, manifest: Manifest | None, candidates: list[Manifest]) -> Run:
     """Its manifest is `manifest`, else the one that `run.json` names, else the candidate that holds its ids."""
     notes, own = _Notes(), path.name == PREDICTIONS_FILE
-    if own and (file := path.with_name(RUN_FILE)).exists():
+    if (own or path.name.endswith(_SHUFFLED)) and (file := path.with_name(RUN_FILE)).exists():
         try:
             notes = msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=_Notes)
         except (ValueError, RecursionError) as error:
             raise CvbError(f"{file} is damaged: {error}.") from None
-    if manifest is None and notes.manifest:
+    if (
+        manifest is None
+        and notes.manifest
+        and (own or path.name == f"predictions-{Path(notes.manifest).name}{_SHUFFLED}")
+    ):
         given = next((one for one in candidates if one.fingerprint == notes.fingerprint), notes.manifest)
         manifest = load(given, fingerprint=notes.fingerprint)
     files = read_predictions(path)

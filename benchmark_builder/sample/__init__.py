@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmark_builder.atomic import make_once
 from benchmark_builder.console import log
 from benchmark_builder.folders import cache_folder
-from benchmark_builder.sample import cric, gqa, textvqa, visual7w, vqa
+from benchmark_builder.sample import cric, gqa, textvqa, visual7w, vqa, vqacl
 
 _MARK = "MINIATURE.txt"
 _WRITERS = {
@@ -15,6 +15,7 @@ _WRITERS = {
     "cric": cric.write,
     "textvqa": textvqa.write,
     "vqa": vqa.write,
+    "vqacl": vqacl.write,
     "visual7w": visual7w.write,
 }
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmark_builder.sample.files import draw, save_json, save_photo
 from benchmark_builder.sample.world import Picture, portrait
 
-_COCO = {"train2014": range(1, 901), "val2014": range(901, 1401)}
+COCO = {"train2014": range(1, 901), "val2014": range(901, 1401)}
 _GENOME = range(1201, 1601)  # the first half is in COCO too, under these numbers
 _GENOME_OFFSET = 500_000
 
@@ -28,6 +28,9 @@ _ACTIVITIES = {
     "surfing",
 }
 _UNLISTED = {"whiteboard"}  # for `cvb propose` to find
+# Those of VQA's question types that occur here, each before any that it starts with.
+_TYPES = "what color is the, what is the person, what is the, what is, what kind of, what animal is, what time, what, "
+_TYPES += "how many, is the, where is the, does the, why is the"
 
 
 class _Pair(NamedTuple):
@@ -45,16 +48,16 @@ def write(root: Path, rng: random.Random) -> None:
             categories.setdefault(pair.category, set()).add(pair.answer)
         return pairs
 
-    for split, numbers in _COCO.items():
+    for split, numbers in COCO.items():
         questions, annotations = [], []
         for number in numbers:
             save_photo(root / f"coco/{split}/COCO_{split}_{number:012d}.jpg", draw(portrait(number)))
-            for at, pair in enumerate(ask(number)):
+            more = _for_vqacl(portrait(number)) if split == "val2014" else ()
+            for at, pair in enumerate([*ask(number), *more]):
                 ids = {"question_id": number * 1000 + at, "image_id": number}
                 questions.append(ids | {"question": pair.question})
-                annotations.append(
-                    ids | {"multiple_choice_answer": pair.answer, "answers": [{"answer": pair.answer}] * 10}
-                )
+                answers = {"multiple_choice_answer": pair.answer, "answers": [{"answer": pair.answer}] * 10}
+                annotations.append(ids | answers | {"question_type": _question_type(pair.question)})
         save_json(root / f"vqa/v2_OpenEnded_mscoco_{split}_questions.json", {"questions": questions})
         save_json(root / f"vqa/v2_mscoco_{split}_annotations.json", {"annotations": annotations[::-1]})
 
@@ -67,7 +70,7 @@ def _write_genome(root: Path, asked: dict[int, list[_Pair]]) -> None:
     for number, pairs in asked.items():
         key, folder = _GENOME_OFFSET + number, "VG_100K_2" if number % 2 else "VG_100K"
         save_photo(root / f"visual_genome/{folder}/{key}.jpg", draw(portrait(number)))
-        coco = number if number in _COCO["val2014"] else None
+        coco = number if number in COCO["val2014"] else None
         photos.append({"image_id": key, "coco_id": coco, "url": f"https://example.org/{folder}/{key}.jpg"})
         answers = [{"1": "One"}.get(pair.answer, pair.answer.capitalize()) + "." for pair in pairs]
         qas = [
@@ -96,3 +99,17 @@ def _pairs(picture: Picture) -> Iterator[_Pair]:
         yield _Pair(f"Where is {it}?", _PHRASES[place], "predicate")
     if thing.sort.use in _ACTIVITIES:
         yield _Pair(f"What is {it} for?", thing.sort.use, "activity")
+
+
+def _for_vqacl(picture: Picture) -> Iterator[_Pair]:
+    """Questions of the four VQACL tasks that `_pairs` has none of. Their answers are in no category of VQG's."""
+    [thing] = picture.things
+    it = f"the {thing.size} thing"
+    yield _Pair(f"Does {it} look like wood?", "it does" if thing.material == "wood" else "not really", "")
+    yield _Pair(f"What is the person going to do with {it}?", f"use {thing.name.split()[-1]}", "")
+    yield _Pair(f"What kind of material is {it}?", f"plain {thing.material}", "")
+    yield _Pair(f"Why is {it} there?", f"for {thing.sort.use}", "")
+
+
+def _question_type(question: str) -> str:
+    return next((kind for kind in _TYPES.split(", ") if question.lower().startswith(f"{kind} ")), "none of the above")

@@ -1,4 +1,4 @@
-"""The accuracy of one answer, in three dialects."""
+"""The accuracy of one answer, in four dialects."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,22 +18,31 @@ def _vqa(text: str) -> str:
     return respell(drop_punctuation(trim(text)))
 
 
+_without_punctuation = lru_cache(1 << 17)(drop_punctuation)
+
+
 def _exact(text: str) -> str:
     return text.strip().lower()
 
 
-# Each dialect picks a normaliser from the references. The VQA challenge hardly normalises when they all agree.
-DIALECTS: dict[str, Callable[[Sequence[str]], Normaliser]] = {
-    "textvqa": lambda answers: _textvqa,
-    "vqa": lambda answers: _vqa if len(set(map(trim, answers))) > 1 else trim,
-    "exact": lambda answers: _exact,
+def _vqa_challenge(answers: Sequence[str]) -> tuple[Normaliser, Normaliser]:
+    """It hardly normalises when all references agree."""
+    return (_vqa, _vqa) if len(set(map(trim, answers))) > 1 else (trim, trim)
+
+
+# From a question's references to a normaliser for the prediction, and one for the references.
+DIALECTS: dict[str, Callable[[Sequence[str]], tuple[Normaliser, Normaliser]]] = {
+    "textvqa": lambda answers: (_textvqa, _textvqa),
+    "vqa": _vqa_challenge,
+    "vqacl": lambda answers: (_vqa, _without_punctuation if len(set(answers)) > 1 else str),
+    "exact": lambda answers: (_exact, _exact),
 }
 
 
 def accuracy(prediction: str, answers: Sequence[str], dialect: str) -> float:
     """From 0 to 1: the mean of min(1, matches / 3) over the references' leave-one-out subsets."""
-    normalise = DIALECTS[dialect](answers)
-    matches = list(map(normalise, answers)).count(normalise(prediction))
+    for_prediction, for_references = DIALECTS[dialect](answers)
+    matches = list(map(for_references, answers)).count(for_prediction(prediction))
     if len(answers) == 1:  # stands for ten equal ones
         return float(matches)
     return (matches * min(3, matches - 1) + (len(answers) - matches) * min(3, matches)) / (3 * len(answers))

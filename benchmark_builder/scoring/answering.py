@@ -11,8 +11,14 @@ from numpy.typing import NDArray
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.scoring.accuracy import accuracy
 from benchmark_builder.scoring.bootstrap import Floats, Statistics
+from benchmark_builder.scoring.compositions import (
+    composition_metrics,
+    find_novel_group,
+    rows_in_group,
+    six_task_metrics,
+)
 from benchmark_builder.scoring.continual import continual_metrics
-from benchmark_builder.scoring.predictions import Predictions, oddities
+from benchmark_builder.scoring.predictions import Predictions, image_control, oddities
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import Score, signature
 from benchmark_builder.scoring.stages import find_stages
@@ -40,8 +46,9 @@ def score_answers(
     order: str | Sequence[str] | None,
     dialect: str,
     allow_missing: bool,
+    novel_group: str | None,
 ) -> tuple[Score, Statistics]:
-    manifest = references.manifest
+    manifest, novel_group = references.manifest, find_novel_group(files, references, novel_group)
     sequence, stages = find_stages(files, manifest, order)
     present = set(references.tasks)
     tasks = list(dict.fromkeys([*(sequence or []), *(task for task in manifest.tasks if task in present)]))
@@ -54,7 +61,8 @@ def score_answers(
         marks[stage, row] = 100 * accuracy(answer, truths[row], dialect)
     missing = _fill_missing(marks, grid, references, allow_missing)
 
-    statistics = _statistics(marks, references.photos(), grid)
+    novel = rows_in_group(references, novel_group) if novel_group else None
+    statistics = _statistics(marks, references.photos(), grid, novel, manifest._metadata.scoring.six_tasks)
     values, intervals = statistics.values(), statistics.intervals()
     names = [name for name in statistics.aggregate(np.ones(statistics.rows.shape[1])) if not name.startswith("cell")]
     notes = _notes(answers, truths, missing, [name for name in names if name not in values], grid)
@@ -66,6 +74,8 @@ def score_answers(
             accuracy=dialect,
             order=spell_tasks(sequence, manifest.tasks) if sequence else None,
             missing="wrong" if allow_missing else None,
+            novel=novel_group,
+            images=image_control(files),
         ),
         manifest=manifest.name,
         origin=manifest.origin,
@@ -118,24 +128,40 @@ def _fill_missing(marks: Floats, grid: _Grid, references: References, allowed: b
     return int(missing.sum())
 
 
-def _statistics(marks: Floats, units: NDArray[np.intp], grid: _Grid) -> Statistics:
-    """Per photo and task: the summed marks of each stage, then the number of questions."""
-    shape = (grid.stages + 1, len(grid.tasks))
-    sums = np.zeros((units.max() + 1, *shape))
+def _statistics(
+    marks: Floats, units: NDArray[np.intp], grid: _Grid, novel: NDArray[np.bool_] | None, six_tasks: Sequence[str]
+) -> Statistics:
+    """Per image and task: the summed marks of each stage, then the number of questions.
+
+    `novel` tells the rows of a group that training left out. Those are summed apart from the others.
+    """
+    shape = (1 if novel is None else 2, grid.stages + 1, len(grid.tasks))
+    sums, part = np.zeros((units.max() + 1, *shape)), 0 if novel is None else novel.astype(np.intp)
     for stage, values in enumerate([*marks, np.ones(len(units))]):
-        np.add.at(sums[:, stage], (units, grid.task_of), values)
+        np.add.at(sums[:, :, stage], (units, part, grid.task_of), values)
+    trained = grid.order or grid.tasks
 
     def aggregate(flat: Floats) -> dict[str, Floats]:
-        summed = flat.reshape(*flat.shape[:-1], *shape)
-        totals, counts = summed[..., :-1, :], summed[..., -1:, :]
-        matrix = totals / counts
-        cells = {_cell(k, j): matrix[..., k, j] for k, j in np.ndindex(matrix.shape[-2:])}
+        parts = flat.reshape(*flat.shape[:-1], *shape)
+        summed = parts.sum(axis=-3)
+        matrix = _accuracies(summed)
         if grid.order:
-            return continual_metrics(matrix[..., : grid.stages]) | cells
-        overall = totals.sum(axis=(-2, -1)) / counts.sum(axis=(-2, -1))
-        return {"accuracy": overall, "average_accuracy": matrix.mean(axis=(-2, -1))} | cells
+            metrics = continual_metrics(matrix[..., : grid.stages])
+        else:
+            overall = summed[..., 0, :].sum(axis=-1) / summed[..., -1, :].sum(axis=-1)
+            metrics = {"accuracy": overall, "average_accuracy": matrix.mean(axis=(-2, -1))}
+        if novel is None:
+            metrics |= six_task_metrics(matrix[..., : len(trained)], trained, six_tasks)
+        else:
+            on_seen, on_novel = np.moveaxis(_accuracies(parts)[..., : len(trained)], -3, 0)
+            metrics |= composition_metrics(on_novel, on_seen, trained, six_tasks)
+        return metrics | {_cell(k, j): matrix[..., k, j] for k, j in np.ndindex(matrix.shape[-2:])}
 
     return Statistics(sums.reshape(len(sums), -1), aggregate)
+
+
+def _accuracies(sums: Floats) -> Floats:
+    return sums[..., :-1, :] / sums[..., -1:, :]
 
 
 def _cell(stage: int, task: int) -> str:

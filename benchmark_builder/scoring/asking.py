@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.scoring.bootstrap import Floats, Statistics
-from benchmark_builder.scoring.predictions import Predictions, oddities
+from benchmark_builder.scoring.predictions import Predictions, image_control, oddities
 from benchmark_builder.scoring.queries import Queries, answer_queries
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import Score, digest, signature
@@ -56,6 +56,7 @@ def score_questions(
             references="whole" if words is None else f"as-published-{digest(sorted(words))}",
             missing="wrong" if allow_missing else None,
             selection=queries.selection,
+            images=image_control(files),
         ),
         manifest=manifest.name,
         origin=manifest.origin,

@@ -18,8 +18,12 @@ def backward_transfer(matrix: Floats) -> Floats:
 
 
 def forgetting(matrix: Floats) -> Floats:
-    """The paper's formula: each task's best accuracy from its own stage on, less its last."""
-    return (_best_so_far(matrix) - matrix[..., -1, :-1]).mean(axis=-1)
+    return forgetting_by_task(matrix).mean(axis=-1)
+
+
+def forgetting_by_task(matrix: Floats) -> Floats:
+    """The paper's formula, for each task but the last: its best accuracy from its own stage on, less its last."""
+    return _best_so_far(matrix) - matrix[..., -1, :-1]
 
 
 def forgetting_as_published(matrix: Floats) -> Floats:

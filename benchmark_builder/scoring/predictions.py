@@ -16,7 +16,7 @@ from benchmark_builder.tables.json_rows import from_records
 _OTHER_TOOLS = {"prediction": "GQA submissions", "text": "LLaVA"}
 _OUTPUTS = ["answer", "question", *_OTHER_TOOLS]
 LMMS_EVAL_KEY = "cvb_accuracy"  # its logs keep an id only inside a metric's value, so the exported task puts it there
-_KEYS = ("task", "trained_on", "episode", "subset", "selection", *_OUTPUTS)
+_KEYS = ("task", "trained_on", "episode", "subset", "selection", "novel_group", "shuffled_images", *_OUTPUTS)
 _COLUMNS = Columns(
     {"question_id": ["qid"], **{key: [] for key in _KEYS}},
     required=[["question_id"], _OUTPUTS],
@@ -52,6 +52,12 @@ class Predictions:
         return "+".join(
             sorted({cells.keyword(cell) for cell in set(map(str, self.table.cells.get(key, ())))} - {"none", ""})
         )
+
+
+def image_control(files: Iterable[Predictions]) -> str | None:
+    """For a signature: "shuffled" if any prediction was made from another question's image."""
+    marks = {mark for file in files for mark in file.declares("shuffled_images").split("+")}
+    return "shuffled" if marks - {"", "false", "no", "0", "0.0", "nan"} else None
 
 
 def oddities(texts: Collection[str], kind: str) -> list[str]:

@@ -25,7 +25,9 @@ class Score:
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return "\n".join([*(f"{name:24}{value:7.2f}" for name, value in self.metrics.items()), self.signature])
+        metrics = shown_metrics(self)
+        width = max([24, *map(len, metrics)])
+        return "\n".join([*(f"{name:{width}}{value:7.2f}" for name, value in metrics.items()), self.signature])
 
     def to_dict(self) -> dict[str, Any]:
         """What `cvb score --json` prints."""
@@ -48,4 +50,11 @@ def protocol_of(score: Score) -> dict[str, str]:
 
 def questions_of(score: Score) -> str:
     """The part of the signature that says what was asked and how it was marked, but not how the system got there."""
-    return "|".join(f"{key}:{value}" for key, value in protocol_of(score).items() if key not in ("order", "selection"))
+    parts = protocol_of(score).items()
+    return "|".join(f"{key}:{value}" for key, value in parts if key not in ("order", "selection", "images"))
+
+
+def shown_metrics(score: Score) -> dict[str, float]:
+    """Those for people to read. `forgetting_as_published` copies a slip of CLOVE's, and would mislead on VQACL."""
+    hidden = "forgetting_as_published" if protocol_of(score).get("accuracy") == "vqacl" else None
+    return {name: value for name, value in score.metrics.items() if name != hidden}

@@ -25,18 +25,22 @@ def score(
     accuracy: str | None = None,
     subset: bool = False,
     references_as_published: PathLike | None = None,
+    novel_group: str | None = None,
 ) -> Score:
     """Score a predictions file, several, or a list of records.
 
     The manifest defaults to the one under `manifests/` that holds the ids, and the split to the one that holds them.
 
-    For answers: with `order`, the files are the stages of that task order; `accuracy` is `textvqa` (the default),
-    `vqa` or `exact`. For questions: `subset` scores only the episodes that have predictions, and
+    For answers: with `order`, the files are the stages of that task order; `accuracy` is `textvqa`, `vqa`,
+    `vqacl` or `exact`, by default the manifest's; `novel_group` is the group that VQACL's novel-composition protocol
+    left out of training. For questions: `subset` scores only the episodes that have predictions, and
     `references_as_published` is the vocabulary file with which to cut the references down as the authors did.
     """
     files = read_predictions(predictions)
     references = find_references(files, None if manifest is None else load(manifest), split)
-    result, _ = evaluate(files, references, allow_missing, order, accuracy, subset, references_as_published)
+    result, _ = evaluate(
+        files, references, allow_missing, order, accuracy, subset, references_as_published, novel_group
+    )
     for note in result.notes:
         log.warning(note)
     return result
@@ -50,6 +54,7 @@ def evaluate(
     accuracy: str | None = None,
     subset: bool = False,
     references_as_published: PathLike | None = None,
+    novel_group: str | None = None,
 ) -> tuple[Score, Statistics]:
     if accuracy is not None and accuracy not in DIALECTS:
         raise unknown("accuracy", accuracy, DIALECTS)
@@ -59,12 +64,13 @@ def evaluate(
             raise CvbError(
                 f"--subset and --references-as-published are for generated questions, and {name} takes answers."
             )
-        result, statistics = score_answers(files, references, order, accuracy or "textvqa", allow_missing)
+        dialect = accuracy or references.manifest._metadata.scoring.accuracy
+        result, statistics = score_answers(files, references, order, dialect, allow_missing, novel_group)
     else:
         from benchmark_builder.scoring.asking import score_questions  # brings in Numba
 
-        if order or accuracy:
-            raise CvbError(f"--order and --accuracy are for answers, and {name} takes generated questions.")
+        if order or accuracy or novel_group:
+            raise CvbError(f"--order, --accuracy and --novel-group are for answers, and {name} takes questions.")
         vocabulary = None if references_as_published is None else Path(references_as_published)
         result, statistics = score_questions(files, references, allow_missing, subset, vocabulary)
     if result.origin == "sample":

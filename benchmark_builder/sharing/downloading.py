@@ -18,7 +18,7 @@ from benchmark_builder.manifest.verifying import require_sound
 from benchmark_builder.manifest.writing import check_destination, own_files
 from benchmark_builder.sharing.index import INDEX_FILE, read_index
 from benchmark_builder.sharing.photos import fetch_photos
-from benchmark_builder.sharing.releases import RELEASES, convert
+from benchmark_builder.sharing.releases import DOWNLOADABLE, convert
 from benchmark_builder.sources.download import download as fetch
 from benchmark_builder.sources.folder import Sources
 
@@ -34,10 +34,15 @@ def download(
     """
     if url is not None:
         manifest = _published(name, base_address(url), out, overwrite)
-    elif (benchmark := name.removesuffix("-release")) in RELEASES:
+    elif (benchmark := name.removesuffix("-release")) in DOWNLOADABLE:
         manifest = convert(benchmark, Sources.at(None), out, overwrite)
+    elif benchmark == "vqacl":
+        raise CvbError(
+            "VQACL's partition is on Google Drive: get Partition_Q through https://github.com/zhangxi1997/VQACL, "
+            "and pass it to `cvb import`. Or run `cvb build vqacl`."
+        )
     else:
-        raise CvbError(f"{unknown('release', name, RELEASES)} Others come from `cvb build`, or from --from URL.")
+        raise CvbError(f"{unknown('release', name, DOWNLOADABLE)} Others come from `cvb build`, or from --from URL.")
     if photos:
         fetch_photos(manifest)
     return load(manifest.path)

@@ -1,7 +1,8 @@
 """Turns a file or folder on disk into a manifest."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
@@ -21,25 +22,32 @@ def import_manifest(
     kind: Kind = "answering",
     benchmark: str | None = None,
     overwrite: bool = False,
+    sources: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Manifest:
     """Import an authors' release from a zip or folder, or your own table of references.
 
     `benchmark` chooses where the zip or folder holds several. A table needs `question_id`, and `answer` or `answers`;
     with `kind="asking"`, `question` or `questions`. Its manifest is named after `out`, by default after the file.
+    `sources` is the folder with the images, and with VQACL's category map. `settings` change VQACL's recipe.
     """
     if kind not in get_args(Kind):
         raise unknown("kind", kind, get_args(Kind))
     path = Path(path).expanduser()
-    if path.is_dir() or path.suffix.lower() == ".zip":
-        sources = Sources.within(path)
-        return convert(benchmark or _recognise(sources, out), sources, out, overwrite)
+    root = None if sources is None else Sources.at(sources).root
+    if path.is_dir() or path.suffix.lower() == ".zip" or benchmark == "vqacl":
+        release = Sources.within(path)
+        return convert(benchmark or _recognise(release, out), release, out, overwrite, root, settings)
+    if settings:
+        raise CvbError("--set is for VQACL's partition. A table is taken as it is.")
     if path.suffix.lower() in (".npy", ".pkl"):
         raise CvbError(f"{path} is a pickle, which cvb never loads. CLOVE's release also comes as CLOVE-json.zip.")
     out = MANIFESTS / path.stem if out is None else Path(out).expanduser()
     name = out.resolve().name
     check_destination(out, name, "user", overwrite)
     content = read_user_table(path, kind)
-    return write_manifest(out, name, "user", content, checksums={path.name: checksum(path)}, overwrite=overwrite)
+    checksums = {path.name: checksum(path)}
+    return write_manifest(out, name, "user", content, checksums=checksums, sources=root, overwrite=overwrite)
 
 
 def _recognise(sources: Sources, out: PathLike | None) -> str:

@@ -1,9 +1,14 @@
 """VQA v2, and the 16 categories of its answers."""
 
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
 import numpy as np
 import pandas as pd
 
 from benchmark_builder.errors import CvbError, a_few, counted
+from benchmark_builder.manifest.schema import column
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import Record, read_member, read_whole, text_table
 
@@ -24,6 +29,15 @@ class _Annotation(Record):
     multiple_choice_answer: str
 
 
+class Answer(Record):
+    answer: str
+
+
+class _FullAnnotation(_Annotation):
+    question_type: str
+    answers: Annotated[list[Answer], msgspec.Meta(min_length=1)]
+
+
 class _Questions(Record):
     questions: list[_Question]
 
@@ -33,11 +47,28 @@ def files(split: str) -> list[str]:
 
 
 def read_questions(sources: Sources, split: str) -> pd.DataFrame:
+    """One row per question, with its most frequent `answer`."""
+    batches = read_member(sources, files(split)[1], "annotations", _Annotation, _ANNOTATION_OPENING)
+    return _with_questions(sources, split, pd.concat(map(_by_id, batches)))
+
+
+def read_with_all_answers(sources: Sources, split: str) -> pd.DataFrame:
+    """The same with `question_type` and the ten `answers`, which take several times as long to decode."""
+    parts = []
+    for batch in read_member(sources, files(split)[1], "annotations", _FullAnnotation, _ANNOTATION_OPENING):
+        part = _by_id(batch)
+        answers = column("answers", [[given.answer for given in one.answers] for one in batch], part.index)
+        parts.append(part.assign(question_type=[one.question_type for one in batch], answers=answers))
+    return _with_questions(sources, split, pd.concat(parts))
+
+
+def _by_id(batch: Sequence[_Annotation]) -> pd.DataFrame:
+    answers = pd.Series([one.multiple_choice_answer for one in batch], [one.question_id for one in batch], dtype="str")
+    return answers.to_frame("answer")
+
+
+def _with_questions(sources: Sources, split: str, annotations: pd.DataFrame) -> pd.DataFrame:
     questions_file, annotations_file = files(split)
-    annotations = pd.concat(
-        pd.Series([one.multiple_choice_answer for one in batch], [one.question_id for one in batch], dtype="str")
-        for batch in read_member(sources, annotations_file, "annotations", _Annotation, _ANNOTATION_OPENING)
-    )
     questions = read_whole(sources, questions_file, _Questions).questions
     ids, annotations = [one.question_id for one in questions], annotations[~annotations.index.duplicated()]
     at = annotations.index.get_indexer(np.array(ids))
@@ -53,8 +84,8 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
         question_id="vqa:" + rows["question_id"],
         image_id="coco:" + rows["image_id"],
         image_path=f"coco/{split}/COCO_{split}_" + rows["image_id"].str.pad(12, fillchar="0") + ".jpg",
-        answer=annotations.array.take(at),
         source="vqa",
+        **{name: values.array.take(at) for name, values in annotations.items()},
     )
 
 

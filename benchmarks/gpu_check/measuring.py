@@ -82,7 +82,7 @@ class Table:
     def compare(self, name, model, loss_of, decode):
         """Compares the loss, its gradient and the decoded ids on the device with the CPU's, in float32."""
         ours = _results(model, loss_of, decode)
-        with mock.patch("torch.cuda.is_available", lambda: False):
+        with mock.patch("torch.cuda.is_available", return_value=False):
             theirs = _results(model, loss_of, decode)
         model.to(device())
         loss, gradient = (
@@ -99,7 +99,7 @@ def _results(model, loss_of, decode):
     model.to(device()).eval()
     with (
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        mock.patch("torch.cuda.is_bf16_supported", lambda **_: False),
+        mock.patch("torch.cuda.is_bf16_supported", return_value=False),
         mock.patch("torch.randn_like", torch.zeros_like),  # each device draws other noise for a latent
         mock.patch("torch.distributions.Normal.rsample", lambda normal: normal.mean),
     ):

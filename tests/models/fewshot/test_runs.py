@@ -33,7 +33,7 @@ def test_meta_training_beats_none_and_the_blind_baseline(vqg23):
     few = {"adaptation.episodes": 4}
     trained = reference_models.train("meta-fsvqg", vqg23, "run", preset="tiny", settings=few)
     untrained = reference_models.train("meta-fsvqg", vqg23, "none", preset="tiny", settings=few | {"meta.epochs": 0})
-    [blind] = blind_baselines(vqg23, "test", {one["episode"] for one in predictions()}).values()
+    blind = blind_baselines(vqg23, "test", {one["episode"] for one in predictions()})["Consensus question"]
     assert trained.metrics["cider"] > 20 + untrained.metrics["cider"]
     assert trained.metrics["cider"] > 20 + cvb.score(blind, vqg23, subset=True).metrics["cider"]
     assert "episodes:4-of-" in trained.signature

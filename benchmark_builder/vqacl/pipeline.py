@@ -1,0 +1,72 @@
+"""Builds VQACL (Zhang, Zhang and Xu, 2023) from VQA v2."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import msgspec
+import pandas as pd
+
+from benchmark_builder.errors import CvbError, a_few
+from benchmark_builder.funnel import Funnel
+from benchmark_builder.job import Job
+from benchmark_builder.manifest.metadata import Scoring
+from benchmark_builder.manifest.writing import Content
+from benchmark_builder.sources import karpathy, vqa, vqacl
+from benchmark_builder.vqacl.recipe import VqaclRecipe
+
+T = TypeVar("T")
+
+
+def build(recipe: VqaclRecipe, job: Job) -> Content:
+    tasks, funnel = job.tasks(recipe.letters), job.funnel
+    job.sources.require([*(file for half in vqa.SPLITS for file in vqa.files(half)), karpathy.FILE, vqacl.MAP_FILE])
+    rows = pd.concat([vqa.read_with_all_answers(job.sources, half) for half in vqa.SPLITS], ignore_index=True)
+    funnel.take_in("VQA v2", len(rows))
+    if repeated := sorted(rows.loc[rows["question_id"].duplicated(), "question_id"]):
+        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
+    rows = assign_tasks(rows, recipe, funnel)
+    rows = funnel.keep(rows, rows["task"].isin(list(tasks)), "assign", "task not asked for")
+    rows = assign_splits(rows, karpathy.read_splits(job.sources), recipe, funnel)
+    rows = assign_groups(rows, vqacl.read_categories(job.sources), recipe, funnel)
+    if empty := [task for task in tasks if not (rows["task"] == task).any()]:
+        drops = "; ".join(f"{drop.rows:,} {drop.reason}" for drop in funnel.dropped)
+        raise CvbError(f"No question is left for {', '.join(empty)}. Leave it out with --tasks. Dropped: {drops}.")
+    return content(rows, tasks, recipe, funnel, job.warnings)
+
+
+def assign_tasks(rows: pd.DataFrame, recipe: VqaclRecipe, funnel: Funnel) -> pd.DataFrame:
+    """Add `task`, from `question_type` and the question's first words."""
+    task, rule = rows["question_type"].map(_inverse(recipe.question_types)), recipe.moved_to_action
+    candidates = rows.loc[rows["question_type"].isin(rule.question_types), "question"]
+    moved = [not set(text.lower().split()[: rule.first]).isdisjoint(rule.words) for text in candidates.tolist()]
+    task = task.mask(rows.index.isin(candidates.index[moved]), "action")
+    return funnel.keep(rows.assign(task=task), task.notna(), "assign", "question type is in no task")
+
+
+def assign_splits(rows: pd.DataFrame, splits: Mapping[str, str], recipe: VqaclRecipe, funnel: Funnel) -> pd.DataFrame:
+    """Add `split`. `splits` has Karpathy's split of each `image_id`."""
+    split = rows["image_id"].map(splits).map(_inverse(recipe.splits))
+    return funnel.keep(rows.assign(split=split), split.notna(), "split", "image is in no split")
+
+
+def assign_groups(
+    rows: pd.DataFrame, categories: Mapping[str, int], recipe: VqaclRecipe, funnel: Funnel
+) -> pd.DataFrame:
+    """Add `group`. `categories` has the COCO category of each `image_path`."""
+    group = rows["image_path"].map(categories).map(_inverse(recipe.groups)).astype("str")
+    wanted = group.notna() | recipe.images.keep_ungrouped
+    return funnel.keep(rows.assign(group=group), wanted, "group", "image is in no group")
+
+
+def content(
+    rows: pd.DataFrame, tasks: Mapping[str, str], recipe: VqaclRecipe, funnel: Funnel, warnings: list[str]
+) -> Content:
+    """The rows by task and id, with how they are to be scored."""
+    place = rows["task"].map(list(tasks).index)
+    rows = rows.assign(place=place).sort_values(["place", "question_id"], ignore_index=True)
+    scoring = Scoring(**msgspec.structs.asdict(recipe.scoring))
+    return Content("answering", rows, tasks, funnel, warnings=warnings, scoring=scoring)
+
+
+def _inverse(lists: Mapping[str, Sequence[T]]) -> dict[T, str]:
+    return {item: name for name, items in lists.items() for item in items}
