@@ -59,8 +59,8 @@ def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address
 def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Train a reference model, and score its predictions.
 
-    For CLOVE, METHOD is sgp, finetune, ewc, mas, lamol-m, vqg-replay, real-rnd, real-kmeans or offline. For few-shot
-    VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan or meta-iqan.
+    For CLOVE and VQACL, METHOD is sgp, finetune, ewc, mas, lamol-m, vqg-replay, real-rnd, real-kmeans or offline. For
+    few-shot VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan or meta-iqan.
     """
     click.echo(reference_models.train(method, settings=_settings(pairs), **options))
 
@@ -70,6 +70,7 @@ def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
 @click.option("--manifest", metavar="DIR", help="[default: the run's]")
 @click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
 @click.option("--stage", type=click.IntRange(1), help="The checkpoint after this many stages.  [default: the last]")
+@click.option("--shuffle-images", is_flag=True, help="A control: give each question another question's image.")
 @click.option("--out", metavar="FILE", help="[default: in the run's folder]")
 @_set
 @_sources

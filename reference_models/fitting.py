@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -43,6 +43,7 @@ class Plan:
     rate: Callable[[int], float] = lambda update: 1.0  # a factor on each group's learning rate
     one_by_one: bool = False  # a backward pass for each sample, for those too large to be held together
     mixed_precision: bool = True
+    batch: Callable[[int], list[int]] | None = None  # the places of an update's samples, if not from shuffled epochs
 
 
 def fit(
@@ -66,11 +67,12 @@ def fit(
     model.train()
     label = f"{path.parent.name}, {path.stem}"
     parts = min(plan.batch_size, len(samples)) if plan.one_by_one else 1
+    places = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed)
 
     def batches() -> Iterator[B]:
         for update in range(start, plan.updates):
             rng = random.Random(seed_of(plan.seed, update))
-            batch = [samples[at] for at in _batch(len(samples), plan, update)]
+            batch = [samples[at] for at in places(update)]
             yield from (collate(batch[part::parts], rng) for part in range(parts))
 
     ready = _ahead(batches()) if _AHEAD else batches()
@@ -111,10 +113,10 @@ def _ahead(items: Iterator[B]) -> Iterator[B]:
             yield item
 
 
-def _batch(size: int, plan: Plan, update: int) -> list[int]:
+def shuffled_batch(size: int, batch_size: int, seed: int, update: int) -> list[int]:
     """The next places in an endless run of shuffled epochs."""
-    width = min(plan.batch_size, size)
-    return [_epoch(size, plan.seed, at // size)[at % size] for at in range(update * width, (update + 1) * width)]
+    width = min(batch_size, size)
+    return [_epoch(size, seed, at // size)[at % size] for at in range(update * width, (update + 1) * width)]
 
 
 @lru_cache(2)

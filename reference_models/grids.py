@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from benchmark_builder import CvbError, read_toml
+from reference_models.presets import dotted
 
 _SHIPPED = Path(str(files("reference_models.presets"))) / "sweeps"
 _MOST_RUNS = 100_000
@@ -54,10 +55,10 @@ def read_sweep(file: Path) -> list[Cell]:
     cells: list[Cell] = []
     try:
         grids = msgspec.convert(top.pop("grid", [{}]), list[dict[str, Any]])
-        shared = dict(_dotted(top.get("settings", {})))
+        shared = _dotted(top.get("settings", {}))
         for own in grids:
             grid = msgspec.convert(top | own, _Grid)
-            cells += _cells(grid, shared | dict(_dotted(grid.settings)), shared)
+            cells += _cells(grid, shared | _dotted(grid.settings), shared)
     except (msgspec.ValidationError, CvbError) as error:
         keys = f" The keys are {', '.join(_Grid.__struct_fields__)}, and [[grid]]." * ("$." not in str(error))
         raise CvbError(f"{file}: {error}.{keys}".replace("`$.", "`")) from None
@@ -83,8 +84,7 @@ def _axis(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _dotted(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _dotted(table: Any) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise CvbError("`settings` must be a table")
-    for key, value in table.items():
-        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
+    return dict(dotted(table))

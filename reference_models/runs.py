@@ -12,8 +12,9 @@ from safetensors import safe_open
 
 from benchmark_builder import CvbError
 from reference_models.json_files import read_json, write_json, write_lines
+from reference_models.presets import dotted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
 SCORES_FILE = "scores.json"  # written last
 _LOCK = ".lock"
@@ -35,6 +36,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     order: list[str]
     fingerprint: str
     settings: dict[str, Any]
+    overrides: list[str] | None = None  # the settings that are not the preset's; version 1 does not have it
 
 
 @contextmanager
@@ -50,15 +52,19 @@ def open_run(folder: Path, record: Record) -> Iterator[None]:
         raise CvbError(f"Another process is training in {folder}.") from None
     try:
         if (folder / RUN_FILE).exists():
-            old, new = identity(read_record(folder)), identity(record)
-            if changed := [f"{key} was {old.get(key)}" for key in new if old.get(key) != new[key]]:
-                raise CvbError(f"{folder} holds another run: {'; '.join(changed[:4])}. Choose another --out.")
+            require_same(folder, read_record(folder), record)
         write_json(folder / RUN_FILE, record)
         for draft in folder.glob("[!.]*/.*.draft"):  # of a checkpoint, left by a run that was killed
             draft.unlink()
         yield
     finally:
         lock.release()
+
+
+def require_same(folder: Path, stored: Record, record: Record) -> None:
+    old, new = identity(stored), identity(record)
+    if changed := [f"{key} was {old.get(key)}" for key in new if old.get(key) != new[key]]:
+        raise CvbError(f"{folder} holds another run: {'; '.join(changed[:4])}. Choose another --out.")
 
 
 def read_record(folder: Path) -> Record:
@@ -81,12 +87,6 @@ def write_losses(folder: Path) -> None:
 
 def identity(record: Record) -> dict[str, Any]:
     """All that decides a run's outcome, by dotted name."""
-    return dict(_identity(msgspec.to_builtins(record)))
-
-
-def _identity(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _identity(value, "" if key == "settings" else f"{prefix}{key}.")
-        elif prefix or key not in ("label", "manifest", "preset"):
-            yield prefix + key, value
+    return {key: getattr(record, key) for key in ("method", "seed", "order", "fingerprint")} | dict(
+        dotted(record.settings)
+    )

@@ -27,6 +27,13 @@ def mixed_precision(wanted: bool = True) -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=enabled)
 
 
+def fastest_dtype() -> torch.dtype:
+    """For a frozen encoder: bfloat16 on a GPU or a processor that has instructions for it, else float32."""
+    if torch.cuda.is_available():
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
 def seed_of(*parts: object) -> int:
     """Every draw is seeded by what it is for. With no generator's state to save, a resumed run equals a whole one."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])

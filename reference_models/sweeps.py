@@ -1,14 +1,16 @@
 """Runs a sweep on Ray."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import benchmark_builder as cvb
 from reference_models.grids import Cell, read_sweep
-from reference_models.runs import SCORES_FILE, identity
+from reference_models.planning import Request
+from reference_models.runs import RUN_FILE, SCORES_FILE, identity, read_record
 from reference_models.runtime import log
-from reference_models.training import PathLike, plan_run, train
+from reference_models.training import PathLike, train
 
 _RETRIES = 3  # of a run whose worker is lost
 
@@ -37,17 +39,26 @@ def sweep(
 
 
 def plan_sweep(file: Path, out: Path, sources: PathLike | None) -> dict[Path, tuple[Cell, cvb.Manifest]]:
-    """Every run is checked before any starts. A folder is named by what makes its run, so an edit spares the rest."""
+    """Each run by its folder. Every run is checked before any starts.
+
+    A new folder is named by what decides the run, so an edit spares the rest. One that exists keeps its name, whatever
+    has happened to the presets since.
+    """
     runs: dict[Path, tuple[Cell, cvb.Manifest]] = {}
+    stored = cache(read_record)
     for cell in read_sweep(file):
         try:
             manifest = cvb.load(cell.manifest, sources=sources)
-            record = plan_run(cell.method, manifest, cell.preset, cell.order, cell.seed, cell.label, cell.settings)
+            request = Request(cell.method, manifest, cell.preset, cell.order, cell.seed, cell.label, cell.settings)
+            record = request.record
         except cvb.CvbError as error:
             raise cvb.CvbError(f"{file}, {cell.label}: {str(error).removeprefix('--set: ')}") from None
+        letters, parent = "".join(manifest.tasks[task] for task in record.order), out / manifest.path.resolve().name
+        start = "-".join(filter(None, [record.method, letters, str(record.seed)]))
         digest = hashlib.sha256(repr(sorted(identity(record).items())).encode()).hexdigest()[:10]
-        parts = [record.method, "".join(manifest.tasks[task] for task in record.order), str(record.seed), digest]
-        runs.setdefault(out / manifest.path.resolve().name / "-".join(filter(None, parts)), (cell, manifest))
+        begun = (path.parent for path in sorted(parent.glob(f"{start}-*/{RUN_FILE}")))
+        folder = next((one for one in begun if request.made(stored(one))), parent / f"{start}-{digest}")
+        runs.setdefault(folder, (cell, manifest))
     return runs
 
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from reference_models.checkpoints import load_tensors, load_weights
 from reference_models.continual.language import Language
+from reference_models.continual.memory import quota
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.samples import Sample
 from reference_models.continual.univqa import UniVQA
@@ -45,11 +46,11 @@ class GenerativeReplay(Method, Generic[G, T]):
         samples: list[Sample] = []
         self._made: list[T] = []
         for earlier in stage.earlier:
-            quota = stage.quota(stage.settings.replay.ratio, earlier)
-            made = self.generate(generator, stage, earlier, max(quota, own))
-            if len(made) < quota:
-                log.warning(f"{earlier.task} is replayed with {len(made):,} samples, not {quota:,}.")
-            samples += [self.as_sample(one, stage) for one in made[:quota]]
+            wanted = quota(stage, earlier, stage.settings.replay.ratio, stage.settings.replay.samples)
+            made = self.generate(generator, stage, earlier, max(wanted, own))
+            if len(made) < wanted:
+                log.warning(f"{earlier.task} is replayed with {len(made):,} samples, not {wanted:,}.")
+            samples += [self.as_sample(one, stage) for one in made[:wanted]]
             self._made += made[:own]
         save_replayed(stage, samples)
         return samples

@@ -1,4 +1,7 @@
-"""The form of the presets. Their values, and what each means, are in `presets/continual/paper.toml`."""
+"""The form of the presets. Their values, and what each means, are in `presets/continual/paper.toml`.
+
+A default is what a stored run means by leaving the setting out. It must never change.
+"""
 
 from typing import Literal
 
@@ -21,6 +24,7 @@ class Model(Section, frozen=True):
     knowledge: Positive
     ocr: Positive
     steps: Positive
+    input_norm_eps: Amount = 1e-12
 
     def __post_init__(self) -> None:
         if max(self.question, self.graph, self.knowledge) > 512:
@@ -40,6 +44,9 @@ class Training(Section, frozen=True):
     image_masking: Share
     masks_boxes: bool
     compile: bool
+    epochs: Amount = 0.0
+    by_group: bool = False
+    novel_group: str = ""
 
 
 class Replay(Section, frozen=True):
@@ -55,6 +62,7 @@ class Replay(Section, frozen=True):
     marker_weight: Amount
     batch_size: Positive
     qa_tokens: Positive
+    samples: Count = 0
 
 
 class Sgp(Section, frozen=True):
@@ -67,6 +75,7 @@ class Sgp(Section, frozen=True):
     graph_tokens: Positive
     beams: Positive
     no_repeat: Count
+    graphs: Literal["ground-truth", "predicted"] = "ground-truth"
 
 
 class Lamol(Section, frozen=True):
@@ -76,6 +85,7 @@ class Lamol(Section, frozen=True):
 
 class Memory(Section, frozen=True):
     share: Amount
+    samples: Count = 0
 
 
 class Vqg(Section, frozen=True):
@@ -85,6 +95,8 @@ class Vqg(Section, frozen=True):
 
 class Penalty(Section, frozen=True):
     strength: Amount
+    importance: Literal["per-sample", "authors"] = "authors"
+    samples: Count = 0
 
 
 class Settings(Section, frozen=True):

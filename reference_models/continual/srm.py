@@ -1,8 +1,12 @@
 """The Symbolic Replay Model (the paper's section 4.2): from a prompt to a graph, a question and an answer."""
 
 import random
+import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,6 +14,12 @@ from torch import Tensor
 from benchmark_builder import progress
 from reference_models.continual.language import ANS, EOS, PAD, QUE, SEP, Language, question_and_answer
 from reference_models.continual.method import Stage
+from reference_models.continual.samples import Sample
+from reference_models.json_files import read_lines, write_lines
+
+_MOST_RELATED = 2
+_FUNCTION_WORDS = {"a", "an", "the", "to", "of", "on", "in", "is", "are", "at", "with"}
+_SAVE_EVERY = 60  # seconds
 
 
 @dataclass(frozen=True)
@@ -24,13 +34,29 @@ class Story:
 
 
 def read_stories(stage: Stage, tasks: Sequence[str]) -> list[Story]:
-    """From the training rows, with their ground-truth graphs."""
+    """From the training rows, with their ground-truth graphs or their predicted ones."""
+    if stage.settings.sgp.graphs == "predicted":
+        return [_with_predicted_graph(sample) for task in tasks for sample in stage.training[task]]
     columns = ["task", "scene_graph", "scene_graph_mask", "question", "answers"]
     rows = stage.manifest.table("train", tasks=tasks, columns=columns).to_numpy()
     return [
         Story(task, tuple(graph[mask == 1]), tuple(graph[mask == 0]), question, tuple(answers))
         for task, graph, mask, question, answers in rows
     ]
+
+
+def _with_predicted_graph(sample: Sample) -> Story:
+    """No mask says which items the question is about. They are taken to be those that share most words with it."""
+    asked = _content_words(" ".join([sample.question, *sample.answers]))
+    fit = {item: (len(words & asked), -len(words - asked)) for item in sample.graph for words in [_content_words(item)]}
+    best = max(fit.values(), default=None)
+    related = [item for item in fit if fit[item] == best][:_MOST_RELATED] if best and best[0] else sample.graph[:1]
+    others = tuple(item for item in sample.graph if item not in related)
+    return Story(sample.task, tuple(related), others, sample.question, sample.answers)
+
+
+def _content_words(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.findall(r"\w+", text.lower()) if word not in _FUNCTION_WORDS}
 
 
 class ReplayModel(Language):
@@ -60,40 +86,55 @@ class ReplayModel(Language):
             )
         return loss
 
-    def replay(self, task: str, prompts: Sequence[Sequence[str]], wanted: int) -> list[Story]:
-        """Up to `wanted` stories that pass the filter, in the order of the prompts."""
-        stories: list[Story] = []
-        done = 0
-        with progress(f"Replaying {task}", " samples", total=wanted) as bar:
-            while len(stories) < wanted and done < len(prompts):
-                batch = prompts[done : done + min(self.settings.batch_size, 8 + wanted - len(stories))]
-                done += len(batch)
-                stories += (new := self._stories(task, batch))
-                bar.update(len(new))
-        return stories[:wanted]
+    def replay(self, task: str, prompts: Sequence[Sequence[str]], wanted: int, saved: Path) -> list[Story]:
+        """Up to `wanted` stories that pass the filter, in the order of the prompts.
 
-    def _stories(self, task: str, prompts: Sequence[Sequence[str]]) -> list[Story]:
-        """Two separate decodes: the question never sees the completed graph."""
-        sgp, openings = self._sgp, [self.start(task) + SEP.join(prompt) for prompt in prompts]
-        asked = self._continue([opening + QUE for opening in openings], self.settings.qa_tokens)
-        graphs = [""] * len(prompts)
+        Decoding is not sampled, so each distinct prompt is decoded once. The texts are kept at `saved`, for resuming.
+        """
+        openings = [self.start(task) + SEP.join(prompt) for prompt in prompts]
+        decoded = {opening: texts for opening, *texts in read_lines(saved)} if saved.exists() else {}
+        waiting = (opening for opening in dict.fromkeys(openings) if opening not in decoded)
+        stories: list[Story] = []
+        saved_at, before = time.monotonic(), len(decoded)
+        with progress(f"Replaying {task}", " samples", total=wanted) as bar:
+            for prompt, opening in zip(prompts, openings, strict=True):
+                if len(stories) == wanted:
+                    break
+                if opening not in decoded:
+                    if time.monotonic() - saved_at > _SAVE_EVERY:
+                        write_lines(saved, ([opening, *texts] for opening, texts in decoded.items()))
+                        saved_at = time.monotonic()
+                    decoded |= self._decode(
+                        list(islice(waiting, min(self.settings.batch_size, 8 + wanted - len(stories))))
+                    )
+                if story := self._story(task, prompt, *decoded[opening]):
+                    stories.append(story)
+                    bar.update()
+        if len(decoded) > before:
+            write_lines(saved, ([opening, *texts] for opening, texts in decoded.items()))
+        return stories
+
+    def _decode(self, openings: list[str]) -> dict[str, list[str]]:
+        """Each one's question and answer, and its graph. They are separate: the question never sees the whole graph."""
+        sgp, asked = self._sgp, self._continue([opening + QUE for opening in openings], self.settings.qa_tokens)
+        graphs = [""] * len(openings)
         if sgp.graph_replay:
             search = {"num_beams": sgp.beams, "no_repeat_ngram_size": sgp.no_repeat, "early_stopping": sgp.beams > 1}
             graphs = self._continue([opening + SEP for opening in openings], sgp.graph_tokens, **search)
-        stories = []
-        for prompt, text, graph in zip(prompts, asked, graphs, strict=True):
-            if (pair := question_and_answer(text)) and QUE not in graph and ANS not in graph:
-                items = [item.strip() for item in graph.partition(EOS)[0].split(SEP)[:-1]]
-                others = tuple(filter(None, items))[: max(0, sgp.graph_items + 1 - len(prompt))]
-                stories.append(Story(task, tuple(prompt), others, pair[0], (pair[1],)))
-        return stories
+        return {opening: texts for opening, *texts in zip(openings, asked, graphs, strict=True)}
+
+    def _story(self, task: str, prompt: Sequence[str], asked: str, graph: str) -> Story | None:
+        """None if the texts do not pass the filter."""
+        if not (pair := question_and_answer(asked)) or QUE in graph or ANS in graph:
+            return None
+        items = [item.strip() for item in graph.partition(EOS)[0].split(SEP)[:-1]]
+        others = tuple(filter(None, items))[: max(0, self._sgp.graph_items + 1 - len(prompt))]
+        return Story(task, tuple(prompt), others, pair[0], (pair[1],))
 
     def _continue(self, openings: list[str], tokens: int, **search: object) -> list[str]:
-        distinct = list(dict.fromkeys(openings))  # decoding is not sampled, and prompts repeat
-        ids = self.padded(list(map(self.ids, distinct)), side="left")
+        ids = self.padded(list(map(self.ids, openings)), side="left")
         new = self.generate(tokens, input_ids=ids, attention_mask=ids != self.id(PAD), do_sample=False, **search)
-        texts = dict(zip(distinct, map(self.text, new), strict=True))
-        return [texts[opening] for opening in openings]
+        return list(map(self.text, new))
 
     def _hidden(self, ids: Tensor) -> Tensor:
         return self.gpt.transformer(ids, use_cache=False).last_hidden_state

@@ -11,18 +11,19 @@ from benchmark_builder import CvbError, Manifest, progress
 from reference_models.checkpoints import load_tensors, load_weights
 from reference_models.continual.dataset import Batch, Example
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.samples import Sample, read_samples
-from reference_models.continual.settings import Settings, Training
+from reference_models.continual.samples import Sample, read_samples, with_other_images
+from reference_models.continual.schedule import plan_stage
+from reference_models.continual.settings import Settings
 from reference_models.continual.univqa import UniVQA
 from reference_models.continual.vocabulary import Vocabulary
+from reference_models.controls import SHUFFLED
 from reference_models.features import Features
-from reference_models.fitting import Plan, fit
+from reference_models.fitting import fit
 from reference_models.json_files import read_lines, write_lines
 from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, write_losses
 from reference_models.runtime import device, log, mixed_precision, seed_of
 
 _WEIGHTS = "univqa.safetensors"
-_WARM_FROM, _DECAY = 0.2, 0.1
 
 
 def train(
@@ -35,7 +36,7 @@ def train(
     run: Path,
 ) -> None:
     every_sample = read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
-    training = {task: [sample for sample in every_sample if sample.task == task] for task in order}
+    training = _by_task(every_sample, order, settings.training.novel_group)
     test = read_samples(manifest, features, "test", order, labelled=False)
     if not (run / VOCABULARY_FILE).exists():
         Vocabulary.of(every_sample, settings.model).save(run / VOCABULARY_FILE)
@@ -56,15 +57,20 @@ def train(
             if number < len(order):
                 method.after_task(stage, model.eval())
             seen = order if method.pools_tasks else order[:number]
-            label = {} if method.pools_tasks and len(order) == len(manifest.tasks) else {"trained_on": seen}
+            label = _protocol(manifest, settings)
+            # A scorer must know the first task, which the novel-composition test leaves out.
+            if not method.pools_tasks or len(order) < len(manifest.tasks) or (label and order != list(manifest.tasks)):
+                label["trained_on"] = seen
             write_lines(stage.folder / PREDICTIONS_FILE, [record | label for record in _answer(model, stage, test)])
             write_losses(run)
+            for unfinished in stage.folder.glob("*.partial"):
+                unfinished.unlink()
         predictions += read_lines(stage.folder / PREDICTIONS_FILE)
     write_lines(run / PREDICTIONS_FILE, predictions)
 
 
 def predict(
-    run: Path, number: int, manifest: Manifest, features: Features, split: str, settings: Settings
+    run: Path, number: int, manifest: Manifest, features: Features, split: str, settings: Settings, shuffle: bool
 ) -> list[dict[str, Any]]:
     if not (path := run / f"stage-{number}" / _WEIGHTS).exists():
         raise CvbError(f"{run} has not finished a stage {number}. Choose another with --stage, or train on.")
@@ -72,7 +78,21 @@ def predict(
     model = UniVQA(settings.model, vocabulary, features.width).to(device())
     load_weights(model, load_tensors(path)[0])
     stage = Stage(number, [], {}, run, 0, settings, manifest, features, vocabulary)
-    return _answer(model, stage, read_samples(manifest, features, split, list(manifest.tasks), labelled=False))
+    samples = read_samples(manifest, features, split, list(manifest.tasks), labelled=False)
+    label = _protocol(manifest, settings) | (SHUFFLED if shuffle else {})
+    return [record | label for record in _answer(model, stage, with_other_images(samples) if shuffle else samples)]
+
+
+def _by_task(samples: Sequence[Sample], order: Sequence[str], novel_group: str) -> dict[str, list[Sample]]:
+    """Each task's training samples. Only the first task keeps those of the novel group."""
+    seen = [one for one in samples if not novel_group or one.group != novel_group or one.task == order[0]]
+    return {task: [sample for sample in seen if sample.task == task] for task in order}
+
+
+def _protocol(manifest: Manifest, settings: Settings) -> dict[str, Any]:
+    """What each prediction tells the scorer."""
+    group = settings.training.novel_group
+    return {"novel_group": group} if group and "group" in manifest.columns() else {}
 
 
 def _learn(model: UniVQA, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
@@ -93,15 +113,8 @@ def _learn(model: UniVQA, method: Method, stage: Stage, samples: Sequence[Sample
         {"params": [one for one in model.parameters() if one.requires_grad and (one in slow) == is_slow], "lr": rate}
         for is_slow, rate in ((False, settings.rate), (True, settings.rate * settings.pretrained_rate))
     ]
-    seed = seed_of(stage.seed, stage.number, "univqa")
-    plan = Plan(settings.updates, settings.batch_size, seed, settings.clip, lambda update: _rate(update, settings))
+    plan = plan_stage(stage, samples, settings.by_group and not method.pools_tasks)
     fit(model, torch.optim.Adam(groups, fused=True), dataset, collate, loss_of, plan, stage.folder / _WEIGHTS)
-
-
-def _rate(update: int, settings: Training) -> float:
-    if update < settings.warm_up:
-        return _WARM_FROM + (1 - _WARM_FROM) * update / settings.warm_up
-    return _DECAY ** sum(update >= at for at in settings.decay_at)
 
 
 def _answer(model: UniVQA, stage: Stage, samples: Sequence[Sample]) -> list[dict[str, Any]]:

@@ -29,11 +29,11 @@ class Encoded(NamedTuple):
 class _Boxed(nn.Module):
     """Embeds rows of `extra` ready numbers, a detector's features and a box."""
 
-    def __init__(self, extra: int, features: int, width: int, dropout: float) -> None:
+    def __init__(self, extra: int, features: int, width: int, dropout: float, eps: float) -> None:
         super().__init__()
         self.sizes, self.fc7, self.dropout = [extra, features, 4], nn.Linear(features, features), nn.Dropout(dropout)
-        self.content = nn.Sequential(nn.Linear(extra + features, width), norm(width))
-        self.place = nn.Sequential(nn.Linear(4, width), norm(width))
+        self.content = nn.Sequential(nn.Linear(extra + features, width), nn.LayerNorm(width, eps))
+        self.place = nn.Sequential(nn.Linear(4, width), nn.LayerNorm(width, eps))
 
     def forward(self, rows: Tensor) -> Tensor:
         extra, features, box = rows.float().split(self.sizes, -1)
@@ -46,7 +46,9 @@ class UniVQA(nn.Module):
     def __init__(self, settings: Model, vocabulary: Vocabulary, feature_width: int) -> None:
         super().__init__()
         width, dropout, self.steps = settings.width, settings.dropout, settings.steps
-        self.regions, self.ocr = (_Boxed(extra, feature_width, width, dropout) for extra in (0, WORD_WIDTH))
+        self.regions, self.ocr = (
+            _Boxed(extra, feature_width, width, dropout, settings.input_norm_eps) for extra in (0, WORD_WIDTH)
+        )
         self.layers = nn.ModuleList(Layer(width, settings.heads, dropout) for _ in range(settings.layers))
         self.classifier = nn.Linear(width, len(vocabulary.words))
         self.pointer_query, self.pointer_key = nn.Linear(width, width), nn.Linear(width, width)

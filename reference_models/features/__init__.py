@@ -54,6 +54,6 @@ def _own_folder(manifest: Manifest) -> Path:
 def _folder(manifest: Manifest, settings: FeatureSettings) -> Path:
     if settings.detector == OWN:
         return _own_folder(manifest)
-    identity = msgspec.json.encode([manifest.fingerprint, msgspec.structs.replace(settings, batch_size=1)])
+    identity = msgspec.json.encode([manifest.fingerprint, settings.identity()])
     name = Path(settings.detector.rpartition(":")[2]).name
     return manifest.path / "features" / f"{name}-{hashlib.sha256(identity).hexdigest()[:12]}"

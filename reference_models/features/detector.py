@@ -1,5 +1,6 @@
 """Regions from a pretrained DETR: its boxes, pooled from its own backbone's last feature map."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torchvision.transforms.functional import normalize, to_tensor
 
 from benchmark_builder import CvbError
 from reference_models.features.settings import FeatureSettings
+from reference_models.features.siglip import Siglip
 from reference_models.features.store import Array, Regions
 from reference_models.runtime import device, mixed_precision, pretrained
 
@@ -21,7 +23,8 @@ class Detector:
         self._settings = settings
         self._model = pretrained("AutoModelForObjectDetection", settings.detector).to(device()).eval()
         if self._model.config.model_type != "detr" or self._model.config.dilation:
-            raise CvbError(f'features.detector must be "grid" or a plain DETR, and {settings.detector} is neither.')
+            raise CvbError(f'features.detector must be "grid", a SigLIP or a plain DETR, not {settings.detector}.')
+        self._siglip = Siglip(settings.attributes) if settings.attributes else None
         self._model.model.input_projection.register_forward_pre_hook(self._keep_map)
 
     def _keep_map(self, module: Any, inputs: Any) -> None:
@@ -53,4 +56,9 @@ class Detector:
             sure = classes[at, surest][scores[at, surest] >= self._settings.confidence]
             labels = [self._model.config.id2label[number] for number in sure.tolist()]
             found.append(Regions(pooled[: len(boxes)], boxes.cpu().numpy(), labels, pooled[len(boxes) :]))
-        return found
+        return self._with_attributes(self._siglip, photos, found) if self._siglip else found
+
+    @staticmethod
+    def _with_attributes(siglip: Siglip, images: list[Image.Image], found: list[Regions]) -> list[Regions]:
+        embeddings = siglip.within(siglip.patches(images), [one.boxes[: len(one.labels)] for one in found])
+        return [replace(one, labels=siglip.labels(one.labels, its)) for one, its in zip(found, embeddings, strict=True)]

@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image
 
 from benchmark_builder import Cluster, CvbError, Manifest
-from reference_models.features import backbone, grid
+from reference_models.features import backbone, grid, siglip
 from reference_models.features.filling import PROGRESS_FILE, fill
 from reference_models.features.graphs import predict_graphs, training_graphs
 from reference_models.features.own import OwnFeatures
@@ -67,7 +67,7 @@ def extract(
             labels = grid.tag(
                 arrays["regions"], {rows[path]: graph for path, graph in known.items()}, settings.confidence
             )
-        graphs = predict_graphs(labels, arrays["boxes"], known.values())
+        graphs = predict_graphs(labels, arrays["boxes"], known.values(), settings.same_name_relations)
     np.save(buffer := io.BytesIO(), describe_words(words, vectors))  # NumPy's own write does not name a full disk
     (folder / "words.npy").write_bytes(buffer.getbuffer())
     pd.DataFrame({"word": pd.Series(words, dtype="str")}).to_parquet(folder / "words.parquet")
@@ -113,6 +113,8 @@ def extractor(settings: FeatureSettings) -> Extractor:
         return grid.Grid(settings)
     if settings.detector.startswith(backbone.PREFIX):
         return backbone.Cells(settings)
+    if settings.detector.startswith(siglip.PREFIX):
+        return siglip.SiglipRegions(settings)
     from reference_models.features.detector import Detector
 
     return Detector(settings)

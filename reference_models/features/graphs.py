@@ -31,8 +31,10 @@ def training_graphs(manifest: Manifest) -> dict[str, list[str]]:
     return graphs
 
 
-def predict_graphs(labels: Sequence[Sequence[str]], boxes: Array, known: Iterable[Sequence[str]]) -> list[list[str]]:
-    """A label is "name" or "attributes|name"."""
+def predict_graphs(
+    labels: Sequence[Sequence[str]], boxes: Array, known: Iterable[Sequence[str]], same_name_relations: bool = False
+) -> list[list[str]]:
+    """Each image's phrases. A label is "name" or "attributes|name", and `known` are the training graphs."""
     seen = Counter(
         (*(_CLASSES.get(thing.name, thing.name) for thing in phrase.things), phrase.relation)
         for graph in known
@@ -41,10 +43,13 @@ def predict_graphs(labels: Sequence[Sequence[str]], boxes: Array, known: Iterabl
     )
     ranked = sorted(seen, key=lambda triple: (seen[triple], triple))
     likeliest = {(one, other): relation for one, other, relation in ranked if seen[one, other, relation] >= _LEAST_SEEN}
-    return [_graph(found, places.tolist(), likeliest) for found, places in zip(labels, boxes, strict=True)]
+    images = zip(labels, boxes, strict=True)
+    return [_graph(found, places.tolist(), likeliest, same_name_relations) for found, places in images]
 
 
-def _graph(labels: Sequence[str], boxes: list[list[float]], likeliest: dict[tuple[str, str], str]) -> list[str]:
+def _graph(
+    labels: Sequence[str], boxes: list[list[float]], likeliest: dict[tuple[str, str], str], same_name_relations: bool
+) -> list[str]:
     things = [(label.rpartition("|")[2], box) for label, box in zip(labels, boxes, strict=False) if label]
     items = [label.replace("|", " ").strip() for label in labels if label]
     for (one, a), (other, b) in permutations(things, 2):
@@ -53,6 +58,6 @@ def _graph(labels: Sequence[str], boxes: list[list[float]], likeliest: dict[tupl
             relation = likeliest.get((_CLASSES.get(one, one), _CLASSES.get(other, other)))
         else:
             relation = _SIDEWAYS[a[0] > b[0]] if down else ("above", "below")[a[1] > b[1]] if across else None
-        if relation:
+        if relation and (one != other or same_name_relations):
             items.append(f"{one} {relation} {other}")
     return list(dict.fromkeys(items))

@@ -1,6 +1,6 @@
 """The form of a preset's `[features]`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,3 +14,11 @@ class FeatureSettings(Section, frozen=True):
     confidence: Share
     batch_size: Positive
     word_vectors: str
+    attributes: str = ""
+    same_name_relations: bool = True
+
+    def identity(self) -> dict[str, Any]:
+        """What decides a store's content. A setting at its default is left out, so a new one renames no store."""
+        defaults = {field.name: field.default for field in msgspec.structs.fields(self)}
+        chosen = msgspec.structs.asdict(self) | {"batch_size": 1}
+        return {name: value for name, value in chosen.items() if value != defaults[name]}

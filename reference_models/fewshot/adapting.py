@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,8 +49,18 @@ class Adapter:
             if step in after:
                 yield list(map(self.words.text, search(model, query, own.beams, self.settings.model.length).tolist()))
 
-    def write(self, episodes: list[Episode], validation: Callable[[], Iterable[Episode]], out: Path, key: str) -> None:
-        """Finished episodes wait beside `out` until all are there. `key` names the model and the manifest."""
+    def write(
+        self,
+        episodes: list[Episode],
+        validation: Callable[[], Iterable[Episode]],
+        out: Path,
+        key: str,
+        marks: Mapping[str, object],
+    ) -> None:
+        """Finished episodes wait beside `out` until all are there.
+
+        `key` names the model and the manifest. `marks` go into each prediction.
+        """
         own = self.settings.adaptation
         digest = hashlib.sha256(msgspec.json.encode([key, msgspec.structs.replace(own, episodes=0)])).hexdigest()
         folder = out.with_name(f".{out.stem}-{digest[:12]}")
@@ -61,7 +71,7 @@ class Adapter:
             log.info(f"The validation episodes choose {tried[0]} steps.")
 
         chosen = self._some(episodes)
-        protocol: dict[str, object] = {"subset": True} if len(chosen) < len(episodes) else {}
+        protocol: dict[str, object] = {**marks, **({"subset": True} if len(chosen) < len(episodes) else {})}
         protocol |= {} if own.selection == "fixed" else {"selection": own.selection}
         asked = self._each(chosen, "test", folder, lambda episode: self._best(episode, tried))
         records = (

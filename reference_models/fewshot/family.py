@@ -20,7 +20,7 @@ from reference_models.json_files import write_json
 from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, Record, open_run, write_losses
 from reference_models.runtime import seed_of
 
-__all__ = ["METHODS", "feature_settings", "plan", "predict", "train"]
+__all__ = ["METHODS", "Settings", "feature_settings", "plan", "predict", "train"]
 
 
 def feature_settings(preset: str, changes: Mapping[str, Any], own: bool) -> FeatureSettings:
@@ -29,18 +29,25 @@ def feature_settings(preset: str, changes: Mapping[str, Any], own: bool) -> Feat
 
 
 def plan(
-    name: str, manifest: Manifest, preset: str, changes: Mapping[str, Any], order: str | Sequence[str] | None
-) -> tuple[Settings, list[str]]:
+    name: str,
+    manifest: Manifest,
+    preset: str,
+    changes: Mapping[str, Any],
+    order: str | Sequence[str] | None,
+    edition: str = "",
+) -> tuple[Settings, list[str], list[str]]:
+    """The settings, the names of those that are not the preset's, and an empty task order."""
     if order is not None:
         raise CvbError(f"--order is for continual methods, and {name} adapts to episodes.")
     (model, trainer), first = METHODS[name], next(manifest.episodes())
     defaults: dict[str, Any] = {"tasks.ways": len(first.tasks), "tasks.shots": len(first.support) // len(first.tasks)}
     defaults |= {"features.backbone": OWN} if has_own(manifest) and model is not SelfSup else {}
-    resolve = partial(presets.resolve, "fewshot", preset, changes={**defaults, **changes}, form=Settings)
+    changes = defaults | dict(presets.dotted(changes))
+    resolve = partial(presets.resolve, f"{edition}fewshot", preset, changes=changes, form=Settings)
     given = resolve([name]).model.given
     if given not in model.accepts:
         raise CvbError(f'{name} takes only model.given = "{model.accepts[0]}".')
-    return resolve([name, f"meta {given}" if trainer is meta_train else f"{name} {given}"]), []
+    return resolve([name, f"meta {given}" if trainer is meta_train else f"{name} {given}"]), sorted(changes), []
 
 
 def train(method: object, manifest: Manifest, record: Record, run: Path, skip_missing: bool) -> None:
@@ -68,6 +75,7 @@ def predict(
     changes: Mapping[str, Any],
     out: Path,
     skip_missing: bool,
+    shuffle_images: bool,
 ) -> None:
     if stage is not None:
         raise CvbError(f"--stage is for continual methods, and {record.method} has none.")
@@ -76,4 +84,4 @@ def predict(
     job = Job(manifest, record, presets.amend(record.settings, changes, "adaptation", Settings), run)
     adapter = job.adapter(*job.photos(skip_missing))
     load_weights(adapter.model, load_tensors(run / WEIGHTS_FILE)[0])
-    job.write(adapter, split, out)
+    job.write(adapter, split, out, shuffle_images)

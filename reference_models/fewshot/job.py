@@ -10,7 +10,8 @@ import pandas as pd
 import torch
 
 from benchmark_builder import CvbError, Episode, Manifest
-from reference_models.features import prepare
+from reference_models.controls import SHUFFLED, other_images
+from reference_models.features import prepare, siglip
 from reference_models.features.backbone import Backbone
 from reference_models.features.extracting import photo_paths, refuse_unusable
 from reference_models.fewshot.adapting import Adapter
@@ -47,6 +48,8 @@ class Job:
         refuse_unusable(unusable, skip_missing)
         if unusable:
             log.warning(f"These photos are taken as black: {', '.join(unusable)}")
+        if maps.backbone.startswith(siglip.PREFIX):
+            raise CvbError("SelfSup trains its backbone, so features.backbone must be a timm model, and not a SigLIP.")
         torch.manual_seed(seed_of(self.record.seed, "backbone"))
         backbone, black = Backbone(maps.backbone, maps.side, maps.cells), torch.zeros(3, maps.side, maps.side).byte()
         pixels = lru_cache(_PIXELS_KEPT)(
@@ -79,9 +82,15 @@ class Job:
         examples = partial(Examples, lexicon=lexicon, photos=photos, length=settings.model.length)
         return Adapter(model, examples, lexicon.question_words, settings, self.record.seed)
 
-    def write(self, adapter: Adapter, split: str, out: Path) -> None:
-        key = repr([self.manifest.fingerprint, split, (self.run / WEIGHTS_FILE).stat().st_mtime_ns])
-        adapter.write(list(self.manifest.episodes(split)), lambda: self._validation(adapter), out, key)
+    def write(self, adapter: Adapter, split: str, out: Path, shuffle_images: bool = False) -> None:
+        """Write the predictions for a split's episodes. The control shuffles the support's images and the queries'."""
+        key = [self.manifest.fingerprint, split, (self.run / WEIGHTS_FILE).stat().st_mtime_ns]
+        episodes, marks = list(self.manifest.episodes(split)), SHUFFLED if shuffle_images else {}
+        if shuffle_images:
+            others = other_images(self.manifest.table(split, columns=["image_path"])["image_path"])
+            for rows in (rows for episode in episodes for rows in (episode.support, episode.query)):
+                rows["image_path"] = [others[path] for path in rows["image_path"]]
+        adapter.write(episodes, lambda: self._validation(adapter), out, repr([*key, *marks]), marks)
 
     def _validation(self, adapter: Adapter) -> Iterator[Episode]:
         if "val_episodes.parquet" in self.manifest.metadata["files"]:

@@ -1,10 +1,13 @@
-"""The form of the presets. Their values, and what each means, are in `presets/fewshot/paper.toml`."""
+"""The form of the presets. Their values, and what each means, are in `presets/fewshot/paper.toml`.
+
+A default is what a stored run means by leaving the setting out. It must never change.
+"""
 
 from typing import Annotated, Literal
 
 import msgspec
 
-from reference_models.features import OWN, FeatureSettings, backbone, grid
+from reference_models.features import OWN, FeatureSettings, backbone, grid, siglip
 from reference_models.forms import Amount, Count, Positive, Section, Share
 
 Given = Literal["category", "answer", "both"]
@@ -18,7 +21,8 @@ class Maps(Section, frozen=True):
 
     def as_regions(self) -> FeatureSettings:
         """A map is stored as any other regions are."""
-        detector = self.backbone if self.backbone in (grid.NAME, OWN) else backbone.PREFIX + self.backbone
+        is_timm = self.backbone not in (grid.NAME, OWN) and not self.backbone.startswith(siglip.PREFIX)
+        detector = backbone.PREFIX * is_timm + self.backbone
         return FeatureSettings(detector, self.side, self.cells, 1.0, self.batch_size, "")
 
 
@@ -30,6 +34,7 @@ class Model(Section, frozen=True):
     length: Annotated[int, msgspec.Meta(ge=3)] = 20
     least_count: Positive = 1
     attention_penalty: Amount = 0.0
+    init: Literal["authors", "torch"] = "torch"
 
 
 class Tasks(Section, frozen=True):

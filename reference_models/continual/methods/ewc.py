@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 
+from benchmark_builder import progress
 from reference_models.checkpoints import load_tensors, save_tensors
 from reference_models.continual.dataset import Batch
 from reference_models.continual.method import Method, Stage
@@ -16,34 +18,43 @@ _IMPORTANCE = "importance.safetensors"
 
 
 class Ewc(Method):
-    def objective(self, model: UniVQA, batch: Batch) -> Tensor:
+    def objective(self, model: UniVQA, batch: Batch, as_authors: bool) -> Tensor:
+        """What a weight's importance is the gradient of."""
         return model.loss(batch)
 
     def importance(self, gradient: Tensor) -> Tensor:
         return gradient.square()
 
     def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
-        summed = load_tensors(stage.earlier[-1].folder / _IMPORTANCE)[0] if stage.earlier else {}
-        self._strength = stage.settings.penalty.strength
-        self._importance = {name: summed[name].to(device()) for name in sorted(summed)}
-        self._anchor = {name: model.get_parameter(name).detach().clone() for name in summed}
+        """All weights are handled as one vector, so that the penalty takes a few operations and not hundreds."""
+        self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._anchor = parameters_to_vector(self._weights.values()).detach()
+        self._importance = torch.zeros_like(self._anchor)
+        self._strength = stage.settings.penalty.strength if stage.earlier else 0.0
+        if stage.earlier:
+            stored = load_tensors(stage.earlier[-1].folder / _IMPORTANCE)[0]
+            self._importance = parameters_to_vector(stored[name] for name in self._weights).to(device())
         return []
 
     def extra_loss(self, model: UniVQA, batch: Batch) -> Tensor | float:
-        weights = dict(model.named_parameters())
-        moves = (
-            (firm * (weights[name] - self._anchor[name]).square()).sum() for name, firm in self._importance.items()
-        )
-        return self._strength * sum(moves)
+        if not self._strength:
+            return 0.0
+        moves = parameters_to_vector(self._weights.values()) - self._anchor
+        return self._strength * (self._importance * moves.square()).sum()
 
     def after_task(self, stage: Stage, model: UniVQA) -> None:
-        """As in the authors' code, gradients are a batch's, and their sum is divided by the number of samples."""
-        weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        summed = {name: self._importance.get(name, torch.zeros_like(weight)) for name, weight in weights.items()}
-        for batch in stage.batches(stage.samples, stage.settings.training.batch_size):
-            gradients = torch.autograd.grad(
-                self.objective(model, batch), list(weights.values()), materialize_grads=True
-            )
-            for total, gradient in zip(summed.values(), gradients, strict=True):
-                total += self.importance(gradient) / len(stage.samples)
-        save_tensors(stage.folder / _IMPORTANCE, summed)
+        """Add the mean over samples of each one's importance to that of the earlier tasks.
+
+        The authors' code takes the gradient of a whole batch, in which those of the samples mostly cancel, and still
+        divides by the number of samples.
+        """
+        settings, samples, weights = stage.settings.penalty, stage.samples, list(self._weights.values())
+        if 0 < settings.samples < len(samples):
+            samples = stage.random("importance").sample(samples, settings.samples)
+        as_authors, total = settings.importance == "authors", self._importance.clone()
+        size = stage.settings.training.batch_size if as_authors else 1
+        for batch in progress("Importance", " batches", stage.batches(samples, size), total=-(-len(samples) // size)):
+            gradients = torch.autograd.grad(self.objective(model, batch, as_authors), weights, materialize_grads=True)
+            total += self.importance(parameters_to_vector(gradients)) / len(samples)
+        parts = zip(self._weights.items(), total.split([weight.numel() for weight in weights]), strict=True)
+        save_tensors(stage.folder / _IMPORTANCE, {name: part.view_as(one).clone() for (name, one), part in parts})

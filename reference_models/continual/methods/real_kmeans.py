@@ -1,12 +1,16 @@
 """Real-kmeans: replays real samples, chosen as the nearest to the centres of clusters."""
 
+import random
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
+from reference_models.continual.memory import groups_in_turn
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.samples import Sample
 from reference_models.continual.univqa import UniVQA
+from reference_models.features.store import Array
 from reference_models.json_files import read_lines, write_lines
 
 _MEMORY = "memory.jsonl"
@@ -20,14 +24,27 @@ class RealKmeans(Method):
         return self._memory
 
     def after_task(self, stage: Stage, model: UniVQA) -> None:
-        from sklearn.cluster import KMeans
-
         with torch.inference_mode():
             summaries = torch.cat([model.encode(batch).summary for batch in stage.batches(stage.samples)]).cpu().numpy()
-        rng, size = stage.random("memory"), int(stage.settings.memory.share * len(stage.samples))
-        new = []
-        if clusters := min(size // stage.number, len(summaries)):
-            distances = KMeans(clusters, random_state=rng.getrandbits(31)).fit_transform(summaries)
-            new = [stage.samples[at] for at in sorted(set(distances.argmin(axis=0)))]
-        memory = new + rng.sample(self._memory, min(size - len(new), len(self._memory)))
-        write_lines(stage.folder / _MEMORY, [{"task": one.task, "question_id": one.question_id} for one in memory])
+        rng, settings = stage.random("memory"), stage.settings.memory
+        size = settings.samples or int(settings.share * len(stage.samples))
+        part, groups, new = size // stage.number, np.array([sample.group for sample in stage.samples]), []
+        for number, group in enumerate(names := np.unique(groups)):
+            places, count = np.flatnonzero(groups == group), len(range(number, part, len(names)))
+            new += [stage.samples[at] for at in places[nearest_to_centres(summaries[places], count, rng)]]
+        if settings.samples:
+            shuffled = rng.sample(self._memory, len(self._memory))
+            by_task = ([one for one in shuffled if one.task == earlier.task] for earlier in stage.earlier)
+            old = [one for samples in by_task for one in groups_in_turn(samples)[:part]]
+        else:
+            old = rng.sample(self._memory, min(size - len(new), len(self._memory)))
+        write_lines(stage.folder / _MEMORY, [{"task": one.task, "question_id": one.question_id} for one in new + old])
+
+
+def nearest_to_centres(points: Array, clusters: int, rng: random.Random) -> list[int]:
+    """The places of the points nearest to the centres that k-means finds. Two centres may share one."""
+    from sklearn.cluster import KMeans
+
+    if not (clusters := min(clusters, len(points))):
+        return []
+    return sorted(set(KMeans(clusters, random_state=rng.getrandbits(31)).fit_transform(points).argmin(axis=0).tolist()))

@@ -6,8 +6,8 @@ from math import ceil
 
 from benchmark_builder import CvbError, Manifest
 from reference_models.continual.generative import GenerativeReplay, save_replayed
+from reference_models.continual.memory import remembered
 from reference_models.continual.method import Stage
-from reference_models.continual.methods.real_rnd import remembered
 from reference_models.continual.prompts import draw_prompts
 from reference_models.continual.samples import Sample
 from reference_models.continual.settings import Settings
@@ -16,14 +16,19 @@ from reference_models.continual.univqa import UniVQA
 from reference_models.features.words import clean
 from reference_models.json_files import read_lines, write_lines
 from reference_models.phrases import OCR
+from reference_models.runtime import log
 
 _PROMPTS = "prompts.jsonl"
 
 
 class Sgp(GenerativeReplay[ReplayModel, Story]):
     def check(self, manifest: Manifest, settings: Settings) -> None:
-        if "scene_graph" not in manifest.columns() and not settings.sgp.stored_qa:
-            raise CvbError(f"SGP learns from scene graphs, and {manifest.name} has none.")
+        if settings.sgp.stored_qa:
+            return
+        if settings.sgp.graphs == "predicted":
+            log.warning("SGP's replay model learns from predicted scene graphs, and not from ground-truth ones.")
+        elif "scene_graph" not in manifest.columns():
+            raise CvbError(f"{manifest.name} has no ground-truth scene graphs. Pass --set sgp.graphs=predicted.")
 
     def new_generator(self, stage: Stage) -> ReplayModel:
         return ReplayModel(stage)
@@ -39,7 +44,7 @@ class Sgp(GenerativeReplay[ReplayModel, Story]):
         prompts = read_lines(earlier.folder / _PROMPTS)
         stage.random(f"prompts of {earlier.task}").shuffle(prompts)
         # The database is a sample of prompts, so going through it again serves a ratio that it is too small for.
-        stories = generator.replay(earlier.task, prompts, wanted)
+        stories = generator.replay(earlier.task, prompts, wanted, stage.folder / f"replay-{earlier.number}.partial")
         return (list(stories) * ceil(wanted / len(stories)))[:wanted] if stories else []
 
     def as_sample(self, made: Story, stage: Stage) -> Sample:
@@ -52,7 +57,8 @@ class Sgp(GenerativeReplay[ReplayModel, Story]):
     def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
         if not stage.settings.sgp.stored_qa:
             return super().before_task(stage, model)
-        samples = [replace(sample, photo=None) for sample in remembered(stage, stage.settings.replay.ratio)]
+        kept = remembered(stage, stage.settings.replay.ratio, stage.settings.replay.samples)
+        samples = [replace(sample, photo=None) for sample in kept]
         save_replayed(stage, samples)
         return samples
 

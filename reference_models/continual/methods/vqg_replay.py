@@ -15,8 +15,8 @@ from torch import Tensor
 
 from reference_models.checkpoints import load_tensors, load_weights
 from reference_models.continual.generative import GENERATOR_FILE, save_replayed
+from reference_models.continual.memory import remembered
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.methods.real_rnd import remembered
 from reference_models.continual.samples import Sample
 from reference_models.continual.univqa import UniVQA
 from reference_models.fewshot.examples import Examples
@@ -39,7 +39,7 @@ class VqgReplay(Method):
         self._replayed: list[Sample] = []
         if stage.earlier:
             load_weights(self._iq, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
-        if kept := remembered(stage, stage.settings.memory.share):
+        if kept := remembered(stage, stage.settings.memory.share, stage.settings.memory.samples):
             ids = search(self._iq, self._examples(kept, stage).batch(), 1, _LENGTH).tolist()
             questions = map(self._lexicon.question_words.text, ids)
             self._replayed = [replace(one, question=question) for one, question in zip(kept, questions, strict=True)]

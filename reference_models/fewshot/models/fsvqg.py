@@ -16,6 +16,8 @@ class AnswerEncoder(nn.Module):
         super().__init__()
         self.words = lexicon.answer_words.table(settings.width, settings.words)
         self.lstm = Lstm(self.words.embedding_dim, settings.width)
+        if settings.init == "authors" and not settings.words:
+            nn.init.kaiming_uniform_(self.words.weight, nonlinearity="relu")
 
     def forward(self, ids: Tensor) -> Tensor:
         return self.lstm(self.words(ids))[:, -1]
@@ -35,6 +37,9 @@ class AttentionAsker(Asker):
         self.lstm, self.read_context = Lstm(self.words.embedding_dim, width), nn.Linear(seen, 4 * width, bias=False)
         self.read_side = nn.Linear(side, 4 * width, bias=False) if side else None
         self.output = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(width, len(lexicon.question_words)))
+        if settings.init == "authors":  # as the parts of one matrix in torch's LSTM cell
+            for part in filter(None, (self.lstm.read, self.read_context, self.read_side)):
+                nn.init.uniform_(part.weight, -(width**-0.5), width**-0.5)
 
     def see(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         raise NotImplementedError

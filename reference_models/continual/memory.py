@@ -1,0 +1,32 @@
+"""How much of each earlier task a replay method gets, and which real samples it keeps."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from reference_models.continual.method import Stage
+from reference_models.continual.samples import Sample
+
+
+def quota(stage: Stage, earlier: Stage, share: float, total: int) -> int:
+    """An earlier task's part of `total` samples; or, if that is 0, of `share` times the current task's size."""
+    return total // len(stage.earlier) if total else stage.quota(share, earlier)
+
+
+def groups_in_turn(samples: Sequence[Sample]) -> list[Sample]:
+    """The first of each group, then the second of each, and so on. Any beginning is thus even among the groups."""
+    counts: Counter[str] = Counter()
+
+    def turn(sample: Sample) -> int:
+        counts[sample.group] += 1
+        return counts[sample.group]
+
+    return sorted(samples, key=turn)
+
+
+def remembered(stage: Stage, share: float, total: int) -> list[Sample]:
+    """Each task is shuffled once, so what a stage has of it is a part of what the last one had."""
+    samples = []
+    for earlier in stage.earlier:
+        shuffled = earlier.random("memory").sample(earlier.samples, len(earlier.samples))
+        samples += groups_in_turn(shuffled)[: quota(stage, earlier, share, total)]
+    return samples
