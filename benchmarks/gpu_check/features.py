@@ -11,11 +11,15 @@ from reference_models.fewshot import family as fewshot
 
 def measure(table, folder, paper, changes):
     if paper:
+        siglip, resnet = stand_ins.siglip(folder), stand_ins.resnet(folder, "resnet152.tv_in1k")
+        # An untrained detector is sure of nothing, so every region is labelled, whatever its confidence.
+        detr = {"features.detector": stand_ins.detr(folder), "features.attributes": siglip, "features.confidence": 0}
         chosen = {
-            "DETR": continual.feature_settings("paper", {"features.detector": stand_ins.detr(folder)}, False),
-            "ResNet-152": fewshot.feature_settings(
-                "paper", {"features.backbone": stand_ins.resnet(folder, "resnet152.tv_in1k")}, False
+            "DETR with SigLIP's attributes": continual.feature_settings("paper", detr, False),
+            "SigLIP, as in `small`": continual.feature_settings(
+                "small", {"features.detector": f"siglip:{siglip}"}, False
             ),
+            "ResNet-152": fewshot.feature_settings("paper", {"features.backbone": resnet}, False),
         }
     else:
         chosen = {"Grid": continual.feature_settings("tiny", {"features.batch_size": 2}, False)}

@@ -38,6 +38,11 @@ def detr(folder):
     )
 
 
+def siglip(folder):
+    transformers.logging.set_verbosity_error()
+    return _save(folder / "siglip", transformers.SiglipModel(transformers.SiglipConfig()), word_tokenizer([], []))
+
+
 def resnet(folder, name):
     """`name` is timm's, or "grid", which needs no folder."""
     if name == "grid":
@@ -51,5 +56,5 @@ def _save(folder, model, tokenizer=None):
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)
     if tokenizer is not None:
-        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="[UNK]").save_pretrained(folder)
     return str(folder)

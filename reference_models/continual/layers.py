@@ -51,14 +51,18 @@ class Layer(nn.Module):
         self, x: Tensor, visible: Tensor, past: Past | None = None, packing: Packing | None = None
     ) -> tuple[Tensor, Past]:
         """x: (batch, slots, width), or packed. visible: (batch, 1, slots or 1, past + slots)."""
-        qkv = self.qkv(x) if packing is None else packing.unpack(self.qkv(x))
-        query, key, value = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = self.project(x, packing)
         if past is not None:
             key, value = torch.cat([past[0], key], 2), torch.cat([past[1], value], 2)
         attended = functional.scaled_dot_product_attention(query, key, value, visible, self.dropout.p * self.training)
         attended = attended.transpose(1, 2).flatten(2)
         x = self.attention_norm(x + self.dropout(self.mix(attended if packing is None else packing.pack(attended))))
         return self.output_norm(x + self.dropout(self.down(functional.gelu(self.up(x))))), (key, value)
+
+    def project(self, x: Tensor, packing: Packing | None) -> Tensor:
+        """Queries, keys and values: (3, batch, heads, slots, head width)."""
+        qkv = self.qkv(x) if packing is None else packing.unpack(self.qkv(x))
+        return qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
 
 
 class TextEncoder(nn.Module):

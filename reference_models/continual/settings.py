@@ -25,6 +25,7 @@ class Model(Section, frozen=True):
     ocr: Positive
     steps: Positive
     input_norm_eps: Amount = 1e-12
+    fc7: bool = True
 
     def __post_init__(self) -> None:
         if max(self.question, self.graph, self.knowledge) > 512:

@@ -43,6 +43,8 @@ def train(
     vocabulary = Vocabulary.load(run / VOCABULARY_FILE)
     torch.manual_seed(seed_of(seed, "model"))
     model = UniVQA(settings.model, vocabulary, features.width).to(device())
+    if not settings.model.fc7:
+        model.centre_on(torch.from_numpy(features.mean(sample.photo for sample in training[order[0]])))
 
     predictions = []
     for number in range(1, 2 if method.pools_tasks else len(order) + 1):

@@ -29,17 +29,31 @@ class Encoded(NamedTuple):
 class _Boxed(nn.Module):
     """Embeds rows of `extra` ready numbers, a detector's features and a box."""
 
-    def __init__(self, extra: int, features: int, width: int, dropout: float, eps: float) -> None:
+    def __init__(self, extra: int, features: int, settings: Model) -> None:
         super().__init__()
-        self.sizes, self.fc7, self.dropout = [extra, features, 4], nn.Linear(features, features), nn.Dropout(dropout)
+        width, eps, self.sizes = settings.width, settings.input_norm_eps, [extra, features, 4]
+        self.fc7: nn.Module = nn.Linear(features, features) if settings.fc7 else _Centre(features)
         self.content = nn.Sequential(nn.Linear(extra + features, width), nn.LayerNorm(width, eps))
         self.place = nn.Sequential(nn.Linear(4, width), nn.LayerNorm(width, eps))
+        self.dropout = nn.Dropout(settings.dropout)
 
     def forward(self, rows: Tensor) -> Tensor:
         extra, features, box = rows.float().split(self.sizes, -1)
+        look = self.fc7(features) if isinstance(self.fc7, _Centre) else self.fc7(features).relu()
         # Zeroed features stay zero. Normalised, fc7's bias alone would have a gradient without bound.
-        look = functional.normalize(self.fc7(features).relu(), dim=-1, eps=1e-3) * features.any(-1, keepdim=True)
+        look = functional.normalize(look, dim=-1, eps=1e-3) * features.any(-1, keepdim=True)
         return self.dropout(self.content(torch.cat([extra, look], -1)) + self.place(box))
+
+
+class _Centre(nn.Module):
+    """In place of fc7, for embeddings that need no further layer: takes away what all images have in common."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(features))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features - self.mean
 
 
 class UniVQA(nn.Module):
@@ -47,7 +61,7 @@ class UniVQA(nn.Module):
         super().__init__()
         width, dropout, self.steps = settings.width, settings.dropout, settings.steps
         self.regions, self.ocr = (
-            _Boxed(extra, feature_width, width, dropout, settings.input_norm_eps) for extra in (0, WORD_WIDTH)
+            _Boxed(extra, feature_width, settings) for extra in (0, WORD_WIDTH)
         )
         self.layers = nn.ModuleList(Layer(width, settings.heads, dropout) for _ in range(settings.layers))
         self.classifier = nn.Linear(width, len(vocabulary.words))
@@ -64,6 +78,11 @@ class UniVQA(nn.Module):
         self.text = TextEncoder(settings, vocabulary.tokenizer.get_vocab_size())
         self.from_text = nn.Identity() if self.text.width == width else nn.Linear(self.text.width, width)
         self.summary_slot = nn.Parameter(torch.ones(1, int(settings.summary_slot), width))
+
+    def centre_on(self, mean_region: Tensor) -> None:
+        """For a model without fc7, before it is trained."""
+        for boxed in (self.regions, self.ocr):
+            boxed.fc7.get_buffer("mean").copy_(mean_region)
 
     def slow_parameters(self) -> list[nn.Parameter]:
         """Those that learn at the lower rate."""
@@ -91,12 +110,16 @@ class UniVQA(nn.Module):
         mask[:, 0] = True  # a sample with nothing in it must attend to something
         return torch.cat(slots, 1), mask, ocr
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Batch, summary: bool = True) -> Encoded:
+        """Of the last layer's output, only the pointer and the summary read anything. Without them it is skipped."""
         x, mask, ocr = self.embed(batch)
         packing, pasts = Packing(mask, batch.filled), []
         x = packing.pack(x)
         for layer in self.layers:
-            x, past = layer(x, mask[:, None, None], packing=packing)
+            if layer is self.layers[-1] and not summary and not ocr.shape[1]:
+                past = layer.project(x, packing)[1:].unbind()
+            else:
+                x, past = layer(x, mask[:, None, None], packing=packing)
             pasts.append(past)
         x = packing.unpack(x)
         return Encoded(pasts, mask, ocr, self.pointer_key(x[:, x.shape[1] - ocr.shape[1] :]), batch.ocr.mask, x[:, 0])
@@ -119,7 +142,7 @@ class UniVQA(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Scores, with teacher forcing."""
-        return self._advance(self.encode(batch), batch.previous.values, 0)[0]
+        return self._advance(self.encode(batch, summary=False), batch.previous.values, 0)[0]
 
     def loss(self, batch: Batch) -> Tensor:
         errors = functional.binary_cross_entropy_with_logits(self(batch), batch.targets, reduction="none")
@@ -128,7 +151,7 @@ class UniVQA(nn.Module):
     @torch.inference_mode()
     def decode(self, batch: Batch) -> Tensor:
         """Greedy. What follows a row's END means nothing."""
-        state, ids = self.encode(batch), torch.full_like(batch.previous.values[:, :1], START)
+        state, ids = self.encode(batch, summary=False), torch.full_like(batch.previous.values[:, :1], START)
         for step in range(self.steps):
             scores, state = self._advance(state, ids[:, -1:], step)
             ids = torch.cat([ids, scores.argmax(-1)], 1)

@@ -1,6 +1,7 @@
 """Features on disk: NumPy files in half precision, mapped into memory."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,14 @@ class Features:
     def maps(self, image_paths: list[str]) -> Array:
         """(photos, regions, width), with zeros where a photo has fewer regions."""
         return self._arrays["regions"][[self.row_of[path] for path in image_paths]]
+
+    def mean(self, rows: Iterable[int | None]) -> Array:
+        """The mean features of these images' regions."""
+        total, count = np.zeros(self.width), 0
+        for row in sorted({row for row in rows if row is not None}):
+            regions = self.regions(row)[0]
+            total, count = total + regions.sum(0, np.float32), count + len(regions)
+        return total / max(1, count)
 
     def ocr_appearance(self, row: int) -> Array:
         return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]

@@ -5,12 +5,16 @@ Each folder here was written once, from the miniature sources. Never write one a
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import benchmark_builder as cvb
 import reference_models
+from reference_models.sweeps import plan_sweep
 
 NAMES = {"continual": "clove-function-sample", "few-shot": "visual7w-sample"}
 
@@ -53,3 +57,47 @@ def test_a_run_resumes():
     settings = json.loads(Path("continual/run.json").read_text())["settings"]
     reference_models.train("sgp", f"site/{NAMES['continual']}", "continual", preset="tiny", settings=settings)
     assert Path("continual/stage-2/replayed.jsonl").read_text() == replayed != ""
+
+
+def weights(path):
+    return torch.cat([one.flatten() for _, one in sorted(load_file(path).items())])
+
+
+def test_a_sweep_keeps_its_folders_and_its_run_resumes_though_the_preset_has_changed(cli):
+    [run] = Path("sweep").glob("*/*")
+    assert "0 of 1 runs are left" in cli("sweep", "sweep.toml", "--out", "sweep").stderr
+    recorded, trained = (run / "run.json").read_text(), weights(run / "stage-2/univqa.safetensors")
+    shutil.rmtree(run / "stage-2")
+    (run / "stage-1/predictions.jsonl").unlink()  # so that the importance is estimated again
+    [(folder, (cell, manifest))] = plan_sweep(Path("sweep.toml"), Path("sweep"), None).items()
+    assert folder == run
+
+    train = partial(reference_models.train, "ewc", manifest, preset="small")
+    train(run, settings=cell.settings)
+    assert (weights(run / "stage-2/univqa.safetensors") - trained).abs().mean() < 1e-3
+    assert json.loads((run / "run.json").read_text())["settings"] == json.loads(recorded)["settings"]
+    train("new", settings=cell.settings)
+    assert json.loads(Path("new/run.json").read_text())["settings"]["penalty"]["importance"] == "per-sample"
+
+    fewer = {key: value for key, value in cell.settings.items() if key != "training.rate"}
+    with pytest.raises(cvb.CvbError, match=r"another run: training\.rate was 0\.02\. "):
+        train(run, settings=fewer)
+    with pytest.raises(cvb.CvbError, match=r"another run: penalty\.importance was authors\. "):
+        train(run, settings=cell.settings | {"penalty.importance": "per-sample"})
+
+
+def test_a_few_shot_run_starts_from_the_weights_that_it_did(cli):
+    run, trained = Path("few-shot-small"), weights("few-shot-small/training/model.safetensors")
+    method, *pairs = json.loads((run / "run.json").read_text())["label"].split()
+    shutil.rmtree(run / "training")
+    (run / "predictions.jsonl").unlink()
+    command = ["train", method, "--manifest", NAMES["few-shot"], "--preset", "small", "--out", run]
+    assert "keeps the settings" in cli(*command, *(f"--set={pair}" for pair in pairs)).stderr
+    assert (weights(run / "training/model.safetensors") - trained).abs().mean() < 1e-3
+    assert cli("predict", run, "--set", "adaptation.steps=1", "--shuffle-images").exit_code == 0
+
+
+def test_a_feature_store_is_still_found_under_its_name():
+    [store] = Path("manifests", NAMES["continual"]).glob("features/grid-*")
+    Path("no-images").mkdir()
+    assert reference_models.extract_features(NAMES["continual"], preset="tiny", sources="no-images") == store

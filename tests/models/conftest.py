@@ -2,6 +2,7 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
+from reference_models.continual import trainer
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +19,11 @@ def briefly(few):
         return reference_models.train(method, manifest, out, preset="tiny", order=order, settings=brief, **options)
 
     return train
+
+
+@pytest.fixture
+def taught(monkeypatch):
+    """The samples of each stage."""
+    stages, learn = [], trainer._learn
+    monkeypatch.setattr(trainer, "_learn", lambda *given: (stages.append(given[-1]), learn(*given)))
+    return stages

@@ -12,7 +12,9 @@ import torch
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models import fitting
+from reference_models import fitting, presets
+from reference_models.continual.settings import Settings as ContinualSettings
+from reference_models.fewshot.settings import Settings as FewShotSettings
 
 
 def contents(run):
@@ -83,10 +85,38 @@ def test_a_folder_is_never_taken_over(briefly):
         briefly("finetune", ".")
 
 
+def test_a_run_outlives_a_change_of_its_preset_but_not_of_its_command(briefly, monkeypatch):
+    before, resolve = briefly("finetune", order="o", settings={"training.clip": 0.5}), presets.resolve
+
+    def with_another_rate(family, preset, circumstances, changes, form):
+        return resolve(family, preset, circumstances, {"training.rate": 0.5, **changes}, form)
+
+    monkeypatch.setattr(presets, "resolve", with_another_rate)
+    shutil.rmtree("run/stage-1")
+    assert briefly("finetune", order="o", settings={"training.clip": "0.5"}) == before
+    assert json.loads(Path("run/run.json").read_text())["settings"]["training"]["rate"] == 6e-3
+    for settings in ({}, {"training.clip": 0.25}, {"training.clip": 0.5, "training.rate": 0.5}):
+        with pytest.raises(cvb.CvbError, match="holds another run"):
+            briefly("finetune", order="o", settings=settings)
+
+
+@pytest.mark.parametrize(("family", "form"), [("continual", ContinualSettings), ("fewshot", FewShotSettings)])
+def test_the_paper_preset_names_every_setting(family, form):
+    listed = cvb.read_toml(Path(presets.__file__).with_name(family) / "paper.toml")
+    del listed["when"]
+    assert presets.completed(listed, form) == listed
+
+
 def test_the_paper_preset_takes_steps_with_the_pretrained_weights(hub, miniature):
     sizes = {"sizes.train": 2, "sizes.val": 0, "sizes.test": 1}
     manifest = cvb.build("clove-function", sample=True, tasks="os", settings=sizes)
-    brief = {"features.side": 128, "training.updates": 2, "replay.epochs": 1, "replay.qa_tokens": 4}
+    brief = {
+        "features.side": 128,
+        "features.attributes": "",
+        "training.updates": 2,
+        "replay.epochs": 1,
+        "replay.qa_tokens": 4,
+    }
     brief |= {"sgp.graph_tokens": 4, "sgp.stored_prompts": 2}
     assert len(reference_models.train("sgp", manifest, "run", settings=brief).matrix) == 2
     losses = {one["model"]: one["loss"] for one in map(json.loads, Path("run/losses.jsonl").read_text().splitlines())}

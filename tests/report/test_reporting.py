@@ -47,6 +47,7 @@ def test_the_results_table_in_every_format(manifest):
     assert markdown[2].startswith(r"| =a\_b\|50% | 62.50 ± 17.68 | 100.00 | 81.25 | 37.50 |")
     assert markdown[3].startswith("| Most frequent answer (blind) |  |  | 75.00 |")
     assert markdown[4].startswith("| Question only (blind) |  |  | 100.00 |")
+    assert "never forgets, so compare it with offline" in markdown[-1]
     assert r"=a\_b\textbar{}50\% & 62.50 $\pm$ 17.68 & 100.00" in cvb.write_report("runs", "a.tex").read_text()
     row = pd.read_csv(cvb.write_report("runs", "a.csv")).iloc[0]
     assert row[["Method", "xy SD", "Backward transfer"]].tolist() == ["'=a_b|50%", 17.68, -37.5]
@@ -59,6 +60,23 @@ def test_the_blind_question_comes_from_the_episodes_own_support(vqg23):
     for task, [question] in records.groupby("task")["question"].unique().items():
         asked = support.loc[support["task"] == task, "question"].str.lower().str.replace("?", " ?")
         assert (asked == question).sum() == asked.value_counts().max()
+
+
+def test_the_consensus_question_shares_most_with_the_others_and_need_not_be_the_most_frequent(jsonl):
+    asked = ["Why?", "Why?", "What is the man holding?", "What is the man doing?", "What is the dog doing?", ""]
+    rows = [{"question_id": at, "split": "train", "question": text or "?"} for at, text in enumerate(asked)]
+    manifest = cvb.import_manifest(jsonl("q.jsonl", [*rows, {"question_id": 9, "question": "Who?"}]), kind="asking")
+    found = {name: records[0]["question"] for name, records in blind_baselines(manifest, "test").items()}
+    assert found == {"Most frequent question": "why ?", "Consensus question": "what is the man doing ?"}
+
+
+def test_a_shuffled_control_stands_beside_its_run_and_is_no_seed_of_it(manifest, jsonl):
+    run("runs/a", "mine", "xy", 4)
+    wrong = manifest.table("test")[["question_id"]].assign(answer="no", shuffled_images=True).to_dict("records")
+    control = jsonl("runs/a/predictions-mine-test-shuffled.jsonl", wrong)
+    table = pd.read_csv(cvb.write_report(["runs", control], "a.csv"), index_col="Method")["Average accuracy"]
+    assert table[["mine", "mine (shuffled images)"]].tolist() == [100, 0]
+    assert cvb.compare("runs/a", control, manifest).metrics["average_accuracy"]["difference"] == -100
 
 
 def test_in_a_browser_the_page_is_whole_offline_and_text_stays_text(scene, vqg23, jsonl):

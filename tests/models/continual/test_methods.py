@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.continual import trainer
+from reference_models.continual import srm
 
 
 def lines(path):
@@ -22,14 +22,6 @@ def weights(run, stage):
     return torch.cat([one.flatten() for _, one in sorted(load_file(f"{run}/stage-{stage}/univqa.safetensors").items())])
 
 
-@pytest.fixture
-def taught(monkeypatch):
-    """The samples of each stage."""
-    stages, learn = [], trainer._learn
-    monkeypatch.setattr(trainer, "_learn", lambda *given: (stages.append(given[-1]), learn(*given)))
-    return stages
-
-
 def test_finetune_forgets_and_sgp_forgets_less(function):
     def train(method, **settings):
         return reference_models.train(method, function, method, preset="tiny", order="oa", settings=settings).metrics
@@ -37,6 +29,11 @@ def test_finetune_forgets_and_sgp_forgets_less(function):
     finetune, sgp, offline = train("finetune"), train("sgp"), train("offline", **{"training.updates": 500})
     assert finetune["forgetting"] >= 20
     assert offline["average_accuracy"] >= sgp["average_accuracy"] >= finetune["average_accuracy"] + 10
+    control = cvb.score(reference_models.predict("offline", shuffle_images=True), function)
+    assert "|images:shuffled|" in control.signature
+    assert (control.tasks["object"]["accuracy"] + control.tasks["attribute"]["accuracy"]) / 2 < offline[
+        "average_accuracy"
+    ] - 30
     replayed, real = lines("sgp/stage-2/replayed.jsonl"), function.table("train", tasks="o")
     assert len(replayed) == 1.5 * len(function.table("train", tasks="a"))
     assert sum(one["answer"] in set(real["answer"]) for one in replayed) > 0.9 * len(replayed)
@@ -99,3 +96,26 @@ def test_a_users_method_needs_only_the_public_api(briefly, taught):
     method = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "own_method.py"))["HardestReplay"]
     briefly(method)
     assert [len(stage) for stage in taught] == [24, 30, 30]
+
+
+def test_replay_decodes_each_prompt_once_and_resumes(briefly, monkeypatch):
+    settings = {"replay.epochs": 40, "replay.batch_size": 4}
+    briefly("sgp", "whole", "oa", settings=settings)
+    batches, decode = [], srm.ReplayModel._decode
+
+    def cut_off_once(self, openings):
+        if len(batches) == 2:
+            batches.append([])
+            raise KeyboardInterrupt
+        batches.append(openings)
+        return decode(self, openings)
+
+    monkeypatch.setattr(srm.ReplayModel, "_decode", cut_off_once)
+    monkeypatch.setattr(srm, "_SAVE_EVERY", 0)
+    with pytest.raises(KeyboardInterrupt):
+        briefly("sgp", order="oa", settings=settings)
+    briefly("sgp", order="oa", settings=settings)
+    assert len(batches) > 3
+    assert set(Counter(opening for batch in batches for opening in batch).values()) == {1}
+    assert lines("run/stage-2/replayed.jsonl") == lines("whole/stage-2/replayed.jsonl")
+    assert not list(Path("run").rglob("*.partial"))

@@ -10,6 +10,7 @@ import benchmark_builder as cvb
 from reference_models import extract_features, presets
 from reference_models.continual.settings import Settings
 from reference_models.features import Features, grid
+from reference_models.features.extracting import extractor
 from reference_models.features.graphs import predict_graphs
 from reference_models.features.words import phoc
 
@@ -104,17 +105,26 @@ def test_a_graph_has_the_detections_and_the_relations_seen_in_training():
     assert graph == ["person", "horse", "red kite", "person riding horse", *sideways]
 
 
-def test_the_detector_finds_what_real_graphs_name(hub, data):
-    from reference_models.features.detector import Detector
+def test_a_graph_relates_no_thing_to_its_namesake():
+    boxes = np.array([[[0.1, 0.1, 0.4, 0.4], [0.1, 0.5, 0.4, 0.9]]])
+    assert predict_graphs([["red|suitcase", "blue|suitcase"]], boxes, []) == [["red suitcase", "blue suitcase"]]
 
+
+@pytest.mark.parametrize(("preset", "shape"), [("paper", (12, 2048)), ("small", (10, 768))])
+def test_the_detector_finds_what_real_graphs_name(hub, data, preset, shape):
     graphs = json.loads((data / "sources/gqa/val_sceneGraphs.json").read_text())
     animals = {"zebra", "giraffe", "elephant", "horse", "dog", "cat", "cow", "bear"}
     named = {key: animals & {thing["name"] for thing in graph["objects"].values()} for key, graph in graphs.items()}
     keys = [key for key in named if named[key] and (data / f"sources/gqa/images/{key}.jpg").exists()][:2]
     photos = [Image.open(data / f"sources/gqa/images/{key}.jpg").convert("RGB") for key in keys]
-    found = Detector(presets.resolve("continual", "small", [], {}, Settings).features)(photos, [np.zeros((0, 4))] * 2)
-    assert all(named[key] & set(one.labels) for key, one in zip(keys, found, strict=True))
-    assert found[0].features.shape == (12, 2048)
+    changes = {"features.side": 320, "features.regions": 12} if preset == "paper" else {}
+    found = extractor(presets.resolve("continual", preset, [], changes, Settings).features)(
+        photos, [np.zeros((0, 4))] * 2
+    )
+    for key, regions in zip(keys, found, strict=True):
+        attributes = {name: attribute for attribute, _, name in (label.rpartition("|") for label in regions.labels)}
+        assert any(attributes.get(name) in ("black", "white", "gray", "brown", "orange") for name in named[key])
+    assert found[0].features.shape == shape
 
 
 def test_features_of_photos_that_have_moved_are_refused(manifest, miniature, tmp_path):

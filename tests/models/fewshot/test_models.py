@@ -156,3 +156,11 @@ def test_a_pretrained_backbone_gives_timms_own_map(hub):
     mean, std = (torch.tensor(theirs.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     expected = theirs.forward_features((pixels / 255 - mean) / std).flatten(2).mT
     torch.testing.assert_close(Backbone("resnet18.a1_in1k", 224, 49)(pixels), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_weights_start_as_the_authors_do():
+    model = METHODS["meta-fsvqg-noss"][0](replace(PAPER.model, given="both"), lexicon(20, 490), 8)
+    assert model.sides["answers"].words.weight.abs().max().item() == pytest.approx((6 / 768) ** 0.5, rel=1e-2)
+    model = METHODS["meta-fsvqg-noss"][0](PAPER.model, lexicon(20, 8), 8)
+    for part in (model.lstm.read, model.read_context, model.read_side):
+        assert part.weight.abs().max().item() == pytest.approx(768**-0.5, rel=1e-2)

@@ -37,6 +37,9 @@ def test_meta_training_beats_none_and_the_blind_baseline(vqg23):
     assert trained.metrics["cider"] > 20 + untrained.metrics["cider"]
     assert trained.metrics["cider"] > 20 + cvb.score(blind, vqg23, subset=True).metrics["cider"]
     assert "episodes:4-of-" in trained.signature
+    control = cvb.score(reference_models.predict("run", shuffle_images=True), vqg23)
+    assert control.metrics["cider"] < trained.metrics["cider"] / 2
+    assert control.signature == trained.signature.replace("|cvb:", "|images:shuffled|cvb:")
 
 
 @pytest.mark.parametrize("method", METHODS)
