@@ -136,7 +136,8 @@ def _statistics(
     `novel` tells the rows of a group that training left out. Those are summed apart from the others.
     """
     shape = (1 if novel is None else 2, grid.stages + 1, len(grid.tasks))
-    sums, part = np.zeros((units.max() + 1, *shape)), 0 if novel is None else novel.astype(np.intp)
+    sums = np.zeros((units.max() + 1, *shape))
+    part = np.zeros_like(units) if novel is None else novel.astype(np.intp)
     for stage, values in enumerate([*marks, np.ones(len(units))]):
         np.add.at(sums[:, :, stage], (units, part, grid.task_of), values)
     trained = grid.order or grid.tasks

@@ -44,7 +44,8 @@ def rate_factor(update: float, settings: Training) -> float:
 def _sub_stages(stage: Stage, samples: Sequence[Sample]) -> Sequence[Sequence[int]]:
     """The places of each group's samples, in a shuffled order of groups. Replayed ones are dealt out in proportion."""
     groups: dict[str, list[int]] = {}
-    replayed, rng = [], stage.random("groups")
+    replayed: list[int] = []
+    rng = stage.random("groups")
     for at, sample in enumerate(samples):
         (groups.setdefault(sample.group, []) if sample.task == stage.task else replayed).append(at)
     parts = [groups[name] for name in rng.sample(sorted(groups), len(groups))]

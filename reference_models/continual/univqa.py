@@ -1,7 +1,7 @@
 """UniVQA (the paper's section 4.3): one transformer over text, regions and OCR tokens. It writes words or copies."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -117,7 +117,7 @@ class UniVQA(nn.Module):
         x = packing.pack(x)
         for layer in self.layers:
             if layer is self.layers[-1] and not summary and not ocr.shape[1]:
-                past = layer.project(x, packing)[1:].unbind()
+                past = cast(Layer, layer).project(x, packing)[1:].unbind()
             else:
                 x, past = layer(x, mask[:, None, None], packing=packing)
             pasts.append(past)
