@@ -125,9 +125,9 @@ def _sgp(table, name, stage, warm_up):
     stories = [Story(one.task, one.graph[:2], one.graph[2:], one.question, one.answers) for one in stage.samples]
     _compare_generator(table, "SGP's replay model", generator, stories)
     prompts = [story.related for story in stories[: stage.settings.replay.batch_size]]
-    generator.replay(stage.task, [story.others[:1] for story in stories[:2]], 2, stage.folder / "warm-up")
+    generator.replay(stage.task, [story.others[:1] for story in stories[:2]], 2, 0, stage.folder / "warm-up")
     with table.timing("sgp, replaying", len(prompts), "samples"):
-        generator.replay(stage.task, prompts, len(prompts), stage.folder / "decoded")
+        generator.replay(stage.task, prompts, len(prompts), 0, stage.folder / "decoded")
     with table.training("sgp, generator", warm_up):
         generator.learn(stories, generator.loss, 0, stage.folder / "generator.safetensors")
 

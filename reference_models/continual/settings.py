@@ -77,6 +77,7 @@ class Sgp(Section, frozen=True):
     beams: Positive
     no_repeat: Count
     graphs: Literal["ground-truth", "predicted"] = "ground-truth"
+    top_k: Count = 0
 
 
 class Lamol(Section, frozen=True):

@@ -16,6 +16,7 @@ from reference_models.continual.language import ANS, EOS, PAD, QUE, SEP, Languag
 from reference_models.continual.method import Stage
 from reference_models.continual.samples import Sample
 from reference_models.json_files import read_lines, write_lines
+from reference_models.runtime import seed_of
 
 _MOST_RELATED = 2
 _FUNCTION_WORDS = {"a", "an", "the", "to", "of", "on", "in", "is", "are", "at", "with"}
@@ -86,42 +87,43 @@ class ReplayModel(Language):
             )
         return loss
 
-    def replay(self, task: str, prompts: Sequence[Sequence[str]], wanted: int, saved: Path) -> list[Story]:
+    def replay(self, task: str, prompts: Sequence[Sequence[str]], wanted: int, seed: int, saved: Path) -> list[Story]:
         """Up to `wanted` stories that pass the filter, in the order of the prompts.
 
-        Decoding is not sampled, so each distinct prompt is decoded once. The texts are kept at `saved`, for resuming.
+        Unless decoding is sampled, equal prompts are decoded once. The texts are kept at `saved`, for resuming.
         """
-        openings = [self.start(task) + SEP.join(prompt) for prompt in prompts]
-        decoded = {opening: texts for opening, *texts in read_lines(saved)} if saved.exists() else {}
-        waiting = (opening for opening in dict.fromkeys(openings) if opening not in decoded)
+        sampled = self._sgp.top_k > 0
+        keys = [(at * sampled, self.start(task) + SEP.join(prompt)) for at, prompt in enumerate(prompts)]
+        decoded = {tuple(key): texts for key, texts in read_lines(saved)} if saved.exists() else {}
+        waiting = (key for key in dict.fromkeys(keys) if key not in decoded)
         stories: list[Story] = []
         saved_at, before = time.monotonic(), len(decoded)
         with progress(f"Replaying {task}", " samples", total=wanted) as bar:
-            for prompt, opening in zip(prompts, openings, strict=True):
+            for prompt, key in zip(prompts, keys, strict=True):
                 if len(stories) == wanted:
                     break
-                if opening not in decoded:
+                if key not in decoded:
                     if time.monotonic() - saved_at > _SAVE_EVERY:
-                        write_lines(saved, ([opening, *texts] for opening, texts in decoded.items()))
+                        write_lines(saved, decoded.items())
                         saved_at = time.monotonic()
-                    decoded |= self._decode(
-                        list(islice(waiting, min(self.settings.batch_size, 8 + wanted - len(stories))))
-                    )
-                if story := self._story(task, prompt, *decoded[opening]):
+                    batch = list(islice(waiting, min(self.settings.batch_size, 8 + wanted - len(stories))))
+                    torch.manual_seed(seed_of(seed, key))
+                    decoded |= zip(batch, self._decode([opening for _, opening in batch]), strict=True)
+                if story := self._story(task, prompt, *decoded[key]):
                     stories.append(story)
                     bar.update()
         if len(decoded) > before:
-            write_lines(saved, ([opening, *texts] for opening, texts in decoded.items()))
+            write_lines(saved, decoded.items())
         return stories
 
-    def _decode(self, openings: list[str]) -> dict[str, list[str]]:
+    def _decode(self, openings: list[str]) -> list[tuple[str, str]]:
         """Each one's question and answer, and its graph. They are separate: the question never sees the whole graph."""
         sgp, asked = self._sgp, self._continue([opening + QUE for opening in openings], self.settings.qa_tokens)
         graphs = [""] * len(openings)
         if sgp.graph_replay:
             search = {"num_beams": sgp.beams, "no_repeat_ngram_size": sgp.no_repeat, "early_stopping": sgp.beams > 1}
             graphs = self._continue([opening + SEP for opening in openings], sgp.graph_tokens, **search)
-        return {opening: texts for opening, *texts in zip(openings, asked, graphs, strict=True)}
+        return list(zip(asked, graphs, strict=True))
 
     def _story(self, task: str, prompt: Sequence[str], asked: str, graph: str) -> Story | None:
         """None if the texts do not pass the filter."""
@@ -133,7 +135,8 @@ class ReplayModel(Language):
 
     def _continue(self, openings: list[str], tokens: int, **search: object) -> list[str]:
         ids = self.padded(list(map(self.ids, openings)), side="left")
-        new = self.generate(tokens, input_ids=ids, attention_mask=ids != self.id(PAD), do_sample=False, **search)
+        search |= {"do_sample": True, "top_k": self._sgp.top_k} if self._sgp.top_k else {"do_sample": False}
+        new = self.generate(tokens, input_ids=ids, attention_mask=ids != self.id(PAD), **search)
         return list(map(self.text, new))
 
     def _hidden(self, ids: Tensor) -> Tensor:

@@ -60,9 +60,7 @@ class UniVQA(nn.Module):
     def __init__(self, settings: Model, vocabulary: Vocabulary, feature_width: int) -> None:
         super().__init__()
         width, dropout, self.steps = settings.width, settings.dropout, settings.steps
-        self.regions, self.ocr = (
-            _Boxed(extra, feature_width, settings) for extra in (0, WORD_WIDTH)
-        )
+        self.regions, self.ocr = (_Boxed(extra, feature_width, settings) for extra in (0, WORD_WIDTH))
         self.layers = nn.ModuleList(Layer(width, settings.heads, dropout) for _ in range(settings.layers))
         self.classifier = nn.Linear(width, len(vocabulary.words))
         self.pointer_query, self.pointer_key = nn.Linear(width, width), nn.Linear(width, width)

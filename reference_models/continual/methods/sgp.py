@@ -16,7 +16,7 @@ from reference_models.continual.univqa import UniVQA
 from reference_models.features.words import clean
 from reference_models.json_files import read_lines, write_lines
 from reference_models.phrases import OCR
-from reference_models.runtime import log
+from reference_models.runtime import log, seed_of
 
 _PROMPTS = "prompts.jsonl"
 
@@ -44,7 +44,8 @@ class Sgp(GenerativeReplay[ReplayModel, Story]):
         prompts = read_lines(earlier.folder / _PROMPTS)
         stage.random(f"prompts of {earlier.task}").shuffle(prompts)
         # The database is a sample of prompts, so going through it again serves a ratio that it is too small for.
-        stories = generator.replay(earlier.task, prompts, wanted, stage.folder / f"replay-{earlier.number}.partial")
+        seed, saved = seed_of(stage.seed, stage.number, "replay"), stage.folder / f"replay-{earlier.number}.partial"
+        stories = generator.replay(earlier.task, prompts, wanted, seed, saved)
         return (list(stories) * ceil(wanted / len(stories)))[:wanted] if stories else []
 
     def as_sample(self, made: Story, stage: Stage) -> Sample:
