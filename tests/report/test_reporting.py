@@ -63,9 +63,11 @@ def test_the_blind_question_comes_from_the_episodes_own_support(vqg23):
 
 
 def test_the_consensus_question_shares_most_with_the_others_and_need_not_be_the_most_frequent(jsonl):
-    asked = ["Why?", "Why?", "What is the man holding?", "What is the man doing?", "What is the dog doing?", ""]
-    rows = [{"question_id": at, "split": "train", "question": text or "?"} for at, text in enumerate(asked)]
-    manifest = cvb.import_manifest(jsonl("q.jsonl", [*rows, {"question_id": 9, "question": "Who?"}]), kind="asking")
+    asked = ["Why?", "Why?", "What is the man holding?", "What is the man doing?", "What is the dog doing?"]
+    rows = [{"question_id": at, "split": "train", "question": text} for at, text in enumerate(asked)]
+    manifest = cvb.import_manifest(
+        jsonl("q.jsonl", [*rows, {"question_id": 9, "split": "test", "question": "Who?"}]), kind="asking"
+    )
     found = {name: records[0]["question"] for name, records in blind_baselines(manifest, "test").items()}
     assert found == {"Most frequent question": "why ?", "Consensus question": "what is the man doing ?"}
 

@@ -126,7 +126,8 @@ def test_a_training_step_never_reads_a_value_back(few):
 
 
 def test_the_input_norms_have_the_authors_eps_and_the_others_berts(few):
-    model = assemble(few)[0]
+    eps = presets.resolve("continual", "paper", [], {}, Settings).model.input_norm_eps
+    model = assemble(few, **{"model.input_norm_eps": eps})[0]
     loose = {name for name, one in model.named_modules() if isinstance(one, torch.nn.LayerNorm) and one.eps != 1e-12}
     assert loose == {f"{kind}.{part}.1" for kind in ("regions", "ocr") for part in ("content", "place")}
     assert {model.get_submodule(name).eps for name in loose} == {1e-5}
