@@ -135,9 +135,15 @@ class ReplayModel(Language):
 
     def _continue(self, openings: list[str], tokens: int, **search: object) -> list[str]:
         ids = self.padded(list(map(self.ids, openings)), side="left")
-        search |= {"do_sample": True, "top_k": self._sgp.top_k} if self._sgp.top_k else {"do_sample": False}
+        sampling = {"do_sample": True, "top_k": self._sgp.top_k, "logits_processor": [self._likeliest_answer]}
+        search |= sampling if self._sgp.top_k else {"do_sample": False}
         new = self.generate(tokens, input_ids=ids, attention_mask=ids != self.id(PAD), **search)
         return list(map(self.text, new))
+
+    def _likeliest_answer(self, ids: Tensor, logits: Tensor) -> Tensor:
+        """Leaves only the best token after [ans]. Sampling makes questions varied, but would make answers wrong."""
+        answering = (ids == self.id(ANS)).any(1, keepdim=True)
+        return logits.masked_fill(answering & (logits < logits.amax(1, keepdim=True)), -torch.inf)
 
     def _hidden(self, ids: Tensor) -> Tensor:
         return self.gpt.transformer(ids, use_cache=False).last_hidden_state

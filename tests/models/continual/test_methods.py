@@ -119,3 +119,15 @@ def test_replay_decodes_each_prompt_once_and_resumes(briefly, monkeypatch):
     assert set(Counter(opening for batch in batches for opening in batch).values()) == {1}
     assert lines("run/stage-2/replayed.jsonl") == lines("whole/stage-2/replayed.jsonl")
     assert not list(Path("run").rglob("*.partial"))
+
+
+def test_sampled_replay_has_more_questions_and_one_answer_to_each(briefly, monkeypatch):
+    decoded, story = [], srm.ReplayModel._story
+    monkeypatch.setattr(srm.ReplayModel, "_story", lambda *given: decoded.append(story(*given)) or decoded[-1])
+    questions = {}
+    for top_k in (0, 50):
+        decoded.clear()
+        briefly("sgp", f"top-{top_k}", "oa", settings={"replay.epochs": 20, "replay.ratio": 12, "sgp.top_k": top_k})
+        questions[top_k] = {(one.related, one.question) for one in decoded if one}
+        assert len({(one.related, one.question, one.answers) for one in decoded if one}) == len(questions[top_k])
+    assert len(questions[50]) > 1.5 * len(questions[0])
