@@ -1,7 +1,7 @@
 """Regions from SigLIP: the whole image and the cells of a grid, with zero-shot names and attributes."""
 
 import tomllib
-from functools import cached_property
+from functools import cache
 from importlib.resources import files
 from math import isqrt
 
@@ -21,6 +21,12 @@ PREFIX = "siglip:"
 
 _MOST_NAMES = 4  # of things in a graph, besides the place
 _TEXT_BATCH = 64
+_TEMPLATES = {
+    "names": "a photo of a {}.",
+    "places": "a photo of a {}.",
+    "colours": "a photo of a {} object.",
+    "activities": "a photo of a person {}.",
+}
 
 
 class Siglip:
@@ -36,6 +42,8 @@ class Siglip:
             part.to(fastest_dtype())
         lists = tomllib.loads((files(__package__) / "concepts.toml").read_text(encoding="utf-8"))
         self.concepts = {kind: [word.strip() for word in words.split(",")] for kind, words in lists.items()}
+        self.concepts["names"] = self.concepts["people"] + self.concepts["things"]
+        self._prompts = cache(self._embed_concepts)
 
     def patches(self, images: list[Image.Image]) -> Tensor:
         """(images, patches, width)."""
@@ -61,7 +69,7 @@ class Siglip:
 
     def logits(self, embeddings: Tensor, kind: str) -> Tensor:
         """(embeddings, concepts), for the "names", "places", "colours" or "activities"."""
-        return functional.normalize(embeddings, dim=-1) @ self._prompts[kind].T
+        return functional.normalize(embeddings, dim=-1) @ self._prompts(kind).T
 
     def labels(self, names: list[str], embeddings: Tensor) -> list[str]:
         """Each name as "attribute|name": a person with the likeliest activity, and a thing with its colour."""
@@ -69,23 +77,16 @@ class Siglip:
         kinds = ["activities" if name in self.concepts["people"] else "colours" for name in names]
         return [f"{self.concepts[kind][found[kind][at]]}|{names[at]}" for at, kind in enumerate(kinds)]
 
-    @cached_property
-    def _prompts(self) -> dict[str, Tensor]:
-        concepts, tokenizer = self.concepts, pretrained("AutoTokenizer", self._name)
+    def _embed_concepts(self, kind: str) -> Tensor:
+        texts, tokenizer = (
+            list(map(_TEMPLATES[kind].format, self.concepts[kind])),
+            pretrained("AutoTokenizer", self._name),
+        )
         # SigLIP reads its last position, so a text must be padded as in training.
-        padding = {"padding": "max_length", "max_length": self._model.config.text_config.max_position_embeddings}
-
-        def embed(template: str, words: list[str]) -> Tensor:
-            ids = tokenizer(list(map(template.format, words)), **padding, return_tensors="pt")["input_ids"]
-            parts = [self._model.text_model(part.to(device())).pooler_output for part in ids.split(_TEXT_BATCH)]
-            return functional.normalize(torch.cat(parts).float(), dim=-1) * self._model.logit_scale.exp()
-
-        return {
-            "names": embed("a photo of a {}.", concepts["people"] + concepts["things"]),
-            "places": embed("a photo of a {}.", concepts["places"]),
-            "colours": embed("a photo of a {} object.", concepts["colours"]),
-            "activities": embed("a photo of a person {}.", concepts["activities"]),
-        }
+        length = self._model.config.text_config.max_position_embeddings
+        ids = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")["input_ids"]
+        parts = [self._model.text_model(part.to(device())).pooler_output for part in ids.split(_TEXT_BATCH)]
+        return functional.normalize(torch.cat(parts).float(), dim=-1) * self._model.logit_scale.exp()
 
 
 class SiglipRegions:
@@ -117,6 +118,5 @@ class SiglipRegions:
         for name in overall.topk(min(_MOST_NAMES, len(free))).indices:
             if overall[name] >= self._confidence:
                 cell = free.pop(int(chances[free, name].argmax()))
-                text = (concepts["people"] + concepts["things"])[name]
-                [labels[cell]] = siglip.labels([text], regions[cell, None])
+                [labels[cell]] = siglip.labels([concepts["names"][name]], regions[cell, None])
         return labels

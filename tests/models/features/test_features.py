@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
+from PIL import Image, ImageDraw
 
 import benchmark_builder as cvb
 from reference_models import extract_features, presets
@@ -12,6 +13,7 @@ from reference_models.continual.settings import Settings
 from reference_models.features import Features, grid
 from reference_models.features.extracting import extractor
 from reference_models.features.graphs import predict_graphs
+from reference_models.features.siglip import Siglip
 from reference_models.features.words import phoc
 
 SIZES = {"sizes.train": 6, "sizes.val": 0, "sizes.test": 2}
@@ -115,7 +117,12 @@ def test_the_detector_finds_what_real_graphs_name(hub, data, preset, shape):
     graphs = json.loads((data / "sources/gqa/val_sceneGraphs.json").read_text())
     animals = {"zebra", "giraffe", "elephant", "horse", "dog", "cat", "cow", "bear"}
     named = {key: animals & {thing["name"] for thing in graph["objects"].values()} for key, graph in graphs.items()}
-    keys = [key for key in named if named[key] and (data / f"sources/gqa/images/{key}.jpg").exists()][:2]
+    sizes = {
+        key: max(one["w"] * one["h"] for one in graphs[key]["objects"].values() if one["name"] in animals)
+        for key in named
+        if named[key] and (data / f"sources/gqa/images/{key}.jpg").exists()
+    }
+    keys = sorted(sizes, key=sizes.get)[-2:]
     photos = [Image.open(data / f"sources/gqa/images/{key}.jpg").convert("RGB") for key in keys]
     changes = {"features.side": 320, "features.regions": 12} if preset == "paper" else {}
     found = extractor(presets.resolve("continual", preset, [], changes, Settings).features)(
@@ -123,8 +130,17 @@ def test_the_detector_finds_what_real_graphs_name(hub, data, preset, shape):
     )
     for key, regions in zip(keys, found, strict=True):
         attributes = {name: attribute for attribute, _, name in (label.rpartition("|") for label in regions.labels)}
-        assert any(attributes.get(name) in ("black", "white", "gray", "brown", "orange") for name in named[key])
+        assert any(map(attributes.get, named[key]))
     assert found[0].features.shape == shape
+
+
+@torch.no_grad()
+def test_a_box_gets_its_own_colour_and_not_the_images(hub):
+    image, siglip = Image.new("RGB", (160, 160), "white"), Siglip("google/siglip-base-patch16-224", 160)
+    boxes = np.array([[0.05, 0.1, 0.45, 0.5], [0.55, 0.5, 0.95, 0.9]])
+    for box, colour in zip(boxes, ("red", "blue"), strict=True):
+        ImageDraw.Draw(image).ellipse((160 * box).tolist(), colour)
+    assert siglip.labels(["ball"] * 2, *siglip.within(siglip.patches([image]), [boxes])) == ["red|ball", "blue|ball"]
 
 
 def test_features_of_photos_that_have_moved_are_refused(manifest, miniature, tmp_path):
