@@ -18,7 +18,7 @@ _OPTIONS = [
     ),
     click.option("--novel-group", metavar="GROUP", help="VQACL: the group left out of training, such as G5."),
     click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong."),
-    click.option("--subset", is_flag=True, help="Score only the episodes that have predictions."),
+    click.option("--subset", is_flag=True, help="Score only the questions, or the episodes, that have predictions."),
     click.option("--references-as-published", metavar="VOCABULARY", help="Cut references down as the authors did."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded."),
 ]

@@ -21,14 +21,21 @@ Records = list[dict[str, Any]]
 
 
 def blind_baselines(
-    manifest: Manifest, split: str, episodes: Collection[int] | None = None, novel_group: str | None = None
+    manifest: Manifest,
+    split: str,
+    episodes: Collection[int] | None = None,
+    novel_group: str | None = None,
+    rows: Collection[int] | None = None,
 ) -> dict[str, Records]:
     """By name. They learn from training rows or an episode's support, and a manifest that has neither gets none.
 
-    A `novel_group` is left out of the training rows of every task but the first.
+    A `novel_group` is left out of the training rows of every task but the first. With `episodes`, or with `rows`
+    (positions in the split), only those are predicted.
     """
     columns = ["question_id", "task", "question", "answer"]
     train, asked = (manifest.table(name, columns=columns) for name in ("train", split))
+    if rows is not None:
+        asked = asked.iloc[sorted(rows)]
     if novel_group:
         seen = manifest.table("train", columns=["group"])["group"] != novel_group
         train = train[seen | (train["task"] == next(iter(manifest.tasks)))]
@@ -51,7 +58,7 @@ def blind_baselines(
             for name, choose in _QUESTION_CHOICES.items()
         }
     frequent = train.groupby("task")["answer"].agg(lambda answers: answers.mode()[0])
-    guesses = [_from_the_question(train[train["task"] == task], rows) for task, rows in asked.groupby("task")]
+    guesses = [_from_the_question(train[train["task"] == task], its) for task, its in asked.groupby("task")]
     return {
         "Most frequent answer": ids.join(frequent, on="task").to_dict("records"),
         "Question only": ids.assign(answer=pd.concat(guesses)).to_dict("records"),

@@ -74,12 +74,16 @@ def write_report(
 
 
 def _baselines(
-    manifest: Manifest, split: str = "test", episodes: frozenset[int] | None = None, novel_group: str | None = None
+    manifest: Manifest,
+    split: str = "test",
+    episodes: frozenset[int] | None = None,
+    novel_group: str | None = None,
+    rows: frozenset[int] | None = None,
 ) -> list[tuple[str, Score]]:
-    references, subset = References.of(manifest, split), episodes is not None
+    references, subset = References.of(manifest, split), episodes is not None or rows is not None
     return [
         (name, evaluate(read_predictions(records), references, subset=subset, novel_group=novel_group)[0])
-        for name, records in blind_baselines(manifest, split, episodes, novel_group).items()
+        for name, records in blind_baselines(manifest, split, episodes, novel_group, rows).items()
     ]
 
 
@@ -87,7 +91,7 @@ def _table(runs: Sequence[Run]) -> pd.DataFrame:
     first, folds = runs[0], dict.fromkeys(protocol_of(run.score).get("novel") for run in runs)
     split = protocol_of(first.score)["split"]
     return results_table(
-        runs, [one for fold in folds for one in _baselines(first.manifest, split, first.episodes, fold)]
+        runs, [one for fold in folds for one in _baselines(first.manifest, split, first.episodes, fold, first.rows)]
     )
 
 

@@ -13,7 +13,7 @@ from benchmark_builder.manifest.metadata import METADATA_FILE
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.predictions import PREDICTIONS_FILE, Predictions, read_predictions
 from benchmark_builder.scoring.references import References, find_references
-from benchmark_builder.scoring.result import Score
+from benchmark_builder.scoring.result import Score, protocol_of
 from benchmark_builder.scoring.scorer import evaluate
 
 RUN_FILE = "run.json"
@@ -36,6 +36,7 @@ class Run:
     manifest: Manifest
     score: Score
     episodes: frozenset[int] | None
+    rows: frozenset[int] | None  # of the split, if the run answers only a subset of it
     examples: list[tuple[int, str]]  # a row of the split, and the question generated for it
 
 
@@ -74,9 +75,9 @@ def read_run(path: Path, manifest: Manifest | None, candidates: list[Manifest]) 
     asking = references.manifest.kind == "asking"
     numbers = files[0].table.cells.get("episode") if asking else None
     episodes = frozenset(int(float(number)) for number in set(numbers) if number not in (None, "")) if numbers else None
-    return Run(
-        label, path, references.manifest, score, episodes or None, _examples(files[0], references) if asking else []
-    )
+    rows = frozenset(references.rows(files)[0]) if "questions" in protocol_of(score) else None
+    examples = _examples(files[0], references) if asking else []
+    return Run(label, path, references.manifest, score, episodes or None, rows, examples)
 
 
 def _search(path: Path) -> Iterator[Path]:

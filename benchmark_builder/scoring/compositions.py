@@ -1,6 +1,6 @@
 """VQACL's own metrics: the paper's six-task averages, and the novel-composition test."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,13 +44,14 @@ def six_task_metrics(matrix: Floats, tasks: Sequence[str], six_tasks: Sequence[s
 
 
 def composition_metrics(
-    novel: Floats, seen: Floats, tasks: Sequence[str], six_tasks: Sequence[str]
+    novel: Floats, seen: Floats, tasks: Sequence[str], six_tasks: Sequence[str], left_out: Collection[str] = ()
 ) -> dict[str, Floats]:
     """From (..., stages, tasks) accuracies on the group that was left out, and on the rest.
 
-    The first task trains on every group, so no average counts it.
+    The first task trains on every group, so no average counts it. Nor does any count the tasks in `left_out`.
     """
-    averaged = {"": tasks[1:]} | ({"six_task_": six_tasks} if set(six_tasks) <= set(tasks[1:]) else {})
+    later = [task for task in tasks[1:] if task not in left_out]
+    averaged = {"": later} | ({"six_task_": list(six_tasks)} if set(six_tasks) <= set(later) else {})
     return {
         name: value
         for prefix, chosen in averaged.items()

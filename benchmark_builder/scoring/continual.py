@@ -1,24 +1,29 @@
 """The continual metrics, as functions of the accuracy matrix.
 
 `matrix[..., k, j]` is the accuracy on the j-th task after training on the k-th. A cell that was not evaluated is
-NaN, and so is every metric that needs it. Leading axes are for bootstrap samples.
+NaN, and so is every metric that needs it. Leading axes are for bootstrap samples. `tasks` are the columns to average.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 
 from benchmark_builder.scoring.bootstrap import Floats
 
-
-def average_accuracy(matrix: Floats) -> Floats:
-    return matrix[..., -1, :].mean(axis=-1)
-
-
-def backward_transfer(matrix: Floats) -> Floats:
-    return (matrix[..., -1, :] - matrix.diagonal(axis1=-2, axis2=-1))[..., :-1].mean(axis=-1)
+Columns = list[int] | slice
+_ALL = slice(None)
 
 
-def forgetting(matrix: Floats) -> Floats:
-    return forgetting_by_task(matrix).mean(axis=-1)
+def average_accuracy(matrix: Floats, tasks: Columns = _ALL) -> Floats:
+    return matrix[..., -1, tasks].mean(axis=-1)
+
+
+def backward_transfer(matrix: Floats, tasks: Columns = _ALL) -> Floats:
+    return (matrix[..., -1, :] - matrix.diagonal(axis1=-2, axis2=-1))[..., :-1][..., tasks].mean(axis=-1)
+
+
+def forgetting(matrix: Floats, tasks: Columns = _ALL) -> Floats:
+    return forgetting_by_task(matrix)[..., tasks].mean(axis=-1)
 
 
 def forgetting_by_task(matrix: Floats) -> Floats:
@@ -26,15 +31,21 @@ def forgetting_by_task(matrix: Floats) -> Floats:
     return _best_so_far(matrix) - matrix[..., -1, :-1]
 
 
-def forgetting_as_published(matrix: Floats) -> Floats:
+def forgetting_as_published(matrix: Floats, tasks: Columns = _ALL) -> Floats:
     """What the authors' script computes: one best accuracy for all tasks, from every cell that was evaluated."""
     evaluated = np.fmax.reduce(matrix[..., :-1, :-1], axis=(-2, -1))
-    return np.maximum(evaluated, _best_so_far(matrix).max(axis=-1)) - matrix[..., -1, :-1].mean(axis=-1)
+    best = np.maximum(evaluated, _best_so_far(matrix)[..., tasks].max(axis=-1))
+    return best - matrix[..., -1, :-1][..., tasks].mean(axis=-1)
 
 
-def continual_metrics(matrix: Floats) -> dict[str, Floats]:
-    changes = (forgetting, forgetting_as_published, backward_transfer) if matrix.shape[-1] > 1 else ()
-    return {metric.__name__: metric(matrix) for metric in (average_accuracy, *changes)}
+def continual_metrics(matrix: Floats, left_out: Collection[int] = ()) -> dict[str, Floats]:
+    """Every metric by name, averaged over the tasks whose columns are not `left_out`."""
+    tasks = [task for task in range(matrix.shape[-1]) if task not in left_out]
+    metrics = {"average_accuracy": average_accuracy(matrix, tasks)} if tasks else {}
+    if earlier := [task for task in tasks if task < matrix.shape[-1] - 1]:
+        changes = (forgetting, forgetting_as_published, backward_transfer)
+        metrics |= {metric.__name__: metric(matrix, earlier) for metric in changes}
+    return metrics
 
 
 def _best_so_far(matrix: Floats) -> Floats:

@@ -60,6 +60,11 @@ def image_control(files: Iterable[Predictions]) -> str | None:
     return "shuffled" if marks - {"", "false", "no", "0", "0.0", "nan"} else None
 
 
+def declare_subset(files: Iterable[Predictions]) -> bool:
+    """Whether every file has `"subset": true`, which stands for `--subset`."""
+    return all(file.declares("subset") == "true" for file in files)
+
+
 def oddities(texts: Collection[str], kind: str) -> list[str]:
     """Notes on outputs that are likely a mistake."""
     thinking = sum(text.lstrip()[:6].lower() == "<think" for text in texts)

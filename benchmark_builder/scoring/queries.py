@@ -41,7 +41,7 @@ def answer_queries(files: Sequence[Predictions], references: References, allow_m
 
     episodic, notes = wanted["episode"].iloc[0] != _EVERY_EPISODE, []
     protocol = str(total := wanted["episode"].nunique()) if episodic else "none"
-    if numbered.any() and (subset or all(file.declares("subset") == "true" for file in files)):
+    if numbered.any() and subset:
         wanted = wanted[wanted["episode"].isin(given["episode"].unique())]
         if len(chosen := wanted["episode"].unique()) < total:
             protocol = f"{len(chosen)}-of-{total}-{digest(chosen.tolist())}"

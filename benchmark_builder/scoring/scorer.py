@@ -10,7 +10,7 @@ from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.accuracy import DIALECTS
 from benchmark_builder.scoring.answering import score_answers
 from benchmark_builder.scoring.bootstrap import Statistics
-from benchmark_builder.scoring.predictions import Given, Predictions, read_predictions
+from benchmark_builder.scoring.predictions import Given, Predictions, declare_subset, read_predictions
 from benchmark_builder.scoring.references import References, find_references
 from benchmark_builder.scoring.result import Score
 
@@ -30,11 +30,12 @@ def score(
     """Score a predictions file, several, or a list of records.
 
     The manifest defaults to the one under `manifests/` that holds the ids, and the split to the one that holds them.
+    `subset` scores only the questions, or for generated questions the episodes, that have predictions.
 
     For answers: with `order`, the files are the stages of that task order; `accuracy` is `textvqa`, `vqa`,
     `vqacl` or `exact`, by default the manifest's; `novel_group` is the group that VQACL's novel-composition protocol
-    left out of training. For questions: `subset` scores only the episodes that have predictions, and
-    `references_as_published` is the vocabulary file with which to cut the references down as the authors did.
+    left out of training. For questions: `references_as_published` is the vocabulary file with which to cut the
+    references down as the authors did.
     """
     files = read_predictions(predictions)
     references = find_references(files, None if manifest is None else load(manifest), split)
@@ -58,14 +59,12 @@ def evaluate(
 ) -> tuple[Score, Statistics]:
     if accuracy is not None and accuracy not in DIALECTS:
         raise unknown("accuracy", accuracy, DIALECTS)
-    name = references.manifest.name
+    name, subset = references.manifest.name, subset or declare_subset(files)
     if references.manifest.kind == "answering":
-        if subset or references_as_published:
-            raise CvbError(
-                f"--subset and --references-as-published are for generated questions, and {name} takes answers."
-            )
+        if references_as_published:
+            raise CvbError(f"--references-as-published is for generated questions, and {name} takes answers.")
         dialect = accuracy or references.manifest._metadata.scoring.accuracy
-        result, statistics = score_answers(files, references, order, dialect, allow_missing, novel_group)
+        result, statistics = score_answers(files, references, order, dialect, allow_missing, subset, novel_group)
     else:
         from benchmark_builder.scoring.asking import score_questions  # brings in Numba
 
