@@ -39,7 +39,9 @@ def build(
 @click.argument("manifest")
 @click.option("--out", metavar="FILE", type=Path, default="audit.html", show_default=True)
 @click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
-@click.option("--photos", type=click.IntRange(1), default=100, show_default=True, help="Per scene.")
+@click.option(
+    "--images", "--photos", "photos", type=click.IntRange(1), default=100, show_default=True, help="How many per scene."
+)
 @click.option("--seed", type=int, default=0, show_default=True)
 def audit(manifest: str, out: Path, **options: Any) -> None:
     """Write a sheet of each scene's photos for a person to check."""

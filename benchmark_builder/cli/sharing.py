@@ -12,7 +12,7 @@ from benchmark_builder.cli.manifests import overwrite_option, print_summary, set
 @click.argument("name")
 @click.option("--from", "url", metavar="URL", help="Where `cvb publish`'s folder is served.")
 @click.option("--out", metavar="DIR", help="[default: manifests/NAME-release, or manifests/NAME with --from]")
-@click.option("--photos", is_flag=True, help="Also fetch the photos, and keep those in use.")
+@click.option("--images", "--photos", "photos", is_flag=True, help="Also fetch the photos, and keep those in use.")
 @overwrite_option
 def download(name: str, **options: Any) -> None:
     """Fetch a prebuilt manifest.

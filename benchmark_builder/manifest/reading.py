@@ -85,19 +85,23 @@ class Manifest:
         self._arrow(name, columns=[])  # for its errors
         return pq.read_schema(self.path / f"{name}.parquet").names
 
-    def photo(self, image_path: str) -> Image.Image:
-        """A row's photo, upright and in RGB, whether it lies loose or in a zip."""
+    def image(self, image_path: str) -> Image.Image:
+        """The image at a row's `image_path`, upright and in RGB, whether it is a loose file or in a zip."""
         if not isinstance(image_path, str):
             raise CvbError(f"This row of {self.name} has no image_path.")
         if (file := self._sources.find(image_path)) is None:
             raise CvbError(f"{image_path} is not under {self._sources.root}. Name the folder with --sources.")
         return open_photo(file)
 
-    def unusable_photos(self, image_paths: Iterable[str]) -> list[str]:
-        """Those that are missing or corrupt, so that long work can refuse before it starts."""
+    def unusable_images(self, image_paths: Iterable[str]) -> list[str]:
+        """The paths whose image is missing or corrupt. Call it to fail before a long job starts."""
         files = {path: self._sources.find(path) for path in image_paths}
         broken = set(unreadable({path: file for path, file in files.items() if file is not None}))
         return [path for path, file in files.items() if file is None or path in broken]
+
+    # The names under which these two were released.
+    photo = image
+    unusable_photos = unusable_images
 
     @cached_property
     def _sources(self) -> Sources:

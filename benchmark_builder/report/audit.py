@@ -24,6 +24,6 @@ def audit(
     drawn = kept[kept["place"] < photos].sort_values("place")
     scenes: dict[str, list[dict[str, str]]] = {task: [] for task in manifest.tasks}
     for row in progress("Reading photos", " photos", drawn.itertuples(), total=len(drawn)):
-        picture = thumbnail(manifest.photo(gqa.image_path(row.image_id)))
+        picture = thumbnail(manifest.image(gqa.image_path(row.image_id)))
         scenes[row.scene].append({"id": row.image_id, "picture": picture})
     return write_page(Path(out), "audit.html.jinja", manifest=manifest, scenes=scenes, seed=seed)

@@ -145,5 +145,5 @@ def _manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
 def _example(manifest: Manifest, row: dict[str, Any]) -> dict[str, Any]:
     photo = None
     with suppress(CvbError):
-        photo = thumbnail(manifest.photo(row["image_path"]))
+        photo = thumbnail(manifest.image(row["image_path"]))
     return row | {"photo": photo, "generated": {}}

@@ -39,3 +39,9 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(jsonl):
     table = jsonl("a.jsonl", [{"question_id": 1, "task": "颜色", "answer": "red"}])
     result = CliRunner(charset="latin-1").invoke(main, ["import", str(table)], catch_exceptions=False)
     assert r"\u989c\u8272" in result.stdout
+
+
+@pytest.mark.parametrize("flag", ["--images", "--photos"])
+def test_images_and_photos_are_one_flag(flag):
+    assert main.commands["audit"].make_context("audit", ["scene", flag, "3"]).params["photos"] == 3
+    assert main.commands["download"].make_context("download", ["vqg23", flag]).params["photos"] is True

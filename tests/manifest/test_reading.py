@@ -62,3 +62,9 @@ def test_a_flipped_bit_is_an_error_and_not_another_answer(function):
     path.write_bytes(content)
     with pytest.raises(cvb.CvbError, match="damaged"):
         cvb.load("copy").table("test")
+
+
+def test_the_released_names_of_the_image_methods_still_work(scene):
+    path = scene.table("test")["image_path"][0]
+    assert scene.photo(path) == scene.image(path)
+    assert scene.unusable_photos([path, "gqa/no.jpg"]) == scene.unusable_images([path, "gqa/no.jpg"]) == ["gqa/no.jpg"]
