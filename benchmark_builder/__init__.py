@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from benchmark_builder.manifest.verifying import Check, verify
     from benchmark_builder.report.audit import audit
     from benchmark_builder.report.reporting import write_report
-    from benchmark_builder.scoring.asking import cider
     from benchmark_builder.scoring.comparing import Comparison, compare
     from benchmark_builder.scoring.result import Score
     from benchmark_builder.scoring.scorer import score
     from benchmark_builder.scoring.tokenising import tokenise
+    from benchmark_builder.scoring.vqg import cider
     from benchmark_builder.settings import apply_settings, read_toml
     from benchmark_builder.sharing.downloading import download
     from benchmark_builder.sharing.importing import import_manifest
@@ -61,7 +61,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `cvb --help` does not wait for pandas.
-_HOMES = {
+_MODULES = {
     "Check": "manifest.verifying",
     "Cluster": "cluster",
     "Comparison": "scoring.comparing",
@@ -71,7 +71,7 @@ _HOMES = {
     "apply_settings": "settings",
     "audit": "report.audit",
     "build": "building",
-    "cider": "scoring.asking",
+    "cider": "scoring.vqg",
     "compare": "scoring.comparing",
     "download": "sharing.downloading",
     "export": "exports",
@@ -97,6 +97,6 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

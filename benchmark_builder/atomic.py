@@ -1,4 +1,4 @@
-"""Writes that leave the old content or the new, never a part."""
+"""Atomic writes: after a crash, a file or folder has its old content or its new, never a part of either."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from filelock import FileLock
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """Yield a draft that takes the place of `path` if the block succeeds."""
+    """Yield a temporary path to write to. It replaces `path` if the block succeeds, and is deleted otherwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _beside(path, f"{os.getpid()}.draft")
     try:
@@ -54,7 +54,7 @@ def new_folder(path: Path, own_files: Callable[[Path], Collection[str]] = os.lis
 
 
 def make_once(path: Path, is_whole: Callable[[Path], bool], fill: Callable[[Path], None]) -> None:
-    """For a folder in the cache. Of the processes that find it lacking, one makes it and the others wait."""
+    """Create the cache folder `path` with `fill`, unless `is_whole(path)`. Other processes wait for the first."""
     if not is_whole(path):
         with FileLock(_beside(path, "making")):
             if not is_whole(path):
@@ -63,6 +63,7 @@ def make_once(path: Path, is_whole: Callable[[Path], bool], fill: Callable[[Path
 
 
 def _finish_swap(old: Path, path: Path, own_files: Callable[[Path], Collection[str]]) -> None:
+    """Clean up after `new_folder`: restore `old` if `path` is gone, else move the user's files over and delete it."""
     if not old.exists():
         return
     if not path.exists():
@@ -74,7 +75,7 @@ def _finish_swap(old: Path, path: Path, own_files: Callable[[Path], Collection[s
 
 
 def _name(error: OSError, path: Path) -> None:
-    """A write that fails, as on a full disk, does not say where it went."""
+    """Add `path` to an error that names no file, as that of a full disk does not."""
     if error.errno and error.filename is None:
         error.filename = str(path)
 

@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from benchmark_builder import recipes
+from benchmark_builder.build_context import BuildContext, choose_sources
 from benchmark_builder.clove import function, scene
 from benchmark_builder.clove.recipe import FunctionRecipe, SceneRecipe
 from benchmark_builder.cluster import Cluster
 from benchmark_builder.errors import unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
-from benchmark_builder.job import Job, choose_sources
 from benchmark_builder.manifest.metadata import Origin
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.manifest.writing import Content, check_destination, write_manifest
@@ -22,7 +22,7 @@ from benchmark_builder.vqacl.recipe import VqaclRecipe
 from benchmark_builder.vqg import pipelines
 from benchmark_builder.vqg.recipe import Visual7wRecipe, Vqg16Recipe, Vqg23Recipe
 
-BENCHMARKS: dict[str, tuple[type, Callable[[Any, Job], Content]]] = {
+BENCHMARKS: dict[str, tuple[type, Callable[[Any, BuildContext], Content]]] = {
     "clove-scene": (SceneRecipe, scene.build),
     "clove-function": (FunctionRecipe, function.build),
     "vqacl": (VqaclRecipe, vqacl.build),
@@ -49,31 +49,31 @@ def build(
 
     `sources` is a folder that is only read. Without it, cvb downloads what it lacks into its own data folder; with
     `sample` it draws miniature sources. `recipe` is a TOML file of changes to the shipped recipe, and `settings`
-    holds more, as in `{"sizes.train": 5000}`. A `cluster` shares out the classifying of photos.
+    holds more, as in `{"sizes.train": 5000}`. A `cluster` classifies the images in parallel.
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
-    job = Job(choose_sources(sources, sample), tasks, None if recipe is None else Path(recipe), cluster)
-    sample = is_miniature(job.sources.root)
-    form, pipeline = BENCHMARKS[name]
+    context = BuildContext(choose_sources(sources, sample), tasks, None if recipe is None else Path(recipe), cluster)
+    sample = is_miniature(context.sources.root)
+    recipe_type, pipeline = BENCHMARKS[name]
     changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
-    resolved: Any = recipes.resolve(name, form, job.recipe_file, changes, sample)
+    resolved: Any = recipes.resolve(name, recipe_type, context.recipe_file, changes, sample)
 
     origin: Origin = "sample" if sample else "rebuilt"
     name = f"{name}-sample" if sample else name
     out = MANIFESTS / name if out is None else Path(out).expanduser()
     check_destination(out, name, origin, overwrite)
 
-    content = pipeline(resolved, job)
+    content = pipeline(resolved, context)
     codes, paths = content.rows["image_path"].factorize()
-    content.rows["image_path"] = paths.map(job.sources.locate).take(codes)
+    content.rows["image_path"] = paths.map(context.sources.locate).take(codes)
     return write_manifest(
         out,
         name,
         origin,
         content,
-        checksums=job.sources.checksums,
-        recipe=job.without_paths(msgspec.to_builtins(resolved)),
-        sources=job.sources.root,
+        checksums=context.sources.checksums,
+        recipe=context.without_paths(msgspec.to_builtins(resolved)),
+        sources=context.sources.root,
         overwrite=overwrite,
     )

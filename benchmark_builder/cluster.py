@@ -52,7 +52,10 @@ class Cluster:
                 ray.shutdown()
 
     def map(self, start: Callable[[], Callable[[T], R]], items: Iterable[T]) -> Iterator[R]:
-        """Each worker calls `start` once, say to load a model, and its result on some items. The order is kept."""
+        """Yield one result per item, in the items' order, computed on the workers.
+
+        Each worker calls `start` once, for example to load a model. `start` returns the function to apply to items.
+        """
         with self.connect() as ray:
             have = ray.cluster_resources()
             count = self.workers or int(have.get("GPU", 0)) or sum(node["Alive"] for node in ray.nodes())
@@ -86,7 +89,7 @@ def on_loopback() -> Iterator[None]:
 
 
 def _cores(ray: Any, workers: int) -> int:
-    """The most that every worker can have, since none can span two nodes."""
+    """The number of CPU cores to reserve per worker: the most that fit, given that a worker cannot span two nodes."""
     nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     return next((each for each in range(max(nodes), 0, -1) if sum(cores // each for cores in nodes) >= workers), 0)
 

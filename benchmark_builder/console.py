@@ -10,8 +10,8 @@ from tqdm import tqdm
 log = logging.getLogger("benchmark_builder")
 
 
-class _Lines(tqdm):
-    """For a log file: whole lines, with no carriage returns and nothing to wipe at the end."""
+class _LogFileProgress(tqdm):
+    """A progress bar for a log file: it prints whole lines, with no carriage returns."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None:
@@ -19,9 +19,9 @@ class _Lines(tqdm):
 
 
 def progress(label: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
-    """A bar that shows only once the work has proved slow, and writes seldom to a log file."""
+    """A tqdm bar over `items`, on standard error. It appears after 1 s; in a log file, as a line every 20 s or more."""
     options = {"desc": label, "unit": unit, "delay": 1, "leave": False} | options
     if sys.stderr.isatty():
         return tqdm(items, **options)
     line = "{desc}: {n_fmt} of {total_fmt}, {remaining} left"
-    return _Lines(items, **options | {"delay": 20, "mininterval": 20, "maxinterval": 120, "bar_format": line})
+    return _LogFileProgress(items, **options | {"delay": 20, "mininterval": 20, "maxinterval": 120, "bar_format": line})

@@ -11,10 +11,10 @@ PathLike = str | os.PathLike[str]
 
 
 def data_folder() -> Path:
-    """Downloaded sources."""
+    """The folder for downloaded sources: `CVB_DATA`, or the user's data folder."""
     return Path(os.environ.get("CVB_DATA") or platformdirs.user_data_dir("cvb")).expanduser()
 
 
 def cache_folder() -> Path:
-    """Whatever can be computed again."""
+    """The folder for what can be computed again: `CVB_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("CVB_CACHE") or platformdirs.user_cache_dir("cvb")).expanduser()

@@ -1,4 +1,4 @@
-"""Accounts for every question that a build reads."""
+"""Counts the questions that a build reads, and those that each step drops."""
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ class Funnel(msgspec.Struct):
     read: dict[str, int] = {}
     dropped: list[Drop] = []
 
-    def take_in(self, source: str, rows: int) -> None:
+    def count_read(self, source: str, rows: int) -> None:
         self.read[source] = self.read.get(source, 0) + rows
 
     def drop(self, step: str, reason: str, rows: int) -> None:
@@ -30,13 +30,13 @@ class Funnel(msgspec.Struct):
             self.dropped.append(Drop(step, reason, rows))
 
     def keep(self, rows: pd.DataFrame, wanted: ArrayLike, step: str, reason: str) -> pd.DataFrame:
-        """The wanted rows. The others are counted under `reason`."""
+        """Return the rows where the boolean mask `wanted` is true, and count the others as dropped by `step`."""
         mask = np.asarray(wanted, dtype=bool)
         self.drop(step, reason, len(rows) - int(mask.sum()))
         return rows if mask.all() else rows[mask]
 
     def in_order(self, *steps: str) -> "Funnel":
-        """Batches reach the steps in any order; a reader wants the pipeline's."""
+        """A copy with the drops sorted in the order of `steps`. Batches record them in any order."""
         return Funnel(self.read, sorted(self.dropped, key=lambda drop: (steps.index(drop.step), drop.reason)))
 
     @property

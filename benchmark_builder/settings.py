@@ -20,7 +20,10 @@ _LONG_KEY = re.compile(rf"(?:\.[^.,=#\n]+){{{limits.NESTING}}}")  # tomllib's me
 
 
 def apply_settings(settings: dict[str, Any], layer: object, origin: str, form: type[S]) -> S:
-    """Lay nested or dotted settings over `settings`, in place, and check it as a `form`. Errors name `origin`."""
+    """Override `settings` in place with `layer`, and return them validated and converted to the type `form`.
+
+    `layer` is a mapping with nested or dotted keys, all of which `settings` must have. Errors name `origin`.
+    """
     try:
         for key, value in _leaves(layer):
             _set(settings, key, value)
@@ -30,7 +33,7 @@ def apply_settings(settings: dict[str, Any], layer: object, origin: str, form: t
 
 
 def read_toml(file: Path) -> dict[str, Any]:
-    """A user's file, in any Unicode encoding."""
+    """Parse a user's TOML file, in UTF-8, UTF-16 or UTF-32. Bad syntax or an oversized file raises `CvbError`."""
     text, too_deep = read_text(file, limits.SETTINGS), CvbError(f"{file} nests more than {limits.NESTING} levels deep.")
     if _LONG_KEY.search(text):
         raise too_deep
@@ -55,6 +58,7 @@ def _depth(value: object) -> int:
 
 
 def _leaves(table: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a nested mapping, with its dotted key."""
     if not isinstance(table, Mapping):
         raise CvbError("`sample` must be a table of settings.")
     for key, value in table.items():
@@ -79,7 +83,7 @@ def _set(settings: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _parse(text: str, like: object) -> Any:
-    """Text from the command line, as a value of the kind that the setting has."""
+    """Convert text from the command line to the type of `like`, the setting's current value."""
     with suppress(tomllib.TOMLDecodeError):
         value = tomllib.loads(f"value = {text.lower() if isinstance(like, bool) else text}")["value"]
         if isinstance(value, list) == isinstance(like, list):

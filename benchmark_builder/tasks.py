@@ -28,7 +28,7 @@ def parse_tasks(given: str | Sequence[str], letters: Mapping[str, str]) -> list[
     return tasks
 
 
-def spell_tasks(tasks: Sequence[str], letters: Mapping[str, str]) -> str:
+def format_tasks(tasks: Sequence[str], letters: Mapping[str, str]) -> str:
     """The shortest text that `parse_tasks` reads back as `tasks`."""
     return "".join(letters[task] for task in tasks) if all(letters[task] for task in tasks) else ",".join(tasks)
 

@@ -1,9 +1,9 @@
-"""Precision and recall of the default scene classifier on labelled photos.
+"""Precision and recall of the default scene classifier on labelled images.
 
 Usage: scene_classifier.py FOLDER [KEY=VALUE]...
 
-FOLDER holds the photos and labels.csv, with `file` and `scenes` (the right ones, joined by ";", or none).
-Precision is over the photos that are kept; recall is over those that belong to a scene.
+FOLDER holds the images and labels.csv, with `file` and `scenes` (the right ones, joined by ";", or none).
+Precision is over the images that are kept; recall is over those that belong to a scene.
 """
 
 import sys
@@ -13,7 +13,7 @@ import pandas as pd
 
 from benchmark_builder import recipes
 from benchmark_builder.clove.recipe import SceneRecipe
-from benchmark_builder.clove.scenes.by_photos import by_photos
+from benchmark_builder.clove.scenes.by_images import by_images
 from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
 from benchmark_builder.sources.files import LooseFile
 
@@ -28,12 +28,12 @@ folder, settings = Path(sys.argv[1]), dict(pair.split("=", 1) for pair in sys.ar
 recipe = recipes.resolve("clove-scene", SceneRecipe, None, settings, sample=False)
 labels = pd.read_csv(folder / "labels.csv", keep_default_na=False, index_col="file")
 taxonomy = read_taxonomy(recipes.SHIPPED / recipe.scenes.categories, recipe)
-photos = labels.join(by_photos({name: LooseFile(folder / name) for name in labels.index}, taxonomy, recipe.scenes))
-photos["right"] = [row.scene in row.scenes.split(";") for row in photos.itertuples()]
+images = labels.join(by_images({name: LooseFile(folder / name) for name in labels.index}, taxonomy, recipe.scenes))
+images["right"] = [row.scene in row.scenes.split(";") for row in images.itertuples()]
 
-print(f"{recipe.scenes.model} on {len(photos)} photos, with 95% intervals")
+print(f"{recipe.scenes.model} on {len(images)} images, with 95% intervals")
 for least in sorted({0, 0.5, 0.7, 0.9, recipe.scenes.min_confidence}):
-    kept = photos[photos["scene"].notna() & (photos["confidence"] >= least)]
+    kept = images[images["scene"].notna() & (images["confidence"] >= least)]
     right, default = kept["right"].sum(), " (default)" * (least == recipe.scenes.min_confidence)
     precision, recall = wilson(right, len(kept)), wilson(right, (labels["scenes"] != "").sum())
     print(f"{least:.2f}  precision {precision}  recall {recall}{default}")

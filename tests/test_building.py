@@ -29,7 +29,7 @@ def test_the_fingerprint_follows_the_seed_and_not_the_record_order(name, sources
     for file in sources.rglob("*.json"):
         file.write_text(json.dumps(shuffled(json.loads(file.read_text()), random.Random(0))))
     monkeypatch.setattr("benchmark_builder.sources.records._BLOCK", 400_000)
-    monkeypatch.setattr("benchmark_builder.clove.sampling._WAITING", 500)
+    monkeypatch.setattr("benchmark_builder.clove.sampling._MAX_BUFFERED", 500)
     again = cvb.build(name, sources=sources)
     assert again.metadata["sources"] != first.metadata["sources"]
     assert (again.fingerprint, again.metadata["funnel"]) == (first.fingerprint, first.metadata["funnel"])
@@ -43,7 +43,7 @@ def test_zips_give_the_same_manifest_as_loose_files(miniature, function):
     manifest = cvb.build("clove-function", sources="zipped")
     assert manifest.fingerprint == function.fingerprint
     path = manifest.table("test")["image_path"][0]
-    assert manifest.photo(path).tobytes() == function.photo(path).tobytes()
+    assert manifest.image(path).tobytes() == function.image(path).tobytes()
 
 
 def test_a_truncated_source_is_named_and_the_manifest_stays(sources, cli):

@@ -15,7 +15,7 @@ from benchmark_builder import CvbError, __version__
 from benchmark_builder.cli import building, manifests, scoring, sharing
 
 
-class _Notices(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
 
@@ -34,7 +34,7 @@ class _Commands(click.Group):
         gc.set_threshold(200_000)  # with its default of 700, the collector would walk millions of records many times
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
-        log, notices = logging.getLogger("benchmark_builder"), _Notices()
+        log, notices = logging.getLogger("benchmark_builder"), _StderrHandler()
         log.setLevel(logging.INFO)
         log.addHandler(notices)
         try:

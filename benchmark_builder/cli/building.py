@@ -19,9 +19,9 @@ from benchmark_builder.cli.printing import print_table
 @click.option("--tasks", metavar="LIST", help="Only these tasks: letters (oarls), or names with commas.")
 @click.option("--recipe", metavar="FILE", help="A TOML file of changes to the recipe.")
 @set_option
-@click.option("--skip-missing", is_flag=True, help="Drop and record photos that are missing or unreadable.")
-@click.option("--workers", type=click.IntRange(1), help="Classify photos on this many Ray workers.")
-@click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster for that.  [default: a local instance]")
+@click.option("--skip-missing", is_flag=True, help="Drop and record images that are missing or unreadable.")
+@click.option("--workers", type=click.IntRange(1), help="Classify images on this many Ray workers.")
+@click.option("--address", metavar="HOST:PORT", help="The Ray cluster for --workers.  [default: a local instance]")
 @overwrite_option
 def build(
     name: str, settings: dict[str, str], skip_missing: bool, workers: int | None, address: str | None, **options: Any
@@ -38,13 +38,13 @@ def build(
 @click.command()
 @click.argument("manifest")
 @click.option("--out", metavar="FILE", type=Path, default="audit.html", show_default=True)
-@click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
+@click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
 @click.option(
-    "--images", "--photos", "photos", type=click.IntRange(1), default=100, show_default=True, help="How many per scene."
+    "--images", "--photos", "photos", type=click.IntRange(1), default=100, show_default=True, help="Images per scene."
 )
 @click.option("--seed", type=int, default=0, show_default=True)
 def audit(manifest: str, out: Path, **options: Any) -> None:
-    """Write a sheet of each scene's photos for a person to check."""
+    """Write a sheet of each scene's images for a person to check."""
     click.echo(f"Wrote {cvb.audit(manifest, out, **options)}")
 
 
@@ -52,7 +52,7 @@ def audit(manifest: str, out: Path, **options: Any) -> None:
 @click.option("--sources", metavar="DIR", help="Your folder of source data. Without it, cvb downloads into its own.")
 @click.option("--sample", is_flag=True, help="Use generated miniature sources.")
 @click.option("--recipe", metavar="FILE", help="A TOML file of changes to the vqg23 recipe.")
-@click.option("--top", type=click.IntRange(1), default=50, show_default=True, help="How many answers.")
+@click.option("--top", type=click.IntRange(1), default=50, show_default=True, help="How many answers to list.")
 @click.option("--out", metavar="FILE", help="Also write them as a CSV table for categories.changes.")
 def propose(**options: Any) -> None:
     """Propose VQG-23 categories for frequent answers that have none."""

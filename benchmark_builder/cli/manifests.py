@@ -23,7 +23,7 @@ set_option = click.option(
 
 
 def print_summary(manifest: "cvb.Manifest") -> None:
-    """The funnel: rows in, rows dropped by reason, rows per task and split."""
+    """Print the rows read, the rows dropped by reason, the rows per task and split, and the fingerprint."""
     funnel, tasks = manifest.metadata["funnel"], manifest.metadata["tasks"]
     totals = [sum(task["rows"][split] for task in tasks) for split in _SPLITS]
     read = [("read", source, rows) for source, rows in funnel["read"].items()]
@@ -33,7 +33,7 @@ def print_summary(manifest: "cvb.Manifest") -> None:
     print_table(["Task", "", *_SPLITS], [*sizes, ("total", "", *totals)], text_columns=2)
     statistics = manifest.metadata["statistics"]
     if plain := statistics.get("plain_rule"):
-        click.echo(f"Giving every shared photo to training would keep {plain:,}; the gain is {sum(totals) - plain:,}.")
+        click.echo(f"Giving every shared image to training would keep {plain:,}; the gain is {sum(totals) - plain:,}.")
     if "episodes" in statistics:
         click.echo("Episodes: {test:,} for testing, {val:,} for validation.".format_map(statistics["episodes"]))
     click.echo(f"Wrote {manifest.name} to {manifest.path}, fingerprint {manifest.fingerprint[:16]}")
@@ -64,10 +64,10 @@ def list_(folder: str) -> None:
 @click.command()
 @click.argument("manifest")
 def verify(manifest: str) -> None:
-    """Check that a manifest is whole and keeps its promises."""
+    """Check a manifest's checksums, fingerprint and invariants."""
     checks = cvb.verify(manifest)
     for check in checks:
         verdict = "FAILED" if check.failed else "finding" if check.problem else "ok"
         click.echo(f"{verdict:8}{check.claim}" + (f": {check.problem}" if check.problem else ""))
     if any(check.failed for check in checks):
-        raise cvb.CvbError(f"{manifest} is not sound. Build or fetch it again.")
+        raise cvb.CvbError(f"{manifest} is not valid. Build or fetch it again.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
-    """The first `text_columns` go to the left, and the numbers after them to the right."""
+    """Print a table. The first `text_columns` columns are aligned left, and the others right."""
     from rich import box
     from rich.console import Console
     from rich.table import Table

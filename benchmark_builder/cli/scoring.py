@@ -19,7 +19,11 @@ _OPTIONS = [
     click.option("--novel-group", metavar="GROUP", help="VQACL: the group left out of training, such as G5."),
     click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong."),
     click.option("--subset", is_flag=True, help="Score only the questions, or the episodes, that have predictions."),
-    click.option("--references-as-published", metavar="VOCABULARY", help="Cut references down as the authors did."),
+    click.option(
+        "--references-as-published",
+        metavar="VOCABULARY",
+        help="VQG: cut references to 19 tokens and this vocabulary, as the authors did.",
+    ),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded."),
 ]
 
@@ -78,11 +82,17 @@ def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True)
-@click.option("--out", metavar="FILE", default="report.html", show_default=True, help="Or .md, .csv, .tex: the table.")
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="report.html",
+    show_default=True,
+    help="With .md, .csv or .tex, only the results table.",
+)
 @click.option("--manifest", metavar="DIR", help="The runs' manifest.  [default: the one that holds their ids]")
-@click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
+@click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
 def report(paths: tuple[str, ...], **options: Any) -> None:
-    """Write one HTML page on manifests and runs.
+    """Write an HTML report on manifests and runs.
 
     A path is a manifest, a run's folder, a predictions file, or a folder of those.
     """

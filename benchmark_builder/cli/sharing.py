@@ -10,9 +10,11 @@ from benchmark_builder.cli.manifests import overwrite_option, print_summary, set
 
 @click.command()
 @click.argument("name")
-@click.option("--from", "url", metavar="URL", help="Where `cvb publish`'s folder is served.")
+@click.option("--from", "url", metavar="URL", help="The URL of a folder that `cvb publish` wrote.")
 @click.option("--out", metavar="DIR", help="[default: manifests/NAME-release, or manifests/NAME with --from]")
-@click.option("--images", "--photos", "photos", is_flag=True, help="Also fetch the photos, and keep those in use.")
+@click.option(
+    "--images", "--photos", "photos", is_flag=True, help="Also fetch the images, and keep those that the manifest uses."
+)
 @overwrite_option
 def download(name: str, **options: Any) -> None:
     """Fetch a prebuilt manifest.
@@ -25,8 +27,13 @@ def download(name: str, **options: Any) -> None:
 @click.command("import")
 @click.argument("path")
 @click.option("--out", metavar="DIR", help="Where the manifest goes.  [default: under manifests/]")
-@click.option("--kind", type=click.Choice(["answering", "asking"]), default="answering", help="Of your own table.")
-@click.option("--benchmark", metavar="NAME", help="Which one, where a release holds several.")
+@click.option(
+    "--kind",
+    type=click.Choice(["answering", "asking"]),
+    default="answering",
+    help="Your table's task: answering is VQA, and asking is VQG.",
+)
+@click.option("--benchmark", metavar="NAME", help="Which benchmark, if the release holds several.")
 @click.option("--sources", metavar="DIR", help="Where the images are, and for VQACL its category map.")
 @set_option
 @overwrite_option
@@ -54,7 +61,7 @@ def publish(manifests: tuple[str, ...], to: str) -> None:
 @click.option("--out", metavar="PATH", required=True, help="A file for llava, and a folder for the others.")
 @click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
 @click.option("--tasks", metavar="LIST", help="Only these tasks.")
-@click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
+@click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
 def export(manifest: str, **options: Any) -> None:
     """Write a manifest's questions for another tool."""
     click.echo(f"Wrote {cvb.export(manifest, **options)}")

@@ -1,4 +1,4 @@
-"""Common answers, which every scene may have, and unique answers, which one scene owns."""
+"""CLOVE-scene's two scopes of answers: common ones may occur in every scene, and a unique one in a single scene."""
 
 from collections.abc import Mapping
 
@@ -9,8 +9,8 @@ from benchmark_builder.clove.recipe import Answers
 from benchmark_builder.funnel import Funnel
 
 
-def owners_of(rows: pd.DataFrame, answers: Answers) -> dict[str, str]:
-    """For each answer that is not common, the task where it is most frequent relative to that task's size."""
+def unique_answer_tasks(rows: pd.DataFrame, answers: Answers) -> dict[str, str]:
+    """Map each answer that is not common to the task in which it has the highest relative frequency."""
     counts = rows.groupby(["answer", "task"]).size().rename("rows").reset_index()
     counts["share"] = counts["rows"] / counts.groupby("task")["rows"].transform("sum")
     best = counts.sort_values(["share", "task"], ascending=[False, True]).drop_duplicates("answer")
@@ -19,7 +19,7 @@ def owners_of(rows: pd.DataFrame, answers: Answers) -> dict[str, str]:
 
 
 def choose_answers(rows: pd.DataFrame, owners: Mapping[str, str], answers: Answers, funnel: Funnel) -> pd.DataFrame:
-    """Add `answer_scope`, and drop the questions whose answer belongs to no scene or to another."""
+    """Add `answer_scope`. Drop questions whose answer is listed as sceneless, or that `owners` maps to another task."""
     allowed = _listed(rows, answers.common) | ~_listed(rows, answers.sceneless)
     rows = funnel.keep(rows, allowed, "answers", "answer belongs to no scene")
     owner = rows["answer"].map(owners).astype("str")
@@ -28,7 +28,7 @@ def choose_answers(rows: pd.DataFrame, owners: Mapping[str, str], answers: Answe
 
 
 def distributions(**stages: pd.DataFrame) -> pd.DataFrame:
-    """How many questions had each answer, with one column per stage."""
+    """The number of questions per task, split, scope and answer, with one column for each table in `stages`."""
     counts = {name: rows.groupby(["task", "split", "answer_scope", "answer"]).size() for name, rows in stages.items()}
     return pd.DataFrame(counts).fillna(0).astype(int).sort_index().reset_index()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from benchmark_builder.clove.words import forms
+from benchmark_builder.clove.plurals import with_plurals
 from benchmark_builder.sources.gqa import Objects, Step
 
 _IDS = re.compile(r"\(([\d,\s]+)\)\s*$")
@@ -16,7 +16,10 @@ _NAMING = {"select", "exist", "and", "or", "choose name", *_RELATING}
 
 @dataclass(frozen=True, slots=True)
 class GraphText:
-    """Each object's name and attributed name, then the relations. No phrase occurs twice."""
+    """One image's scene graph as phrases.
+
+    `items` has each object's name, alone and with its attributes, then the relations. No phrase occurs twice.
+    """
 
     items: list[str]
     objects: Objects
@@ -35,12 +38,16 @@ class GraphText:
         ]
         return cls(list(dict.fromkeys(names + sorted(triples))), objects, attributed)
 
-    def marked(self, program: Sequence[Step], question: str, answer: str) -> list[int]:
-        """The places of a question's items: by the program's object ids, or if the graph knows none, by the words."""
+    def relevant_items(self, program: Sequence[Step], question: str, answer: str) -> list[int]:
+        """The indices into `items` of the phrases that a question is about.
+
+        They come from the object ids in its program or, if the graph has none of those, from its words and answer.
+        """
         marked = set(self._by_program(program)) or set(self._by_words(f"{question} . {answer}"))
         return sorted(map(self.items.index, marked))
 
     def _by_program(self, program: Sequence[Step]) -> Iterator[str]:
+        """The phrases of the relations that the program follows, and of the other objects that it visits."""
         about: list[list[str]] = []  # the objects that each step yields
         in_triples: set[str] = set()
         for step in program:
@@ -57,7 +64,10 @@ class GraphText:
             yield self.objects[key].name if plain else self.attributed[key]
 
     def _relations(self, argument: str, inputs: list[str], named: list[str]) -> list[tuple[str, str, str]]:
-        """The relations that `name,relation,role (ids)` asks about. If none holds, those that hold instead."""
+        """The (subject id, relation, object id) triples for a step whose argument is `name,relation,role (ids)`.
+
+        If the graph lacks the relation asked about, they are the other relations between the same objects.
+        """
         _, relations, role, *_ = [*argument.split(","), "", ""]
         subjects, targets = (named, inputs) if role.startswith("s") else (inputs, named)
         forward = list(self._between(subjects, targets))
@@ -67,6 +77,7 @@ class GraphText:
         return forward or list(self._between(targets, subjects))
 
     def _by_words(self, text: str) -> Iterator[str]:
+        """The phrases of the objects that `text` names, and of the relations between them that it names."""
         spoken = _spaced(text)
         named = [key for key, item in self.objects.items() if _spellings(item.name).search(spoken)]
         yield from (self.attributed[key] for key in named)
@@ -85,7 +96,7 @@ class GraphText:
 
 
 def ocr_graph(tokens: Sequence[str], answers: Sequence[str]) -> tuple[list[str], list[int]]:
-    """One item per OCR token, marked when its words are in an answer."""
+    """A phrase `[OCR] token` for each token, and a mask that is 1 where the token's words occur in an answer."""
     spoken = "|".join(map(_spaced, set(answers)))
     mask = [int(words != "  " and words in spoken) for words in map(_spaced, tokens)]
     return [f"[OCR] {token}" for token in tokens], mask
@@ -98,7 +109,7 @@ def _attributed(attributes: tuple[str, ...], name: str) -> str:
 
 @cache
 def _spellings(name: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(_spaced, forms(name))))
+    return re.compile("|".join(map(_spaced, with_plurals(name))))
 
 
 @lru_cache(1 << 12)

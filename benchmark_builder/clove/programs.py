@@ -16,7 +16,7 @@ from benchmark_builder.sources.gqa import program_column
 
 
 def assign(rows: pd.DataFrame, rules: Mapping[str, Rule], funnel: Funnel) -> pd.DataFrame:
-    """The rows whose program fits a rule, with that rule's name as `task`."""
+    """Add `task`, the name of the rule that each row's program fits, and drop the rows that fit none."""
     programs = program_column(rows)
     operations = _operations(programs.flatten()).dictionary_encode()
     has = np.zeros((len(rows), len(operations.dictionary) + 1), bool)
@@ -33,6 +33,7 @@ def assign(rows: pd.DataFrame, rules: Mapping[str, Rule], funnel: Funnel) -> pd.
 
 
 def _operations(steps: pa.StructArray) -> pa.StringArray:
+    """Each step as the text that rules match, such as "relate", "query color" or "choose older of two"."""
     operation, argument = steps.field("operation"), pc.utf8_trim_whitespace(steps.field("argument"))
     # The comparatives are an open set, so they are told by their shape: "choose weather" ends in -er too.
     of_two = pc.or_(pc.greater(steps.field("dependencies").value_lengths(), 1), pc.equal(argument, ""))
@@ -42,6 +43,7 @@ def _operations(steps: pa.StructArray) -> pa.StringArray:
 
 
 def _task(operations: frozenset[str], rules: Mapping[str, Rule]) -> str | None:
+    """The first task whose rule has one of the operations. None if no rule does, or that one forbids another."""
     # An operation belongs to the first rule that has it: "verify rel" is no attribute's "verify*".
     homes = {
         operation: next((task for task, rule in rules.items() if _has(rule, operation)), None)

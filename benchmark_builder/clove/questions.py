@@ -1,26 +1,27 @@
-"""GQA's questions, as both settings take them in."""
+"""Reads GQA's questions in batches for both CLOVE settings, and counts them in the funnel."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from benchmark_builder.clove.sampling import with_tickets
-from benchmark_builder.job import Job
+from benchmark_builder.build_context import BuildContext
+from benchmark_builder.clove.sampling import with_sort_keys
 from benchmark_builder.sources import gqa
 
 
-def balanced(upstream: str, seed: int, job: Job) -> Iterator[pd.DataFrame]:
-    for rows in gqa.read_questions(job.sources, gqa.balanced_file(upstream)):
-        job.funnel.take_in("GQA", len(rows))
-        yield with_tickets(rows, seed)
+def balanced(upstream: str, seed: int, context: BuildContext) -> Iterator[pd.DataFrame]:
+    """Batches of GQA's balanced questions of the upstream split, "train" or "val", each with its `sort_key`."""
+    for rows in gqa.read_questions(context.sources, gqa.balanced_file(upstream)):
+        context.funnel.count_read("GQA", len(rows))
+        yield with_sort_keys(rows, seed)
 
 
-def unbalanced(upstream: str, seed: int, job: Job) -> Iterator[pd.DataFrame]:
-    """The questions for topping up, if the sources have them. They include the balanced ones."""
-    paths = gqa.unbalanced_files(job.sources, upstream)
+def unbalanced(upstream: str, seed: int, context: BuildContext) -> Iterator[pd.DataFrame]:
+    """Batches of GQA's `*_all_questions` files, for topping up short tasks. They include the balanced questions."""
+    paths = gqa.unbalanced_files(context.sources, upstream)
     if not paths:
-        job.warnings.append(f"Nothing to top up from: the sources have no {upstream}_all_questions files.")
+        context.warnings.append(f"Nothing to top up from: the sources have no {upstream}_all_questions files.")
     for path in paths:
-        for rows in gqa.read_questions(job.sources, path):
-            job.funnel.take_in("GQA, unbalanced", len(rows))
-            yield with_tickets(rows, seed, topped_up=True)
+        for rows in gqa.read_questions(context.sources, path):
+            context.funnel.count_read("GQA, unbalanced", len(rows))
+            yield with_sort_keys(rows, seed, topped_up=True)

@@ -1,4 +1,4 @@
-"""The form of the CLOVE recipes. Their values, and what each means, are in `splits/`."""
+"""The types of the CLOVE recipes. Their values, and what each means, are in `splits/`."""
 
 from typing import Annotated
 
@@ -54,7 +54,7 @@ class SceneTopUp(TopUp, frozen=True):
     spare: Positive
 
 
-class Photos(Section, frozen=True):
+class Images(Section, frozen=True):
     skip_missing: bool
 
 
@@ -94,7 +94,7 @@ class Smoothing(Section, frozen=True):
 
 class SceneRecipe(Recipe, frozen=True):
     top_up: SceneTopUp
-    photos: Photos
+    photos: Images
     scenes: Scenes
     objects: Objects
     answers: Answers

@@ -1,4 +1,4 @@
-"""GQA's answer smoothing: thins the frequent answers, and keeps their order."""
+"""GQA's answer smoothing: drops questions with frequent answers, without changing the answers' order by frequency."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from benchmark_builder import lottery
+from benchmark_builder import seeded_hash
 from benchmark_builder.clove.recipe import Smoothing
 from benchmark_builder.funnel import Funnel
 
@@ -14,7 +14,7 @@ _GROUP = ["task", "split", "answer_scope"]
 
 
 def smooth(rows: pd.DataFrame, settings: Smoothing, seed: int, funnel: Funnel) -> pd.DataFrame:
-    """Keep of each answer its smoothed count of questions, and at least one.
+    """Within each task, split and scope, cut each answer's questions down to its smoothed count, but at least one.
 
     GQA flips a coin for each question. Rounding gives the same count on average, without the noise.
     """
@@ -24,13 +24,17 @@ def smooth(rows: pd.DataFrame, settings: Smoothing, seed: int, funnel: Funnel) -
     counts = rows.groupby(key).size().sort_values(ascending=False, kind="stable")
     targets = counts.astype(float).groupby(_GROUP).transform(lambda group: smoothed_counts(group, settings))
     quota = rows[key].join(targets.round().clip(lower=1).rename("quota"), on=key)["quota"]
-    # Balanced questions still go first. Reusing their tickets would make sampling favour the most thinned answers.
-    fresh = np.floor(rows["ticket"].to_numpy()) + lottery.draw(rows["question_id"], seed, "smooth")
-    return funnel.keep(rows, lottery.places(rows, key, fresh) < quota, "smooth", "answer is too frequent")
+    # New keys, with balanced questions still first. Reusing `sort_key` would make sampling favour the thinned answers.
+    fresh = np.floor(rows["sort_key"].to_numpy()) + seeded_hash.uniform(rows["question_id"], seed, "smooth")
+    return funnel.keep(rows, seeded_hash.rank_within(rows, key, fresh) < quota, "smooth", "answer is too frequent")
 
 
 def smoothed_counts(descending: Sequence[float], settings: Smoothing) -> NDArray[np.float64]:
-    """Moves a cut down the answers, and each time caps the head against the tail below the cut."""
+    """The target number of questions for each answer, from the counts in descending order.
+
+    For each cut between the frequent answers (the head) and the rest (the tail), the head's total is capped relative to
+    the tail's.
+    """
     original = np.asarray(descending, dtype=float)
     counts = original.copy()
     tails = np.cumsum(original[::-1])[::-1]

@@ -13,7 +13,7 @@ from benchmark_builder.sharing.clove_release import SEPARATOR, SPLITS, file_name
 
 
 def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
-    """Their `train` is our training split, and their `val` is `split`."""
+    """Write two files per task under `out/json`. The authors' `train` is ours, and their `val` is `split`."""
     known = manifest.columns()
     if "scene_graph" not in known:
         raise CvbError(f"{manifest.name} is no CLOVE manifest: it has no scene graphs.")
@@ -35,15 +35,15 @@ def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
 
 
 def _record(row: dict[str, Any]) -> dict[str, Any]:
-    photo, tokens = row["image_id"].rpartition(":")[2], row.get("ocr_tokens") or []
+    image, tokens = row["image_id"].rpartition(":")[2], row.get("ocr_tokens") or []
     return {
         "question_id": row["question_id"],
         "question": row["question"],
         "answer": row["answer"],
         "answers": row["answers"] * 10 if len(row["answers"]) == 1 else row["answers"],
-        "image_id": photo,
+        "image_id": image,
         "image_source": "textvqa" if row["source"] == "textvqa" else "vg",
-        "feature_path": f"{photo}.npy",
+        "feature_path": f"{image}.npy",
         "gt_scene_graph_seq": [phrase + SEPARATOR for phrase in row["scene_graph"]],
         "gt_scene_graph_mask": row["scene_graph_mask"],
         "pred_scene_graph_seq": [phrase + SEPARATOR for phrase in row.get("predicted_scene_graph") or ()],

@@ -55,7 +55,7 @@ def doc_to_target(doc):
 
 
 def process_results(doc, results):
-    score = 100 * accuracy(results[0], doc["answers"], "{dialect}")
+    score = 100 * accuracy(results[0], doc["answers"], "{variant}")
     return {{"{metric}": {{"question_id": doc["question_id"], "answer": results[0], "score": score}}}}
 
 
@@ -78,7 +78,7 @@ def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
         metric=LMMS_EVAL_KEY,
         fingerprint=json.dumps(manifest.fingerprint[:16]),
     )
-    hooks = _HOOKS.format(metric=LMMS_EVAL_KEY, dialect=manifest._metadata.scoring.accuracy)
+    hooks = _HOOKS.format(metric=LMMS_EVAL_KEY, variant=manifest._metadata.scoring.accuracy)
     contents = {
         questions: msgspec.json.Encoder().encode_lines(rows),
         out / f"{name}.py": (re.sub("from benchmark_builder.*\n", "", scorer) + hooks).encode(),

@@ -1,4 +1,4 @@
-"""What an instruction-tuned model is shown."""
+"""The prompts that the exports give to an instruction-tuned model."""
 
 from typing import Any
 
@@ -27,8 +27,8 @@ def prompts(manifest: Manifest, split: str, tasks: list[str]) -> list[dict[str, 
     sources = manifest._sources
     places = {path: sources.locate(path) for path in rows["image_path"].unique()}
     if absent := [place for place in places.values() if not (sources.root / place).is_file()]:
-        log.warning(f"{counted(len(absent), 'photo')} not unpacked under {sources.root}: {a_few(absent, 3)}.")
-    text = _answering if manifest.kind == "answering" else _asking
+        log.warning(f"{counted(len(absent), 'image')} not unpacked under {sources.root}: {a_few(absent, 3)}.")
+    text = _vqa_prompt if manifest.kind == "answering" else _vqg_prompt
     return [
         {
             "question_id": row["question_id"],
@@ -41,14 +41,14 @@ def prompts(manifest: Manifest, split: str, tasks: list[str]) -> list[dict[str, 
     ]
 
 
-def _answering(row: dict[str, Any]) -> str:
+def _vqa_prompt(row: dict[str, Any]) -> str:
     """LLaVA-1.5's wording, so that scores compare with those it reports."""
     tokens = [] if row.get("ocr_tokens") is None else list(row["ocr_tokens"])
     hint = f"Reference OCR token: {', '.join(tokens)}\n" if tokens else ""
     return f"{row['question']}\n{hint}Answer the question using a single word or phrase."
 
 
-def _asking(row: dict[str, Any]) -> str:
+def _vqg_prompt(row: dict[str, Any]) -> str:
     return "Write one short question about this photo" + (
         f' whose answer is "{row["answer"]}".' if row["answer"] else "."
     )

@@ -11,6 +11,7 @@ from benchmark_builder.sources.catalogue import catalogue
 
 
 def data_card(metadata: Metadata, sources: Sequence[str], tables: Sequence[str]) -> str:
+    """The card's Markdown. `sources` are the values of the `source` column, and `tables` the other tables' names."""
     templates = Environment(
         loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
@@ -28,5 +29,5 @@ def data_card(metadata: Metadata, sources: Sequence[str], tables: Sequence[str])
 
 
 def markdown_text(text: str) -> str:
-    """A user's text, with nothing left that Markdown would act on."""
+    """The text on one line, with Markdown's special characters escaped."""
     return re.sub(r"[\\`*_\[\]<>|&#]", r"\\\g<0>", " ".join(text.split()))

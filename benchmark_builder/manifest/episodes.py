@@ -18,6 +18,7 @@ class Episode:
 
 
 def iterate_episodes(members: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Episode]:
+    """Join `members`, an episodes table, to the split's `rows`, and yield the episodes by ascending number."""
     key = ["task", "question_id"]
     members = members.merge(rows[key].assign(row=range(len(rows))), on=key)
     for number, its in members.groupby("episode"):

@@ -39,7 +39,7 @@ def checksum(path: Path) -> str:
 
 
 def _canonical(values: pa.Array) -> Iterator[Any]:
-    """Which values are null, then the others: lengths first, content after."""
+    """A column as buffers to hash, whatever its layout in memory: the null mask, then lengths, then values."""
     yield np.packbits(values.is_null().to_numpy(zero_copy_only=False))
     values = values.drop_null()
     if not len(values):

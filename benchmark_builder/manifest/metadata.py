@@ -1,4 +1,4 @@
-"""`manifest.json`."""
+"""The types of `manifest.json`, and its reader and writer."""
 
 import re
 from pathlib import Path
@@ -12,11 +12,11 @@ from benchmark_builder.funnel import Funnel
 
 FORMAT_VERSION = 1
 METADATA_FILE = "manifest.json"
-PHOTOS_FOLDER = "photos"  # laid out like the sources
+IMAGES_FOLDER = "photos"  # laid out like the sources
 SOURCES_FILE = ".sources"  # a local path, so it is neither checksummed nor published
 
 Kind = Literal["answering", "asking"]
-Dialect = Literal["textvqa", "vqa", "vqacl", "exact"]
+AccuracyVariant = Literal["textvqa", "vqa", "vqacl", "exact"]
 Origin = Literal["rebuilt", "release", "sample", "user"]
 
 
@@ -30,7 +30,7 @@ class Task(msgspec.Struct, frozen=True):
 class Scoring(msgspec.Struct, frozen=True):
     """How a benchmark's answers are scored, unless the user says otherwise."""
 
-    accuracy: Dialect = "textvqa"
+    accuracy: AccuracyVariant = "textvqa"
     six_tasks: list[str] = []  # VQACL's paper averages over these
 
 
@@ -56,7 +56,7 @@ class _Versioned(msgspec.Struct):
 
 
 def is_plain_name(name: str) -> bool:
-    """Fit to be a file's name on any system, and a part of an address."""
+    """Whether `name` is safe as a file name on any system, and as a segment of a URL."""
     return re.fullmatch(r"\w[\w.+-]*", name) is not None
 
 
@@ -70,8 +70,8 @@ def read_metadata(folder: Path) -> Metadata:
         metadata = msgspec.json.decode(data, type=Metadata)
     except (ValueError, RecursionError) as error:
         raise CvbError(f"{path} is not a cvb manifest, or is damaged: {error}.") from None
-    if strays := [name for name in metadata.files if not is_plain_name(name)]:
-        raise CvbError(f"{path} lists {strays[0]!r}, which is not a file of its own folder.")
+    if unexpected := [name for name in metadata.files if not is_plain_name(name)]:
+        raise CvbError(f"{path} lists {unexpected[0]!r}, which is not a file of its own folder.")
     return metadata
 
 

@@ -16,11 +16,11 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.manifest.episodes import Episode, iterate_episodes
-from benchmark_builder.manifest.metadata import METADATA_FILE, PHOTOS_FOLDER, SOURCES_FILE, Metadata, read_metadata
+from benchmark_builder.manifest.metadata import IMAGES_FOLDER, METADATA_FILE, SOURCES_FILE, Metadata, read_metadata
 from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
 from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.photos import open_photo, unreadable
+from benchmark_builder.sources.images import open_image, unreadable
 from benchmark_builder.tasks import parse_tasks
 
 
@@ -33,9 +33,9 @@ class Manifest:
     _sources_folder: Path | None = field(default=None, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a Ray worker: no open archive, and no relative path."""
-        photos = self._sources_folder and self._sources_folder.absolute()
-        return Manifest, (self.path.absolute(), self._metadata, photos)
+        """Pickle with absolute paths and without open archives, for a Ray worker."""
+        sources = self._sources_folder and self._sources_folder.absolute()
+        return Manifest, (self.path.absolute(), self._metadata, sources)
 
     @property
     def name(self) -> str:
@@ -43,10 +43,12 @@ class Manifest:
 
     @property
     def kind(self) -> str:
+        """The task: "answering" for VQA, or "asking" for VQG."""
         return self._metadata.kind
 
     @property
     def origin(self) -> str:
+        """Where the rows came from: "rebuilt", "release", "sample" or "user"."""
         return self._metadata.origin
 
     @property
@@ -91,10 +93,10 @@ class Manifest:
             raise CvbError(f"This row of {self.name} has no image_path.")
         if (file := self._sources.find(image_path)) is None:
             raise CvbError(f"{image_path} is not under {self._sources.root}. Name the folder with --sources.")
-        return open_photo(file)
+        return open_image(file)
 
     def unusable_images(self, image_paths: Iterable[str]) -> list[str]:
-        """The paths whose image is missing or corrupt. Call it to fail before a long job starts."""
+        """The paths whose image is missing or corrupt. Call it to fail before long work starts."""
         files = {path: self._sources.find(path) for path in image_paths}
         broken = set(unreadable({path: file for path, file in files.items() if file is not None}))
         return [path for path, file in files.items() if file is None or path in broken]
@@ -107,10 +109,10 @@ class Manifest:
     def _sources(self) -> Sources:
         note = self.path / SOURCES_FILE
         built_from = [Path(note.read_text(encoding="utf-8"))] if note.exists() else []
-        folder = self._sources_folder or next(filter(Path.is_dir, [self.path / PHOTOS_FOLDER, *built_from]), None)
+        folder = self._sources_folder or next(filter(Path.is_dir, [self.path / IMAGES_FOLDER, *built_from]), None)
         return Sources.at(folder or (miniature_sources() if self.origin == "sample" else None))
 
-    def _photo_paths(self) -> list[str]:
+    def _image_paths(self) -> list[str]:
         return sorted(
             {path for split in SPLITS for path in self._arrow(split, ["image_path"])[0].unique().to_pylist() if path}
         )
@@ -137,7 +139,7 @@ class Manifest:
 def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None, fingerprint: str | None = None) -> Manifest:
     """Open a manifest by its folder, or by its name under `manifests/`.
 
-    `sources` is where its photos are; the default is its own `photos/`, the folder it was built from,
+    `sources` is where its images are; the default is its own `photos/`, the folder it was built from,
     or cvb's data folder. With a `fingerprint`, a manifest that has moved or changed is looked for under `manifests/`.
     """
     found = _open(manifest) if fingerprint is None else _with_fingerprint(fingerprint, manifest)
@@ -168,7 +170,7 @@ def _open(manifest: PathLike | Manifest) -> Manifest:
 
 
 def _with_fingerprint(fingerprint: str, manifest: PathLike | Manifest) -> Manifest:
-    """The first 16 digits will do, as a signature gives them."""
+    """Open `manifest` if it has this fingerprint, else one under `manifests/` that does. 16 digits are compared."""
     wanted = fingerprint[:16]
     try:
         if (found := _open(manifest)).fingerprint[:16] == wanted:

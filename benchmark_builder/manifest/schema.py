@@ -41,26 +41,26 @@ OPTIONAL = pa.schema(
 COLUMNS = pa.unify_schemas([REQUIRED, OPTIONAL])
 
 
-def typed(rows: pd.DataFrame) -> pa.Table:
-    """The manifest's columns among those of `rows`, in the schema's order and types."""
+def question_table(rows: pd.DataFrame) -> pa.Table:
+    """`rows` as an Arrow table with only the schema's columns, in the schema's order and types."""
     schema = pa.schema(field for field in COLUMNS if field.name in REQUIRED.names or field.name in rows)
     return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()
 
 
-def plain(rows: pd.DataFrame) -> pa.Table:
-    """Any other table, with the same type of text."""
+def other_table(rows: pd.DataFrame) -> pa.Table:
+    """A table that holds no questions, such as `images`, as an Arrow table with the schema's string type."""
     table = pa.Table.from_pandas(rows, preserve_index=False)
     return table.cast(
         pa.schema(one.with_type(pa.string()) if one.type == pa.large_string() else one for one in table.schema)
     )
 
 
-def lone_answers(rows: pd.DataFrame) -> pd.Series:
-    """`answers`, for rows that have only their `answer`."""
+def single_answer_lists(rows: pd.DataFrame) -> pd.Series:
+    """The `answers` column for rows with one reference each: a list of only the row's `answer`."""
     answers = pa.table({"answer": rows["answer"]})["answer"].cast(pa.string()).combine_chunks()
     return column("answers", pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32), answers), rows.index)
 
 
 def column(name: str, values: object, index: pd.Index) -> pd.Series:
-    """A column of the schema's type. Lists take a tenth of the memory this way."""
+    """`values` as an Arrow-backed column of the schema's type for `name`. Lists take a tenth of the memory this way."""
     return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, COLUMNS.field(name).type)), index=index)

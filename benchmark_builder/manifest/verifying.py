@@ -1,4 +1,4 @@
-"""Checks that a manifest is whole and keeps its promises."""
+"""Checks a manifest's checksums, schema and invariants, such as that no image is in two splits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, REQUIRED,
 
 @dataclass(frozen=True)
 class Check:
-    """One statement about a manifest, and what contradicts it.
+    """One `claim` about a manifest, and the `problem` that contradicts it, or "" if it holds.
 
-    A check that is not `binding` is a promise of cvb's own builds. Data from elsewhere may break it and still be whole.
+    Some claims hold only for cvb's own builds. For data from elsewhere they are not `binding`, and cannot fail.
     """
 
     claim: str
@@ -32,7 +32,7 @@ class Check:
 
 
 def verify(manifest: PathLike | Manifest) -> list[Check]:
-    """Recompute every checksum and promise. The manifest is sound if no check has `failed`."""
+    """Recompute every checksum and invariant. The manifest is valid if no check has `failed`."""
     manifest = load(manifest)
     metadata = manifest._metadata
     changed = [
@@ -57,20 +57,21 @@ def verify(manifest: PathLike | Manifest) -> list[Check]:
     repeats = _repeats(rows, ["task", "question_id"])
     checks.append(Check("ids are unique within a task", repeats, metadata.origin != "release"))
     ours = metadata.origin in ("rebuilt", "sample")
-    checks += [Check(claim, test(rows), ours) for claim, column, test in _PROMISES if column in rows]
+    checks += [Check(claim, test(rows), ours) for claim, column, test in _INVARIANTS if column in rows]
     if metadata.kind == "asking":
         checks.append(Check("no test category is trained on", _shared_categories(rows), ours))
     released = metadata.recipe.get("episodes", {}).get("released")
     for split, table in episodes.items():
         drawn = ours and not (released and split == "test")
         members = table.to_pandas().merge(rows[rows["split"] == split], "left", on=["task", "question_id"])
-        strays = members.loc[members["split"].isna(), "question_id"].unique().tolist()
-        checks.append(Check(f"the {split} episodes hold {split} questions", _listing("unknown", strays)))
-        checks.append(Check(f"no {split} episode has a photo in support and query", _leaky_episodes(members), drawn))
+        unexpected = members.loc[members["split"].isna(), "question_id"].unique().tolist()
+        checks.append(Check(f"the {split} episodes hold {split} questions", _listing("unknown", unexpected)))
+        checks.append(Check(f"no {split} episode has an image in support and query", _leaky_episodes(members), drawn))
     return checks
 
 
-def require_sound(manifest: Manifest, place: str | None = None) -> None:
+def require_valid(manifest: Manifest, place: str | None = None) -> None:
+    """Raise the first failed check as an error. `place` names the manifest in it, by default by its path."""
     for check in verify(manifest):
         if check.failed:
             raise CvbError(f"{place or manifest.path} fails the check that {check.claim}: {check.problem}.")
@@ -80,8 +81,8 @@ def _summary(table: pa.Table) -> pd.DataFrame:
     names = ["question_id", "image_id", "task", "answer", "answer_scope", "group"]
     rows = table.select([name for name in names if name in table.column_names]).to_pandas()
     if "scene_graph" in table.column_names:
-        items, marks = (pc.list_value_length(table[name]).fill_null(0) for name in ("scene_graph", "scene_graph_mask"))
-        rows["mask_fits"] = pc.equal(items, marks).to_numpy()
+        items, masks = (pc.list_value_length(table[name]).fill_null(0) for name in ("scene_graph", "scene_graph_mask"))
+        rows["mask_fits"] = pc.equal(items, masks).to_numpy()
     return rows
 
 
@@ -105,7 +106,7 @@ def _repeats(rows: pd.DataFrame, key: list[str]) -> str:
     return _listing("repeated", rows.loc[rows.duplicated(key), "question_id"].unique().tolist())
 
 
-def _leaked_photos(rows: pd.DataFrame) -> str:
+def _leaked_images(rows: pd.DataFrame) -> str:
     splits = rows.groupby("image_id")["split"].nunique()
     return _listing("in several splits", splits.index[splits > 1].tolist())
 
@@ -133,7 +134,7 @@ def _leaky_episodes(members: pd.DataFrame) -> str:
     return _listing("episodes", uses.loc[uses.duplicated(["episode", "image_id"]), "episode"].unique().tolist())
 
 
-def _misfit_masks(rows: pd.DataFrame) -> str:
+def _wrong_mask_lengths(rows: pd.DataFrame) -> str:
     return _listing("of another length", rows.loc[~rows["mask_fits"], "question_id"].tolist())
 
 
@@ -141,11 +142,11 @@ def _listing(what: str, items: list[str]) -> str:
     return f"{len(items):,} {what}: {a_few(items)}" if items else ""
 
 
-# Each promise applies to the manifests that have its column.
-_PROMISES: list[tuple[str, str, Callable[[pd.DataFrame], str]]] = [
+# Each invariant applies to the manifests that have its column.
+_INVARIANTS: list[tuple[str, str, Callable[[pd.DataFrame], str]]] = [
     ("ids are unique across tasks", "question_id", lambda rows: _repeats(rows, ["question_id"])),
-    ("no photo is in two splits", "image_id", _leaked_photos),
+    ("no image is in two splits", "image_id", _leaked_images),
     ("no image is in two groups", "group", _images_in_two_groups),
     ("each unique answer is in one task", "answer_scope", _shared_unique_answers),
-    ("each mask is as long as its scene graph", "mask_fits", _misfit_masks),
+    ("each mask is as long as its scene graph", "mask_fits", _wrong_mask_lengths),
 ]

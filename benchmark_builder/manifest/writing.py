@@ -30,25 +30,28 @@ from benchmark_builder.manifest.metadata import (
     write_metadata,
 )
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.schema import SPLITS, plain, typed
+from benchmark_builder.manifest.schema import SPLITS, other_table, question_table
 
 
 @dataclass(frozen=True)
 class Content:
-    """What a pipeline or an import makes."""
+    """The result of a pipeline or an import, which `write_manifest` saves."""
 
     kind: Kind
     rows: pd.DataFrame  # the schema's columns, and `split`
     letters: Mapping[str, str]  # the tasks in order, each with its letter or ""
     funnel: Funnel
-    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # other than the splits, such as `episodes`
     warnings: list[str] = field(default_factory=list)
     statistics: Mapping[str, Any] = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
 
 
 def check_destination(out: Path, name: str, origin: Origin, overwrite: bool, fingerprint: str | None = None) -> None:
-    """Unasked, a manifest replaces only an earlier one of its own name and origin, and of `fingerprint` if given."""
+    """Refuse an `out` that holds anything but an earlier manifest of this name, origin and, if given, fingerprint.
+
+    With `overwrite`, any manifest may be replaced.
+    """
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     if not (out / METADATA_FILE).is_file():
@@ -72,10 +75,14 @@ def write_manifest(
     sources: Path | None = None,
     overwrite: bool = False,
 ) -> Manifest:
+    """Write the tables, the data card and `manifest.json` to `out`, atomically, and open the result.
+
+    `checksums` are the SHA-256 of the source files that were read, and `sources` is the folder with the images.
+    """
     rows = content.rows
-    whole = typed(rows)
+    whole = question_table(rows)
     tables = {split: whole.filter((rows["split"] == split).to_numpy()) for split in SPLITS}
-    tables |= {key: plain(table) for key, table in content.tables.items()}
+    tables |= {key: other_table(table) for key, table in content.tables.items()}
     metadata = Metadata(
         name=name,
         kind=content.kind,
@@ -111,6 +118,7 @@ def write_manifest(
 
 
 def own_files(folder: Path) -> list[str]:
+    """The names of the files that belong to the manifest in `folder`, as opposed to those that the user added."""
     listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
     return [METADATA_FILE, SOURCES_FILE, *listed]
 

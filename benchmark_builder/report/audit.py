@@ -1,8 +1,8 @@
-"""The paper's audit of CLOVE-scene: a sheet of photos for a person to check."""
+"""The paper's audit of CLOVE-scene: a sheet of images for a person to check."""
 
 from pathlib import Path
 
-from benchmark_builder import lottery
+from benchmark_builder import seeded_hash
 from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
@@ -14,16 +14,18 @@ from benchmark_builder.sources import gqa
 def audit(
     manifest: PathLike | Manifest, out: PathLike, *, sources: PathLike | None = None, photos: int = 100, seed: int = 0
 ) -> Path:
-    """Write an HTML sheet with a seeded draw of each scene's photos. It tallies the ones that a reader marks wrong."""
+    """Write an HTML sheet with a seeded sample of `photos` images per scene, for a person to mark the wrong ones."""
     manifest = load(manifest, sources=sources)
     if not manifest._has("images"):
-        raise CvbError(f"{manifest.name} has no classified photos. The audit is for a build of clove-scene.")
+        raise CvbError(f"{manifest.name} has no classified images. The audit is for a build of clove-scene.")
     images = manifest.table("images")
     kept = images[images["dropped"].isna() & images["scene"].isin(list(manifest.tasks))]
-    kept = kept.assign(place=lottery.places(kept, ["scene"], lottery.draw(kept["image_id"], seed, "audit")))
-    drawn = kept[kept["place"] < photos].sort_values("place")
+    kept = kept.assign(
+        rank=seeded_hash.rank_within(kept, ["scene"], seeded_hash.uniform(kept["image_id"], seed, "audit"))
+    )
+    drawn = kept[kept["rank"] < photos].sort_values("rank")
     scenes: dict[str, list[dict[str, str]]] = {task: [] for task in manifest.tasks}
-    for row in progress("Reading photos", " photos", drawn.itertuples(), total=len(drawn)):
-        picture = thumbnail(manifest.image(gqa.image_path(row.image_id)))
-        scenes[row.scene].append({"id": row.image_id, "picture": picture})
+    for row in progress("Reading images", " images", drawn.itertuples(), total=len(drawn)):
+        data_url = thumbnail(manifest.image(gqa.image_path(row.image_id)))
+        scenes[row.scene].append({"id": row.image_id, "thumbnail": data_url})
     return write_page(Path(out), "audit.html.jinja", manifest=manifest, scenes=scenes, seed=seed)

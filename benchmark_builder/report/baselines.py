@@ -1,4 +1,4 @@
-"""Predictions that never look at a photo. They show what a score is worth."""
+"""Blind baselines: predictions made without the image, as a reference point for a model's score."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.manifest.schema import EPISODE_TABLES
 from benchmark_builder.scoring.tokenising import tokenise
 
-_ANSWERS_LEARNT = 200  # per task
+_MAX_ANSWERS = 200  # per task
 
 Records = list[dict[str, Any]]
 
@@ -27,9 +27,10 @@ def blind_baselines(
     novel_group: str | None = None,
     rows: Collection[int] | None = None,
 ) -> dict[str, Records]:
-    """By name. They learn from training rows or an episode's support, and a manifest that has neither gets none.
+    """Each baseline's prediction records for `split`, by the baseline's name.
 
-    A `novel_group` is left out of the training rows of every task but the first. With `episodes`, or with `rows`
+    They learn from the training rows or an episode's support set, and a manifest that has neither gets none. A
+    `novel_group` is left out of the training rows of every task but the first. With `episodes`, or with `rows`
     (positions in the split), only those are predicted.
     """
     columns = ["question_id", "task", "question", "answer"]
@@ -66,7 +67,7 @@ def blind_baselines(
 
 
 def _most_typical(questions: Sequence[str]) -> str:
-    """The most frequent. Among ten, ties are the rule; they go to the question with the commonest words."""
+    """The most frequent question, tokenised. Ties are usual among ten, and go to the one with the commonest words."""
     tokenised = sorted(tuple(tokenise(question)) for question in questions)
     whole, words = Counter(tokenised), Counter(word for tokens in tokenised for word in set(tokens))
     return " ".join(
@@ -92,8 +93,8 @@ _QUESTION_CHOICES = {"Most frequent question": _most_typical, "Consensus questio
 
 
 def _from_the_question(train: pd.DataFrame, asked: pd.DataFrame) -> pd.Series:
-    """A linear classifier on one task's words and word pairs."""
-    learnt = train["answer"].value_counts().sort_index().nlargest(_ANSWERS_LEARNT).index
+    """An answer for each row of `asked`, from a linear classifier on tf-idf of the words and bigrams of `train`."""
+    learnt = train["answer"].value_counts().sort_index().nlargest(_MAX_ANSWERS).index
     train = train[train["answer"].isin(learnt)]
     if len(learnt) < 2 or not train["question"].str.contains(r"\w\w").any():
         return pd.Series(learnt[0], asked.index)

@@ -18,8 +18,8 @@ def write_page(out: Path, template: str, **values: Any) -> Path:
     return out
 
 
-def thumbnail(photo: Image.Image, side: int = 320) -> str:
-    """A data URL."""
-    photo.thumbnail((side, side))
-    photo.save(buffer := io.BytesIO(), "JPEG", quality=80)
+def thumbnail(image: Image.Image, max_size: int = 320) -> str:
+    """A JPEG data URL of `image`, which is shrunk in place to at most `max_size` pixels a side."""
+    image.thumbnail((max_size, max_size))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -32,6 +32,7 @@ _ACROSS = 3
 
 @contextmanager
 def _panels(count: int, height: float, result: list[str]) -> Iterator[tuple[Figure, Sequence[Axes]]]:
+    """Yield a figure with `count` axes, each `height` inches high. On exit, append its SVG data URL to `result`."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         rows = -(-count // _ACROSS)
         figure = Figure((10.5, height * rows + 0.4), layout="constrained")

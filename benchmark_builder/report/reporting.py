@@ -1,4 +1,4 @@
-"""One page on manifests and runs."""
+"""Writes the HTML report on manifests and runs, or its results table alone."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark_builder import __version__, lottery
+from benchmark_builder import __version__, seeded_hash
 from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log, progress
 from benchmark_builder.errors import CvbError
@@ -19,10 +19,10 @@ from benchmark_builder.report import plots
 from benchmark_builder.report.baselines import blind_baselines
 from benchmark_builder.report.page import thumbnail, write_page
 from benchmark_builder.report.results import TABLE_FORMATS, footnote, results_table
-from benchmark_builder.report.runs import Run, read_run, sort_paths
+from benchmark_builder.report.runs import Run, find_inputs, read_run
 from benchmark_builder.scoring.predictions import read_predictions
 from benchmark_builder.scoring.references import References
-from benchmark_builder.scoring.result import Score, protocol_of, questions_of
+from benchmark_builder.scoring.result import Score, comparable_part, protocol_of
 from benchmark_builder.scoring.scorer import evaluate
 
 _EXAMPLES = 24  # per manifest, shared among its tasks
@@ -44,14 +44,14 @@ def write_report(
     if (suffix := out.suffix.lower()) not in (".html", ".htm", *TABLE_FORMATS):
         raise CvbError(f"--out must end in .html, {', '.join(TABLE_FORMATS)}, and {out} does not.")
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    folders, files = sort_paths(Path(path).expanduser() for path in given)
+    folders, files = find_inputs(Path(path).expanduser() for path in given)
     if out.resolve() in map(Path.resolve, files):
         raise CvbError(f"{out} holds predictions. Choose another --out.")
     manifests = [load(folder, sources=sources) for folder in folders]
     groups: dict[str, list[Run]] = {}
     for file in progress("Scoring", " runs", files):
         run = read_run(file, None if manifest is None else load(manifest), manifests)
-        any_fold = re.sub(r"\|novel:[^|]*", "|novel:by-fold", questions_of(run.score))
+        any_fold = re.sub(r"\|novel:[^|]*", "|novel:by-fold", comparable_part(run.score))
         groups.setdefault(any_fold, []).append(run)
 
     if suffix in TABLE_FORMATS:
@@ -80,6 +80,7 @@ def _baselines(
     novel_group: str | None = None,
     rows: frozenset[int] | None = None,
 ) -> list[tuple[str, Score]]:
+    """The name and score of each blind baseline."""
     references, subset = References.of(manifest, split), episodes is not None or rows is not None
     return [
         (name, evaluate(read_predictions(records), references, subset=subset, novel_group=novel_group)[0])
@@ -88,6 +89,7 @@ def _baselines(
 
 
 def _table(runs: Sequence[Run]) -> pd.DataFrame:
+    """The results table of comparable runs, with the blind baselines scored on the same questions."""
     first, folds = runs[0], dict.fromkeys(protocol_of(run.score).get("novel") for run in runs)
     split = protocol_of(first.score)["split"]
     return results_table(
@@ -96,7 +98,7 @@ def _table(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def _group(signature: str, runs: Sequence[Run], sources: PathLike | None) -> dict[str, Any]:
-    """Runs whose scores are comparable."""
+    """The template's values for one group of runs whose scores are comparable."""
     manifest, table = load(runs[0].manifest, sources=sources), _table(runs)
     orders: dict[str, dict[str, list[Score]]] = {}
     for run in runs:
@@ -122,14 +124,15 @@ def _group(signature: str, runs: Sequence[Run], sources: PathLike | None) -> dic
 
 
 def _manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
+    """The template's values for one manifest: its metadata, answer distributions and random examples."""
     columns = ["question_id", "task", "image_path", "question", "answer"]
     rows = pd.concat([manifest.table(split, columns=columns) for split in ("train", "test")], ignore_index=True)
-    place = lottery.places(rows, ["task"], lottery.draw(rows["question_id"], 0, "examples"))
-    drawn = rows[place < max(1, _EXAMPLES // len(manifest.tasks))]
+    rank = seeded_hash.rank_within(rows, ["task"], seeded_hash.uniform(rows["question_id"], 0, "examples"))
+    drawn = rows[rank < max(1, _EXAMPLES // len(manifest.tasks))]
     drawn = drawn.sort_values("task", key=lambda tasks: tasks.map(list(manifest.tasks).index), kind="stable")
     examples = [_example(manifest, row) for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
-    if lacking := sum(example["photo"] is None for example in examples):
-        log.warning(f"{lacking} examples of {manifest.name} lack their photo. Name the folder with --sources.")
+    if lacking := sum(example["image"] is None for example in examples):
+        log.warning(f"{lacking} examples of {manifest.name} lack their image. Name the folder with --sources.")
     baselines = _baselines(manifest) if with_baselines else []
     return {
         "manifest": manifest,
@@ -143,7 +146,7 @@ def _manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
 
 
 def _example(manifest: Manifest, row: dict[str, Any]) -> dict[str, Any]:
-    photo = None
+    image = None
     with suppress(CvbError):
-        photo = thumbnail(manifest.image(row["image_path"]))
-    return row | {"photo": photo, "generated": {}}
+        image = thumbnail(manifest.image(row["image_path"]))
+    return row | {"image": image, "generated": {}}

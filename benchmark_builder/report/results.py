@@ -23,9 +23,10 @@ _LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
 def results_table(runs: Sequence[Run], baselines: Sequence[tuple[str, Score]]) -> pd.DataFrame:
-    """Runs of one label and order are seeds, and give a mean and a standard deviation.
+    """A table of formatted scores, with a row for each system and each blind baseline.
 
-    Under the novel-composition protocol a system has a row for each fold, and one for their mean.
+    Runs with one label and task order count as seeds, and give a mean and a standard deviation. Under the
+    novel-composition protocol a system has a row for each fold, and one for their mean.
     """
     systems: dict[str, dict[str | None, list[Score]]] = {}
     named = [*((_label(run), run.score) for run in runs), *((f"{name} (blind)", score) for name, score in baselines)]
@@ -44,7 +45,7 @@ def results_table(runs: Sequence[Run], baselines: Sequence[tuple[str, Score]]) -
 
 
 def footnote(table: pd.DataFrame) -> str:
-    """What a reader must know to compare the table's rows, or nothing."""
+    """The caveat on the question-only baseline if the table has that row, else ""."""
     return _QUESTION_ONLY if table["Method"].str.endswith("Question only (blind)").any() else ""
 
 
@@ -73,7 +74,7 @@ def _by_order(scores: Sequence[Score]) -> dict[str, str]:
 
 
 def _mean_of(groups: Collection[Sequence[Score]]) -> dict[str, str]:
-    """Each order or fold counts once, however many seeds it has."""
+    """Each metric's mean over `groups`, which are orders or folds. Each counts once, however many seeds it has."""
     return {
         _title(name): _figure([mean(mean(score.metrics[name] for score in seeds) for seeds in groups)])
         for name in _shared_metrics([score for seeds in groups for score in seeds])
@@ -106,7 +107,7 @@ def _latex(table: pd.DataFrame) -> str:
 
 
 def _csv(table: pd.DataFrame) -> str:
-    """Numbers stay numbers, and a deviation gets a column of its own."""
+    """The table as CSV with numeric cells, and each standard deviation in a column of its own."""
     columns = {"Method": table["Method"]}
     for name in table.columns[1:]:
         value, _, deviation = (part for _, part in table[name].str.partition(" ± ").items())

@@ -21,7 +21,7 @@ _EXAMPLES = 8
 _SHUFFLED = "-test-shuffled.jsonl"  # how `cvb predict --shuffle-images` ends the name of a run's control
 
 
-class _Notes(msgspec.Struct):
+class _RunInfo(msgspec.Struct):
     """What a report needs of `run.json`."""
 
     label: str | None = None
@@ -40,8 +40,8 @@ class Run:
     examples: list[tuple[int, str]]  # a row of the split, and the question generated for it
 
 
-def sort_paths(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
-    """Manifests, and predictions files. A folder that is neither is searched for both."""
+def find_inputs(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """The manifest folders and the predictions files among `paths`. Any other folder is searched for both."""
     manifests, predictions = [], []
     for path in paths:
         found = list(_search(path if path.exists() or not (MANIFESTS / path).exists() else MANIFESTS / path))
@@ -54,29 +54,32 @@ def sort_paths(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
 
 
 def read_run(path: Path, manifest: Manifest | None, candidates: list[Manifest]) -> Run:
-    """Its manifest is `manifest`, else the one that `run.json` names, else the candidate that holds its ids."""
-    notes, own = _Notes(), path.name == PREDICTIONS_FILE
+    """Score one predictions file.
+
+    Its manifest is `manifest`, else the one that `run.json` names, else the one of `candidates` that holds its ids.
+    """
+    info, own = _RunInfo(), path.name == PREDICTIONS_FILE
     if (own or path.name.endswith(_SHUFFLED)) and (file := path.with_name(RUN_FILE)).exists():
         try:
-            notes = msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=_Notes)
+            info = msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=_RunInfo)
         except (ValueError, RecursionError) as error:
             raise CvbError(f"{file} is damaged: {error}.") from None
     if (
         manifest is None
-        and notes.manifest
-        and (own or path.name == f"predictions-{Path(notes.manifest).name}{_SHUFFLED}")
+        and info.manifest
+        and (own or path.name == f"predictions-{Path(info.manifest).name}{_SHUFFLED}")
     ):
-        given = next((one for one in candidates if one.fingerprint == notes.fingerprint), notes.manifest)
-        manifest = load(given, fingerprint=notes.fingerprint)
+        given = next((one for one in candidates if one.fingerprint == info.fingerprint), info.manifest)
+        manifest = load(given, fingerprint=info.fingerprint)
     files = read_predictions(path)
     references = find_references(files, manifest, None, candidates)
     score, _ = evaluate(files, references)
-    label = notes.label or (path.resolve().parent.name if own else path.stem)
-    asking = references.manifest.kind == "asking"
-    numbers = files[0].table.cells.get("episode") if asking else None
+    label = info.label or (path.resolve().parent.name if own else path.stem)
+    is_vqg = references.manifest.kind == "asking"
+    numbers = files[0].table.cells.get("episode") if is_vqg else None
     episodes = frozenset(int(float(number)) for number in set(numbers) if number not in (None, "")) if numbers else None
     rows = frozenset(references.rows(files)[0]) if "questions" in protocol_of(score) else None
-    examples = _examples(files[0], references) if asking else []
+    examples = _examples(files[0], references) if is_vqg else []
     return Run(label, path, references.manifest, score, episodes or None, rows, examples)
 
 
@@ -91,6 +94,6 @@ def _search(path: Path) -> Iterator[Path]:
 
 
 def _examples(file: Predictions, references: References) -> list[tuple[int, str]]:
-    """Evenly spread, not picked: runs on the same episodes thus show the same questions."""
+    """A few (row, generated question) pairs at even intervals, so that runs on the same episodes show the same rows."""
     pairs = sorted(dict(zip(references.rows([file])[0], file.texts("question"), strict=True)).items())
     return pairs[:: max(1, len(pairs) // _EXAMPLES)][:_EXAMPLES]

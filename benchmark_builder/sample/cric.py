@@ -1,4 +1,4 @@
-"""A miniature CRIC, on the miniature GQA's photos. Like the real one, it splits them its own way."""
+"""A miniature CRIC, on the miniature GQA's images. Like the real one, it splits them its own way."""
 
 import random
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmark_builder.sample.files import save_json
-from benchmark_builder.sample.gqa import PHOTOS
+from benchmark_builder.sample.gqa import IMAGES
 from benchmark_builder.sample.world import Picture, picture
 
 
 def write(root: Path, rng: random.Random) -> None:
     records: dict[str, list[dict[str, Any]]] = {"train": [], "val": []}
-    for number in chain(*PHOTOS.values()):
+    for number in chain(*IMAGES.values()):
         records["val" if number % 6 == 0 else "train"] += _questions(picture(number), rng)
     for split, questions in records.items():
         save_json(root / f"cric/{split}_questions.json", questions)

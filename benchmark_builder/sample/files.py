@@ -24,7 +24,7 @@ def draw(picture: Picture) -> Image.Image:
     return image
 
 
-def save_photo(path: Path, image: Image.Image) -> None:
+def save_image(path: Path, image: Image.Image) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, quality=92, subsampling=0)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmark_builder.sample import gqa_questions as ask
-from benchmark_builder.sample.files import draw, save_json, save_photo
+from benchmark_builder.sample.files import draw, save_image, save_json
 from benchmark_builder.sample.world import SIDE, Picture, picture
 
-PHOTOS = {"train": range(1001, 1601), "val": range(2001, 2161)}
+IMAGES = {"train": range(1001, 1601), "val": range(2001, 2161)}
 
 # How many questions of each family a picture has in the balanced files. The rest are in the unbalanced ones only.
 _BALANCED = {
@@ -24,11 +24,11 @@ _OF_TWO = ("same", "common", "choose larger", "and")
 
 def write(root: Path, rng: random.Random) -> None:
     ids = (f"{number:08d}" for number in count(1))
-    for split, numbers in PHOTOS.items():
+    for split, numbers in IMAGES.items():
         pictures = list(map(picture, numbers))
         records: dict[str, dict[str, Any]] = {}
         for one in pictures:
-            save_photo(root / f"gqa/images/{one.id}.jpg", draw(one))
+            save_image(root / f"gqa/images/{one.id}.jpg", draw(one))
             for family, balanced in _BALANCED.items():
                 questions = list(family(one, rng))
                 rng.shuffle(questions)

@@ -62,7 +62,7 @@ def comparisons(picture: Picture, rng: random.Random) -> Iterator[Question]:
 
 
 def conjunctions(picture: Picture, rng: random.Random) -> Iterator[Question]:
-    """These fit no function, so that a funnel has something to drop."""
+    """Questions with `and`. They fit no CLOVE-function task, so that the build has something to drop."""
     thing = rng.choice(picture.things)
     colour = rng.choice([thing.color, *rng.sample(list(world().colours), 1)])
     steps = [_select(thing), ("verify color", f"{colour} "), ("verify size", thing.size), ("and", "")]

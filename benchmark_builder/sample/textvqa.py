@@ -7,19 +7,19 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from benchmark_builder.sample.files import save_json, save_photo
+from benchmark_builder.sample.files import save_image, save_json
 from benchmark_builder.sample.world import CELL, SIDE, world
 
-_PHOTOS = {"train": 330, "val": 70}
+_IMAGES = {"train": 330, "val": 70}
 _SIGN = (72, 30)
 
 
 def write(root: Path, rng: random.Random) -> None:
     ids, font = count(900_001), ImageFont.load_default(20)
-    for split, photos in _PHOTOS.items():
+    for split, size in _IMAGES.items():
         questions, readings = [], []
-        for _ in range(photos):
-            photo, image = f"{rng.getrandbits(64):016x}", Image.new("RGB", (SIDE, SIDE), "white")
+        for _ in range(size):
+            image_id, image = f"{rng.getrandbits(64):016x}", Image.new("RGB", (SIDE, SIDE), "white")
             pen, words = ImageDraw.Draw(image), []
             for row, colour in enumerate(rng.sample(list(world().colours), 2)):
                 word = "".join(rng.choice("bdfgklmnprstvz") + rng.choice("aeiou") for _ in range(2))
@@ -31,15 +31,15 @@ def write(root: Path, rng: random.Random) -> None:
                 questions.append(
                     {
                         "question_id": next(ids),
-                        "image_id": photo,
+                        "image_id": image_id,
                         "question": f"what is written on the {sign} sign?",
                         "answers": [word if rng.random() < 0.9 else "unanswerable" for _ in range(10)],
                         "set_name": split,
                     }
                 )
             rng.shuffle(words)
-            readings.append({"image_id": photo, "ocr_tokens": [word["word"] for word in words], "ocr_info": words})
-            save_photo(root / f"textvqa/train_images/{photo}.jpg", image)
+            readings.append({"image_id": image_id, "ocr_tokens": [word["word"] for word in words], "ocr_info": words})
+            save_image(root / f"textvqa/train_images/{image_id}.jpg", image)
         save_json(root / f"textvqa/TextVQA_0.5.1_{split}.json", {"dataset_type": split, "data": questions})
         save_json(root / f"textvqa/TextVQA_Rosetta_OCR_v0.2_{split}.json", {"dataset_type": split, "data": readings})
 

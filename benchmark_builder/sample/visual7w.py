@@ -3,16 +3,16 @@
 import random
 from pathlib import Path
 
-from benchmark_builder.sample.files import draw, save_json, save_photo
-from benchmark_builder.sample.world import Picture, portrait
+from benchmark_builder.sample.files import draw, save_image, save_json
+from benchmark_builder.sample.world import Picture, single_object_picture
 
-_PHOTOS = range(600_001, 600_401)
+_IMAGES = range(600_001, 600_401)
 
 
 def write(root: Path, rng: random.Random) -> None:
     images = []
-    for number in _PHOTOS:
-        save_photo(root / f"visual7w/images/v7w_{number}.jpg", draw(picture := portrait(number)))
+    for number in _IMAGES:
+        save_image(root / f"visual7w/images/v7w_{number}.jpg", draw(picture := single_object_picture(number)))
         pairs = [
             {
                 "qa_id": number * 10 + at,

@@ -1,12 +1,12 @@
-"""A miniature VQA v2 and Visual Genome, which share some photos, and their answer categories."""
+"""A miniature VQA v2 and Visual Genome, which share some images, and their answer categories."""
 
 import random
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmark_builder.sample.files import draw, save_json, save_photo
-from benchmark_builder.sample.world import Picture, portrait
+from benchmark_builder.sample.files import draw, save_image, save_json
+from benchmark_builder.sample.world import Picture, single_object_picture
 
 COCO = {"train2014": range(1, 901), "val2014": range(901, 1401)}
 _GENOME = range(1201, 1601)  # the first half is in COCO too, under these numbers
@@ -43,7 +43,7 @@ def write(root: Path, rng: random.Random) -> None:
     categories: dict[str, set[str]] = {}
 
     def ask(number: int) -> list[_Pair]:
-        name, *others = _pairs(portrait(number))
+        name, *others = _pairs(single_object_picture(number))
         for pair in (pairs := [name, *rng.sample(others, 2)]):
             categories.setdefault(pair.category, set()).add(pair.answer)
         return pairs
@@ -51,8 +51,8 @@ def write(root: Path, rng: random.Random) -> None:
     for split, numbers in COCO.items():
         questions, annotations = [], []
         for number in numbers:
-            save_photo(root / f"coco/{split}/COCO_{split}_{number:012d}.jpg", draw(portrait(number)))
-            more = _for_vqacl(portrait(number)) if split == "val2014" else ()
+            save_image(root / f"coco/{split}/COCO_{split}_{number:012d}.jpg", draw(single_object_picture(number)))
+            more = _for_vqacl(single_object_picture(number)) if split == "val2014" else ()
             for at, pair in enumerate([*ask(number), *more]):
                 ids = {"question_id": number * 1000 + at, "image_id": number}
                 questions.append(ids | {"question": pair.question})
@@ -66,24 +66,27 @@ def write(root: Path, rng: random.Random) -> None:
 
 
 def _write_genome(root: Path, asked: dict[int, list[_Pair]]) -> None:
-    photos, groups = [], []
+    images, groups = [], []
     for number, pairs in asked.items():
         key, folder = _GENOME_OFFSET + number, "VG_100K_2" if number % 2 else "VG_100K"
-        save_photo(root / f"visual_genome/{folder}/{key}.jpg", draw(portrait(number)))
+        save_image(root / f"visual_genome/{folder}/{key}.jpg", draw(single_object_picture(number)))
         coco = number if number in COCO["val2014"] else None
-        photos.append({"image_id": key, "coco_id": coco, "url": f"https://example.org/{folder}/{key}.jpg"})
+        images.append({"image_id": key, "coco_id": coco, "url": f"https://example.org/{folder}/{key}.jpg"})
         answers = [{"1": "One"}.get(pair.answer, pair.answer.capitalize()) + "." for pair in pairs]
         qas = [
             {"qa_id": key * 10 + at, "image_id": key, "question": pair.question, "answer": answer}
             for at, (pair, answer) in enumerate(zip(pairs, answers, strict=True))
         ]
         groups.append({"id": key, "qas": qas})
-    save_json(root / "visual_genome/image_data.json", photos)
+    save_json(root / "visual_genome/image_data.json", images)
     save_json(root / "visual_genome/question_answers.json", groups)
 
 
 def _pairs(picture: Picture) -> Iterator[_Pair]:
-    """A category has its own wording, and nearly every question describes the thing: it takes the picture to ask it."""
+    """Every question, answer and category for a picture of one thing.
+
+    Each category has its own wording, and nearly every question describes the thing, so that VQG needs the image.
+    """
     [thing], place = picture.things, picture.scene.place
     it, kind = f"the {thing.size} {thing.color} thing", thing.sort.kind
     yield _Pair(f"What {kind} is {it}?", thing.name, _KINDS.get(kind, "object"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmark_builder.sample.files import save_json
 from benchmark_builder.sample.vqa import COCO
-from benchmark_builder.sample.world import portrait
+from benchmark_builder.sample.world import single_object_picture
 
 _SPLITS_FROM = {"train": 1, "restval": 901, "val": 1181, "test": 1241}  # each one's first image
 _WITHOUT_CATEGORY = 50  # one image in this many
@@ -19,7 +19,11 @@ def write(root: Path, rng: random.Random) -> None:
     ]
     save_json(root / "karpathy/dataset_coco.json", {"images": images})
 
-    shown = {name: portrait(number).things[0].name for number, name in names.items() if number % _WITHOUT_CATEGORY}
+    shown = {
+        name: single_object_picture(number).things[0].name
+        for number, name in names.items()
+        if number % _WITHOUT_CATEGORY
+    }
     things = sorted(set(shown.values()))
     ids = dict(zip(things, rng.sample(range(1, 91), len(things)), strict=True))
     save_json(root / "vqacl/ImgId_cate_map.json", {name: ids[thing] for name, thing in shown.items()})

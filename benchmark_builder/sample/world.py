@@ -15,7 +15,7 @@ DOTS = {"small": 4, "large": 6}  # pixels per dot of an icon
 Colour = tuple[int, int, int]
 
 
-class Sort(msgspec.Struct, frozen=True):
+class ObjectType(msgspec.Struct, frozen=True):
     name: str
     kind: str
     use: str
@@ -26,13 +26,13 @@ class Scene(msgspec.Struct, frozen=True):
     place: str
     backdrop: Colour
     weight: int
-    things: tuple[Sort, ...]
+    things: tuple[ObjectType, ...]
 
 
 class World(msgspec.Struct, frozen=True):
     colours: dict[str, Colour]
     scenes: dict[str, Scene]
-    extras: tuple[Sort, ...]
+    extras: tuple[ObjectType, ...]
 
 
 @cache
@@ -43,7 +43,7 @@ def world() -> World:
 @dataclass(frozen=True)
 class Thing:
     id: str
-    sort: Sort
+    sort: ObjectType
     color: str
     material: str
     size: str
@@ -90,7 +90,7 @@ def picture(number: int) -> Picture:
     return Picture(number, scene, tuple(things))
 
 
-def portrait(number: int) -> Picture:
+def single_object_picture(number: int) -> Picture:
     """A picture of one thing, in any place."""
     rng = random.Random(f"portrait {number}")
     scenes = list(world().scenes.values())

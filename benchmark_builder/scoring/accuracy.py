@@ -1,21 +1,21 @@
-"""The accuracy of one answer, in four dialects."""
+"""The VQA accuracy of one answer, in four variants that differ in how they normalise the text."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from benchmark_builder.scoring.normalise import drop_punctuation, respell, tokenise, trim
+from benchmark_builder.scoring.normalise import drop_punctuation, normalise_words, tokenise, trim
 
 Normaliser = Callable[[str], str]
 
 
 @lru_cache(1 << 17)
 def _textvqa(text: str) -> str:
-    return respell(drop_punctuation(trim(tokenise(text))))
+    return normalise_words(drop_punctuation(trim(tokenise(text))))
 
 
 @lru_cache(1 << 17)
 def _vqa(text: str) -> str:
-    return respell(drop_punctuation(trim(text)))
+    return normalise_words(drop_punctuation(trim(text)))
 
 
 _without_punctuation = lru_cache(1 << 17)(drop_punctuation)
@@ -26,12 +26,12 @@ def _exact(text: str) -> str:
 
 
 def _vqa_challenge(answers: Sequence[str]) -> tuple[Normaliser, Normaliser]:
-    """It hardly normalises when all references agree."""
+    """The VQA challenge's scorer only trims white space when all references agree."""
     return (_vqa, _vqa) if len(set(map(trim, answers))) > 1 else (trim, trim)
 
 
 # From a question's references to a normaliser for the prediction, and one for the references.
-DIALECTS: dict[str, Callable[[Sequence[str]], tuple[Normaliser, Normaliser]]] = {
+VARIANTS: dict[str, Callable[[Sequence[str]], tuple[Normaliser, Normaliser]]] = {
     "textvqa": lambda answers: (_textvqa, _textvqa),
     "vqa": _vqa_challenge,
     "vqacl": lambda answers: (_vqa, _without_punctuation if len(set(answers)) > 1 else str),
@@ -39,9 +39,9 @@ DIALECTS: dict[str, Callable[[Sequence[str]], tuple[Normaliser, Normaliser]]] = 
 }
 
 
-def accuracy(prediction: str, answers: Sequence[str], dialect: str) -> float:
-    """From 0 to 1: the mean of min(1, matches / 3) over the references' leave-one-out subsets."""
-    for_prediction, for_references = DIALECTS[dialect](answers)
+def accuracy(prediction: str, answers: Sequence[str], variant: str) -> float:
+    """VQA accuracy, from 0 to 1: the mean of min(1, matches / 3) over the leave-one-out subsets of `answers`."""
+    for_prediction, for_references = VARIANTS[variant](answers)
     matches = list(map(for_references, answers)).count(for_prediction(prediction))
     if len(answers) == 1:  # stands for ten equal ones
         return float(matches)

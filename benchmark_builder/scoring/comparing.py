@@ -11,9 +11,9 @@ from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.bootstrap import interval
-from benchmark_builder.scoring.predictions import Given, read_predictions
+from benchmark_builder.scoring.predictions import PredictionsInput, read_predictions
 from benchmark_builder.scoring.references import find_references
-from benchmark_builder.scoring.result import Score, questions_of
+from benchmark_builder.scoring.result import Score, comparable_part
 from benchmark_builder.scoring.scorer import evaluate
 
 
@@ -30,19 +30,24 @@ class Comparison:
 
 
 def compare(
-    a: Given, b: Given, manifest: PathLike | Manifest | None = None, *, split: str | None = None, **options: Any
+    a: PredictionsInput,
+    b: PredictionsInput,
+    manifest: PathLike | Manifest | None = None,
+    *,
+    split: str | None = None,
+    **options: Any,
 ) -> Comparison:
-    """Score both, with the `options` of `score`, on the same resampled photos or episodes."""
+    """Score both, with the `options` of `score`, on the same resampled images or episodes."""
     manifest = None if manifest is None else load(manifest)
     (first, first_rows), (second, second_rows) = (
         evaluate(files, find_references(files, manifest, split), **options) for files in map(read_predictions, (a, b))
     )
     for note in dict.fromkeys([*first.notes, *second.notes]):
         log.warning(note)
-    if questions_of(first) != questions_of(second):
+    if comparable_part(first) != comparable_part(second):
         raise CvbError(f"The two were scored on different questions:\n  {first.signature}\n  {second.signature}")
     if len(first_rows.rows) < 2:
-        raise CvbError("A comparison needs two photos or episodes at least.")
+        raise CvbError("A comparison needs two images or episodes at least.")
     samples = first_rows.samples(), second_rows.samples()
     metrics = {}
     for name in (name for name in first.metrics if name in second.metrics):

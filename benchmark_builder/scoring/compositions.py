@@ -37,7 +37,7 @@ def rows_in_group(references: References, group: str) -> NDArray[np.bool_]:
 
 
 def six_task_metrics(matrix: Floats, tasks: Sequence[str], six_tasks: Sequence[str]) -> dict[str, Floats]:
-    """From (..., stages, tasks) accuracies. There are none unless all six are among the `tasks`."""
+    """Final accuracy and forgetting over `six_tasks`, from (..., stages, tasks). Empty unless `tasks` has all six."""
     if not six_tasks or not set(six_tasks) <= set(tasks):
         return {}
     return _averages(matrix, list(map(tasks.index, six_tasks)), "six_task_{}")
@@ -46,7 +46,7 @@ def six_task_metrics(matrix: Floats, tasks: Sequence[str], six_tasks: Sequence[s
 def composition_metrics(
     novel: Floats, seen: Floats, tasks: Sequence[str], six_tasks: Sequence[str], left_out: Collection[str] = ()
 ) -> dict[str, Floats]:
-    """From (..., stages, tasks) accuracies on the group that was left out, and on the rest.
+    """Final accuracy and forgetting on the `novel` group and on the `seen` ones, from (..., stages, tasks) accuracies.
 
     The first task trains on every group, so no average counts it. Nor does any count the tasks in `left_out`.
     """
@@ -61,7 +61,7 @@ def composition_metrics(
 
 
 def _averages(matrix: Floats, columns: list[int], name: str) -> dict[str, Floats]:
-    """The last accuracy and, in a sequence, the forgetting. The last task has had no time to be forgotten."""
+    """The final accuracy over `columns` and, in a sequence, their forgetting, which does not count the last task."""
     averages = {name.format("accuracy"): matrix[..., -1, columns].mean(axis=-1)} if columns else {}
     if earlier := [column for column in columns if column < matrix.shape[-2] - 1]:
         averages[name.format("forgetting")] = forgetting_by_task(matrix)[..., earlier].mean(axis=-1)

@@ -27,7 +27,7 @@ def forgetting(matrix: Floats, tasks: Columns = _ALL) -> Floats:
 
 
 def forgetting_by_task(matrix: Floats) -> Floats:
-    """The paper's formula, for each task but the last: its best accuracy from its own stage on, less its last."""
+    """The paper's formula, for each task but the last: its best accuracy before the last stage, minus its final one."""
     return _best_so_far(matrix) - matrix[..., -1, :-1]
 
 
@@ -49,5 +49,6 @@ def continual_metrics(matrix: Floats, left_out: Collection[int] = ()) -> dict[st
 
 
 def _best_so_far(matrix: Floats) -> Floats:
+    """For each task but the last, its best accuracy from its own stage to the last but one."""
     earlier = matrix[..., :-1, :-1]
     return np.where(np.tri(earlier.shape[-1], dtype=bool), earlier, -np.inf).max(axis=-2)

@@ -1,11 +1,11 @@
-"""Answer normalisation as the official scorers do it, slips included."""
+"""Answer normalisation as the official scorers do it, with their bugs."""
 
 import re
 
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _DIGIT_COMMA = re.compile(r"\d,\d")
 _FULL_STOP = re.compile(r"\.(?!\d)")
-_MOST_FULL_STOPS = 32  # upstream passes re.UNICODE where the count belongs
+_MAX_FULL_STOPS = 32  # upstream passes re.UNICODE where the count belongs
 
 _NUMBERS = "zero one two three four five six seven eight nine ten"
 ARTICLES = {"a", "an", "the"}
@@ -42,8 +42,9 @@ def drop_punctuation(text: str) -> str:
         if mark in text:
             joins = f"{mark} " in text or f" {mark}" in text or _DIGIT_COMMA.search(text)
             result = result.replace(mark, "" if joins else " ")
-    return _FULL_STOP.sub("", result, count=_MOST_FULL_STOPS)
+    return _FULL_STOP.sub("", result, count=_MAX_FULL_STOPS)
 
 
-def respell(text: str) -> str:
+def normalise_words(text: str) -> str:
+    """Lower-case the text, drop articles, write number words as digits, and restore apostrophes in contractions."""
     return " ".join(_SPELLINGS.get(word, word) for word in text.lower().split() if word not in ARTICLES)

@@ -25,12 +25,12 @@ _COLUMNS = Columns(
 
 PREDICTIONS_FILE = "predictions.jsonl"  # in a run's folder
 
-Given = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
+PredictionsInput = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """One file."""
+    """The rows of one predictions file, or of one list of records."""
 
     table: Table
 
@@ -48,7 +48,7 @@ class Predictions:
         return [text.replace("|||", " ") for text in self.table.column(keys[0], cells.text)]
 
     def declares(self, key: str) -> str:
-        """What the rows say of the protocol that made them."""
+        """The distinct values of a protocol column such as `subset`, in lower case and joined by "+"."""
         return "+".join(
             sorted({cells.keyword(cell) for cell in set(map(str, self.table.cells.get(key, ())))} - {"none", ""})
         )
@@ -56,8 +56,8 @@ class Predictions:
 
 def image_control(files: Iterable[Predictions]) -> str | None:
     """For a signature: "shuffled" if any prediction was made from another question's image."""
-    marks = {mark for file in files for mark in file.declares("shuffled_images").split("+")}
-    return "shuffled" if marks - {"", "false", "no", "0", "0.0", "nan"} else None
+    values = {value for file in files for value in file.declares("shuffled_images").split("+")}
+    return "shuffled" if values - {"", "false", "no", "0", "0.0", "nan"} else None
 
 
 def declare_subset(files: Iterable[Predictions]) -> bool:
@@ -65,8 +65,8 @@ def declare_subset(files: Iterable[Predictions]) -> bool:
     return all(file.declares("subset") == "true" for file in files)
 
 
-def oddities(texts: Collection[str], kind: str) -> list[str]:
-    """Notes on outputs that are likely a mistake."""
+def suspicious_output_notes(texts: Collection[str], kind: str) -> list[str]:
+    """Warnings that count the empty `texts` and those that open with `<think>`. `kind` is "answer" or "question"."""
     thinking = sum(text.lstrip()[:6].lower() == "<think" for text in texts)
     empty = sum(not text.strip() for text in texts)
     notes = {
@@ -76,7 +76,8 @@ def oddities(texts: Collection[str], kind: str) -> list[str]:
     return [note for note, count in notes.items() if count]
 
 
-def read_predictions(given: Given) -> list[Predictions]:
+def read_predictions(given: PredictionsInput) -> list[Predictions]:
+    """Read a path, a list of paths or a list of records. A folder stands for its `predictions.jsonl`."""
     items: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(given)
     if not items:
         raise CvbError("There are no predictions.")

@@ -1,4 +1,4 @@
-"""Lines generated questions up with the queries that a manifest asks for."""
+"""Matches generated questions to the queries of a manifest's episodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,17 +19,21 @@ _EVERY_EPISODE = -1
 
 @dataclass(frozen=True)
 class Queries:
-    """One entry per query, by episode."""
+    """The queries to score, sorted by episode. `episodes`, `rows` and `texts` have one entry per query."""
 
     episodes: np.ndarray | None  # None for a manifest without episodes
-    rows: np.ndarray  # of the references
+    rows: np.ndarray  # row numbers in the split
     texts: list[str]
-    protocol: str
+    protocol: str  # the signature's `episodes` part
     selection: str | None
     notes: list[str]
 
 
-def answer_queries(files: Sequence[Predictions], references: References, allow_missing: bool, subset: bool) -> Queries:
+def match_queries(files: Sequence[Predictions], references: References, allow_missing: bool, subset: bool) -> Queries:
+    """Find the generated question for each query. A missing one is an error, or with `allow_missing` empty text.
+
+    With `subset`, episodes that have no prediction are left out.
+    """
     given = _given(files, references)
     wanted = _wanted(references)
     numbered = given["episode"] != _EVERY_EPISODE
@@ -37,7 +41,7 @@ def answer_queries(files: Sequence[Predictions], references: References, allow_m
         raise CvbError(f"{_place(files, numbered.idxmin())}: there is no episode, though other predictions have one.")
     key = ["episode", "row"] if numbered.any() else ["row"]
     given = _without_repeats(given, key, files, references)
-    _refuse_strays(given, wanted, key, files, references)
+    _refuse_unexpected(given, wanted, key, files, references)
 
     episodic, notes = wanted["episode"].iloc[0] != _EVERY_EPISODE, []
     protocol = str(total := wanted["episode"].nunique()) if episodic else "none"
@@ -64,6 +68,8 @@ def answer_queries(files: Sequence[Predictions], references: References, allow_m
 
 
 def _given(files: Sequence[Predictions], references: References) -> pd.DataFrame:
+    """The predictions as a table of `episode`, `row` of the split, and `text`."""
+
     def episode(cell: object) -> int:
         if type(cell) is int and 0 <= cell < 2**31:
             return cell
@@ -81,6 +87,7 @@ def _given(files: Sequence[Predictions], references: References) -> pd.DataFrame
 
 
 def _wanted(references: References) -> pd.DataFrame:
+    """The `episode` and `row` of every query in the split. Without episodes, every row is a query."""
     rows = pd.DataFrame({"task": references.tasks, "question_id": references.ids, "row": range(len(references.ids))})
     if not references.manifest._has(name := EPISODE_TABLES.get(references.split, "")):
         return rows[["row"]].assign(episode=_EVERY_EPISODE)
@@ -101,16 +108,16 @@ def _without_repeats(
     return given
 
 
-def _refuse_strays(
+def _refuse_unexpected(
     given: pd.DataFrame, wanted: pd.DataFrame, key: list[str], files: Sequence[Predictions], references: References
 ) -> None:
     if "episode" not in key:  # a model without episodes may well answer the whole split
         return
     known = given[key].merge(wanted.assign(known=True), "left", on=key)["known"].notna().to_numpy()
-    if len(strays := given[~known]):
+    if len(extra := given[~known]):
         raise CvbError(
-            f"{_place(files, strays.index[0])}: {counted(len(strays), 'prediction')} for no query of that episode in "
-            f"{references.manifest.name}: {_names(strays, references)}."
+            f"{_place(files, extra.index[0])}: {counted(len(extra), 'prediction')} for no query of that episode in "
+            f"{references.manifest.name}: {_names(extra, references)}."
         )
 
 
@@ -122,6 +129,7 @@ def _names(queries: pd.DataFrame, references: References) -> str:
 
 
 def _place(files: Sequence[Predictions], at: int) -> str:
+    """The file and line of prediction number `at`, counted over all `files`."""
     for file in files:
         if at < len(file.table):
             break

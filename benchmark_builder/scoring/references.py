@@ -17,7 +17,7 @@ from benchmark_builder.tables import cells
 
 @dataclass(frozen=True)
 class References:
-    """The ids of one split."""
+    """The `ids` and `tasks` of one split's rows. `rows_of` maps each accepted spelling of an id to its rows."""
 
     manifest: Manifest
     split: str
@@ -38,21 +38,21 @@ class References:
                 rows_of |= {f"{tasks[row]}/{question}": [row] for row in rows}
         return cls(manifest, split, ids, tasks, rows_of)
 
-    def photos(self) -> NDArray[np.intp]:
-        """A number for each row's photo. A question without one counts as its own."""
-        photos = self.manifest.table(self.split, columns=["image_id"])["image_id"]
-        numbers, named = photos.factorize(sort=True)
+    def images(self) -> NDArray[np.intp]:
+        """A number for the image of each row. A question without an `image_id` gets a number of its own."""
+        images = self.manifest.table(self.split, columns=["image_id"])["image_id"]
+        numbers, named = images.factorize(sort=True)
         return np.where(numbers >= 0, numbers, len(named) + np.cumsum(numbers < 0) - 1)
 
     def rows(self, files: Sequence[Predictions]) -> list[list[int]]:
         """For each file, the row of each prediction."""
         meanings = [list(map(self.rows_of.get, file.ids)) for file in files]
         if any(None in found for found in meanings):
-            strangers = {question: None for file in files for question in file.ids if question not in self.rows_of}
-            file = next(file for file in files if not strangers.keys().isdisjoint(file.ids))
+            absent = {question: None for file in files for question in file.ids if question not in self.rows_of}
+            file = next(file for file in files if not absent.keys().isdisjoint(file.ids))
             raise CvbError(
-                f"{file.table.place(file.ids.index(next(iter(strangers))))}: {counted(len(strangers), 'unknown id')}, "
-                f"not in the {self.split} split of {self.manifest.name}: {a_few(strangers)}.{self._hint(strangers)}"
+                f"{file.table.place(file.ids.index(next(iter(absent))))}: {counted(len(absent), 'unknown id')}, "
+                f"not in the {self.split} split of {self.manifest.name}: {a_few(absent)}.{self._hint(absent)}"
             )
         return [
             [rows[0] if rows and len(rows) == 1 else self._by_task(file, at) for at, rows in enumerate(found)]
@@ -60,6 +60,7 @@ class References:
         ]
 
     def _by_task(self, file: Predictions, at: int) -> int:
+        """The row of prediction `at`, whose id fits several rows, chosen by the prediction's `task`."""
         rows = self.rows_of[question := file.ids[at]]
         given: Any = file.table.cells["task"][at] if "task" in file.table else None
         try:
@@ -72,11 +73,11 @@ class References:
             raise CvbError(f"{file.table.place(at)}: the id {question} can be {meanings}. Give its `task` too.")
         return rows[0]
 
-    def _hint(self, strangers: Collection[str]) -> str:
+    def _hint(self, absent: Collection[str]) -> str:
         unpadded = {question.lstrip("0") for question in self.rows_of if question.startswith("0")}
-        if not unpadded.isdisjoint(strangers):
+        if not unpadded.isdisjoint(absent):
             return " They seem to have lost their leading zeros: store ids as text, not as numbers."
-        if any("E+" in question.upper() for question in strangers):
+        if any("E+" in question.upper() for question in absent):
             return " A spreadsheet seems to have rounded them: store ids as text, not as numbers."
         return f" Its ids look like {self.ids[0]}." if self.ids else ""
 
@@ -84,7 +85,10 @@ class References:
 def find_references(
     files: Sequence[Predictions], manifest: Manifest | None, split: str | None, likely: Sequence[Manifest] = ()
 ) -> References:
-    """The split that holds the most of these ids, test on a tie; without a manifest, of the one that holds all."""
+    """The split that holds the most of the predictions' ids, with test winning a tie.
+
+    Without a `manifest`, exactly one must hold all the ids: among `likely`, or else under `manifests/`.
+    """
     ids = {question for file in files for question in file.ids}
     if split is not None and split not in SPLITS:
         raise unknown("split", split, SPLITS)

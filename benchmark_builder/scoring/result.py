@@ -35,26 +35,31 @@ class Score:
 
 
 def digest(items: list[Any]) -> str:
-    """Short enough for a signature."""
+    """Eight hexadecimal digits of the SHA-256 of `items`, for a signature."""
     return hashlib.sha256(msgspec.json.encode(items)).hexdigest()[:8]
 
 
 def signature(manifest: Manifest, **protocol: str | None) -> str:
+    """The `key:value|...` text that names the manifest, the protocol and cvb's version. Empty values are left out."""
     parts = {"manifest": manifest.name, "fingerprint": manifest.fingerprint[:16], **protocol, "cvb": __version__}
     return "|".join(f"{key}:{value}" for key, value in parts.items() if value)
 
 
 def protocol_of(score: Score) -> dict[str, str]:
+    """The score's signature as a dictionary."""
     return dict(part.partition(":")[::2] for part in score.signature.split("|"))
 
 
-def questions_of(score: Score) -> str:
-    """The part of the signature that says what was asked and how it was marked, but not how the system got there."""
+def comparable_part(score: Score) -> str:
+    """The part of the signature that must match for two scores to be compared.
+
+    It leaves out the task order, the model selection and the shuffled-image control, which describe the system.
+    """
     parts = protocol_of(score).items()
     return "|".join(f"{key}:{value}" for key, value in parts if key not in ("order", "selection", "images"))
 
 
 def shown_metrics(score: Score) -> dict[str, float]:
-    """Those for people to read. `forgetting_as_published` copies a slip of CLOVE's, and would mislead on VQACL."""
+    """The metrics to print. On VQACL that excludes `forgetting_as_published`, which copies a bug in CLOVE's script."""
     hidden = "forgetting_as_published" if protocol_of(score).get("accuracy") == "vqacl" else None
     return {name: value for name, value in score.metrics.items() if name != hidden}

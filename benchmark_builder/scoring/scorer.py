@@ -1,4 +1,4 @@
-"""`score`, from files to figures."""
+"""`score`: reads the predictions, finds their manifest, and calls the VQA or the VQG scorer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,16 +7,16 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.scoring.accuracy import DIALECTS
-from benchmark_builder.scoring.answering import score_answers
+from benchmark_builder.scoring.accuracy import VARIANTS
 from benchmark_builder.scoring.bootstrap import Statistics
-from benchmark_builder.scoring.predictions import Given, Predictions, declare_subset, read_predictions
+from benchmark_builder.scoring.predictions import Predictions, PredictionsInput, declare_subset, read_predictions
 from benchmark_builder.scoring.references import References, find_references
 from benchmark_builder.scoring.result import Score
+from benchmark_builder.scoring.vqa import score_answers
 
 
 def score(
-    predictions: Given,
+    predictions: PredictionsInput,
     manifest: PathLike | Manifest | None = None,
     *,
     split: str | None = None,
@@ -32,9 +32,9 @@ def score(
     The manifest defaults to the one under `manifests/` that holds the ids, and the split to the one that holds them.
     `subset` scores only the questions, or for generated questions the episodes, that have predictions.
 
-    For answers: with `order`, the files are the stages of that task order; `accuracy` is `textvqa`, `vqa`,
+    For VQA: with `order`, the files are the stages of that task order; `accuracy` is `textvqa`, `vqa`,
     `vqacl` or `exact`, by default the manifest's; `novel_group` is the group that VQACL's novel-composition protocol
-    left out of training. For questions: `references_as_published` is the vocabulary file with which to cut the
+    left out of training. For VQG: `references_as_published` is the vocabulary file with which to cut the
     references down as the authors did.
     """
     files = read_predictions(predictions)
@@ -57,16 +57,17 @@ def evaluate(
     references_as_published: PathLike | None = None,
     novel_group: str | None = None,
 ) -> tuple[Score, Statistics]:
-    if accuracy is not None and accuracy not in DIALECTS:
-        raise unknown("accuracy", accuracy, DIALECTS)
+    """`score` for predictions that are already read. It also returns the statistics for a paired bootstrap."""
+    if accuracy is not None and accuracy not in VARIANTS:
+        raise unknown("accuracy", accuracy, VARIANTS)
     name, subset = references.manifest.name, subset or declare_subset(files)
     if references.manifest.kind == "answering":
         if references_as_published:
             raise CvbError(f"--references-as-published is for generated questions, and {name} takes answers.")
-        dialect = accuracy or references.manifest._metadata.scoring.accuracy
-        result, statistics = score_answers(files, references, order, dialect, allow_missing, subset, novel_group)
+        variant = accuracy or references.manifest._metadata.scoring.accuracy
+        result, statistics = score_answers(files, references, order, variant, allow_missing, subset, novel_group)
     else:
-        from benchmark_builder.scoring.asking import score_questions  # brings in Numba
+        from benchmark_builder.scoring.vqg import score_questions  # brings in Numba
 
         if order or accuracy or novel_group:
             raise CvbError(f"--order, --accuracy and --novel-group are for answers, and {name} takes questions.")

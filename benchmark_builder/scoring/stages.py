@@ -1,4 +1,4 @@
-"""Tells after which task each prediction was made."""
+"""Finds each prediction's stage in a task sequence: the last task that the model had been trained on."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -23,7 +23,7 @@ def find_stages(
         longest = max(chain(*trained), key=len)
         tasks = asked or list(longest)
         for file, stages in zip(files, trained, strict=True):
-            _check_beginnings(file, stages, tasks)
+            _check_prefixes(file, stages, tasks)
         return tasks, [[len(stage) - 1 for stage in stages] for stages in trained]
     if asked is None:
         return None, [[0] * len(file.ids) for file in files]
@@ -36,6 +36,8 @@ def find_stages(
 
 
 def _trained_on(file: Predictions, manifest: Manifest) -> list[Trained]:
+    """Each prediction's `trained_on` as task names, or () if it has none."""
+
     @cache
     def parse(given: str | Trained) -> Trained:
         try:
@@ -49,7 +51,8 @@ def _trained_on(file: Predictions, manifest: Manifest) -> list[Trained]:
     return file.table.column("trained_on", convert)
 
 
-def _check_beginnings(file: Predictions, stages: list[Trained], order: list[str]) -> None:
+def _check_prefixes(file: Predictions, stages: list[Trained], order: list[str]) -> None:
+    """Refuse a `trained_on` that is absent, or is not a prefix of `order`."""
     for stage in dict.fromkeys(stages):
         place = file.table.place(stages.index(stage))
         if not stage:

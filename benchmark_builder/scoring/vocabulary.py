@@ -1,4 +1,4 @@
-"""References as the few-shot paper's code saw them: cut short, and with rare words hidden."""
+"""References as the few-shot paper's code saw them: truncated, and with `<unk>` for words outside its vocabulary."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,10 @@ def as_published(tokens: list[str], vocabulary: set[str]) -> list[str]:
 
 
 def read_vocabulary(path: Path) -> set[str]:
-    """One word per line; or in JSON a list, an object keyed by word, or the authors' object with `word2idx`."""
+    """The words of a file, in lower case.
+
+    It has one word per line; or in JSON a list, an object keyed by word, or the authors' object with `word2idx`.
+    """
     text = read_text(path)
     if path.suffix.lower() == ".json":
         try:

@@ -1,4 +1,4 @@
-"""The authors' release of CLOVE. Written from descriptions; it has not met the real files."""
+"""Reads the authors' release of CLOVE. Written from descriptions, and not tested on the real files."""
 
 from typing import Annotated, Any, Literal
 
@@ -39,6 +39,7 @@ class _Question(Record):
 
 
 def stage(benchmark: str, task: str, letter: str) -> str:
+    """The authors' name for a task, as in their file names: "a#ShopAndDining" or "object"."""
     return f"{letter}#{task}" if benchmark == "clove-scene" else task
 
 
@@ -48,7 +49,7 @@ def file_name(benchmark: str, task: str, letter: str, split: str) -> str:
 
 
 def files(benchmark: str) -> dict[str, tuple[str, str]]:
-    """With each one's task and split."""
+    """The path of each file of the release, with its task and our split."""
     return {
         f"clove/{file_name(benchmark, task, letter, split)}": (task, split)
         for task, letter in _recipe(benchmark).letters.items()
@@ -99,7 +100,7 @@ def _phrases(sequence: list[str] | None) -> list[str]:
 
 
 def _program(program: Any) -> list[dict[str, Any]] | None:
-    """Its form is not described. GQA's and CRIC's steps are recognised, and any other is kept as the text of one."""
+    """A program as the schema's steps. GQA's and CRIC's are recognised, and any other is kept as text."""
     if not program:
         return None
     steps = []

@@ -14,10 +14,10 @@ from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike, cache_folder
 from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.verifying import require_sound
+from benchmark_builder.manifest.verifying import require_valid
 from benchmark_builder.manifest.writing import check_destination, own_files
+from benchmark_builder.sharing.images import fetch_images
 from benchmark_builder.sharing.index import INDEX_FILE, read_index
-from benchmark_builder.sharing.photos import fetch_photos
 from benchmark_builder.sharing.releases import DOWNLOADABLE, convert
 from benchmark_builder.sources.download import download as fetch
 from benchmark_builder.sources.folder import Sources
@@ -30,7 +30,7 @@ def download(
 ) -> Manifest:
     """Fetch the authors' release of a benchmark, or with `url` the manifest published there under `name`.
 
-    With `photos`, the photos that it uses go into its `photos/` folder.
+    With `photos`, the images that it uses go into its `photos/` folder.
     """
     if url is not None:
         manifest = _published(name, base_address(url), out, overwrite)
@@ -44,12 +44,12 @@ def download(
     else:
         raise CvbError(f"{unknown('release', name, DOWNLOADABLE)} Others come from `cvb build`, or from --from URL.")
     if photos:
-        fetch_photos(manifest)
+        fetch_images(manifest)
     return load(manifest.path)
 
 
 def base_address(url: str) -> str:
-    """Where the files are, from the folder's address, the index's, or a Hugging Face repository's page."""
+    """The base URL of a published folder, from its own URL, its index's, or a Hugging Face repository's page."""
     if not re.match("https?://", url, re.IGNORECASE):
         raise CvbError(f"--from takes an http or https address, not {url!r}.")
     url = url.removesuffix(INDEX_FILE).rstrip("/")
@@ -57,8 +57,9 @@ def base_address(url: str) -> str:
 
 
 def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> Manifest:
+    """Download the manifest `name` from the published folder at `base`, verify it, and move it to `out`."""
     with tempfile.TemporaryDirectory() as scratch:
-        fetch(f"{base}/{INDEX_FILE}", path := Path(scratch) / INDEX_FILE, most=limits.DESCRIPTION)
+        fetch(f"{base}/{INDEX_FILE}", path := Path(scratch) / INDEX_FILE, max_bytes=limits.DESCRIPTION)
         entries = read_index(path.read_bytes(), f"{base}/{INDEX_FILE}").manifests
     if name not in entries:
         raise CvbError(f"{base} has no manifest {name!r}. It has: {', '.join(entries) or 'none'}.")
@@ -74,7 +75,7 @@ def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> M
         arrived = load(waiting)
         if (arrived.name, arrived.fingerprint) != (name, entry.fingerprint):
             raise CvbError(f"The index at {base} does not describe the manifest that is there.")
-        require_sound(arrived, f"{base}/{name}")
+        require_valid(arrived, f"{base}/{name}")
         with new_folder(out, own_files) as draft:
             check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
             for file in own_files(waiting):

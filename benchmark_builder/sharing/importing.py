@@ -51,6 +51,7 @@ def import_manifest(
 
 
 def _recognise(sources: Sources, out: PathLike | None) -> str:
+    """The benchmark whose release `sources` holds. If there are several, the name of `out` may choose."""
     found = [name for name, release in RELEASES.items() if any(map(sources.find, release.files(name)))]
     if not found:
         examples = ", ".join(Path(next(iter(release.files(name)))).name for name, release in RELEASES.items())

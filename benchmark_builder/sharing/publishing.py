@@ -14,7 +14,7 @@ from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.manifest.metadata import METADATA_FILE, is_plain_name
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.verifying import require_sound
+from benchmark_builder.manifest.verifying import require_valid
 from benchmark_builder.manifest.writing import check_destination, own_files
 from benchmark_builder.sharing.index import INDEX_FILE, Entry, Index, read_index
 
@@ -22,7 +22,7 @@ from benchmark_builder.sharing.index import INDEX_FILE, Entry, Index, read_index
 def publish(manifests: PathLike | Manifest | Iterable[PathLike | Manifest], to: PathLike) -> Path:
     """Copy verified manifests under `to`, add them to its index, and return the index's path.
 
-    Photos and local paths stay behind.
+    Images and local paths stay behind.
     """
     to = Path(to).expanduser()
     given = [manifests] if isinstance(manifests, str | os.PathLike | Manifest) else manifests
@@ -35,7 +35,7 @@ def publish(manifests: PathLike | Manifest | Iterable[PathLike | Manifest], to: 
         if (to / manifest.name).resolve() == manifest.path.resolve():
             raise CvbError(f"{manifest.path} cannot be published onto itself. Choose another folder for --to.")
         check_destination(to / manifest.name, manifest.name, manifest._metadata.origin, overwrite=True)
-        require_sound(manifest)
+        require_valid(manifest)
 
     path = to / INDEX_FILE
     to.mkdir(parents=True, exist_ok=True)

@@ -27,8 +27,8 @@ _ONE_TASK = "all"
 def read_user_table(path: Path, kind: Kind) -> Content:
     reference = _REFERENCE[kind]
     table = read_table(path, Columns(_NAMES, required=[["question_id"], [reference, f"{reference}s"]]))
-    answer, answers = _one_and_all(table, "answer", required=kind == "answering")
-    question, questions = _one_and_all(table, "question", required=kind == "asking")
+    answer, answers = _singular_and_plural(table, "answer", required=kind == "answering")
+    question, questions = _singular_and_plural(table, "question", required=kind == "asking")
     rows = pd.DataFrame(
         {
             "question_id": table.column("question_id", cells.identifier),
@@ -53,8 +53,8 @@ def read_user_table(path: Path, kind: Kind) -> Content:
     return Content(kind, rows, _letters(rows["task"].unique().tolist()), funnel, warnings=[warning] * bool(few))
 
 
-def _one_and_all(table: Table, name: str, required: bool) -> tuple[list[str], list[list[str]]]:
-    """A column and its plural, each filled in from the other."""
+def _singular_and_plural(table: Table, name: str, required: bool) -> tuple[list[str], list[list[str]]]:
+    """The columns `name` and `name`s, such as `answer` and `answers`. Where one is empty, the other fills it in."""
 
     def one_text(value: Any) -> str:
         if isinstance(value, list) or (isinstance(value, str) and value.strip().startswith(("['", '["'))):
@@ -92,7 +92,7 @@ def _refuse_repeats(table: Table, rows: pd.DataFrame) -> None:
 
 
 def _letters(tasks: list[str]) -> dict[str, str]:
-    """First letters, if they tell the tasks apart."""
+    """Each task with its first letter if those are all different, else with ""."""
     letters = {task: task[0].lower() for task in tasks}
     distinct = len(set(letters.values())) == len(tasks) and all(map(str.isalnum, letters.values()))
     return letters if distinct else dict.fromkeys(tasks, "")

@@ -31,15 +31,18 @@ class _Question(Record):
 
 
 def files(benchmark: str) -> dict[str, tuple[str, str]]:
-    """With each one's task and split."""
+    """The path of each file of the partition, with its task and split."""
     tasks = _recipe({}).letters
     return {f"vqacl/karpathy_{split}_q_{task}.json": (task, split) for task in tasks for split in SPLITS}
 
 
 def read(partition: Sources, sources: Sources, settings: Mapping[str, Any]) -> Content:
-    """The category map is taken from beside the partition, else from `sources`. `settings` change the recipe."""
-    if strays := [key for key in settings if key.partition(".")[0] not in ("groups", "images", "scoring")]:
-        raise CvbError(f"The partition settles {strays[0]}. An import takes only groups.*, images.* and scoring.*.")
+    """Read the files that `partition` has. `settings` change the recipe.
+
+    The category map is taken from beside the partition, else from `sources`.
+    """
+    if unexpected := [key for key in settings if key.partition(".")[0] not in ("groups", "images", "scoring")]:
+        raise CvbError(f"The partition settles {unexpected[0]}. An import takes only groups.*, images.* and scoring.*.")
     recipe, every = _recipe(settings), files("vqacl")
     present = {path: cell for path, cell in every.items() if partition.find(path)}
     if not present:

@@ -1,4 +1,4 @@
-"""The authors' release of VQG-23. Written from descriptions; of its files it has met only episodes."""
+"""Reads the authors' release of VQG-23. Written from descriptions; only the episodes were tested on real files."""
 
 import re
 from pathlib import PurePosixPath
@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmark_builder import recipes
 from benchmark_builder.funnel import Funnel
-from benchmark_builder.manifest.schema import lone_answers
+from benchmark_builder.manifest.schema import single_answer_lists
 from benchmark_builder.manifest.writing import Content
 from benchmark_builder.sources import released_episodes
 from benchmark_builder.sources.folder import Sources
@@ -49,7 +49,7 @@ def read(benchmark: str, sources: Sources) -> Content:
     paper = msgspec.to_builtins(recipes.resolve(benchmark, Vqg23Recipe, None, {}, False).paper)
     return Content(
         "asking",
-        rows.assign(answers=lone_answers(rows)),
+        rows.assign(answers=single_answer_lists(rows)),
         dict.fromkeys(rows.sort_values(["split", "task"], ascending=[False, True])["task"].unique(), ""),
         Funnel({"VQG-23": len(rows)}),
         tables,
@@ -59,11 +59,11 @@ def read(benchmark: str, sources: Sources) -> Content:
 
 
 def _rows(records: dict[str, _Question]) -> pd.DataFrame:
-    photos = [_photo(PurePosixPath(one.image_id).name) for one in records.values()]
+    images = [_image(PurePosixPath(one.image_id).name) for one in records.values()]
     return text_table(
         question_id=list(records),
-        image_id=[photo for photo, _ in photos],
-        image_path=[path for _, path in photos],
+        image_id=[image for image, _ in images],
+        image_path=[path for _, path in images],
         task=[one.category.lower().replace("_", " ") for one in records.values()],
         question=[one.question for one in records.values()],
         answer=[one.answer for one in records.values()],
@@ -71,8 +71,11 @@ def _rows(records: dict[str, _Question]) -> pd.DataFrame:
     )
 
 
-def _photo(name: str) -> tuple[str, str]:
-    """The name does not tell which of Visual Genome's two folders has the file; a search by name finds it in either."""
+def _image(name: str) -> tuple[str, str]:
+    """The `image_id` and `image_path` for a file name.
+
+    The name does not tell which of Visual Genome's two folders has the file; a search by name finds it in either.
+    """
     if coco := _COCO_NAME.fullmatch(name):
         return f"coco:{coco[2]}", f"coco/{coco[1]}/{name}"
     return f"vg:{PurePosixPath(name).stem}", f"visual_genome/VG_100K/{name}"

@@ -34,7 +34,7 @@ class Download(msgspec.Struct, frozen=True):
         return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.git_blob
 
     def address(self, dataset: str) -> str:
-        """A mirror is laid out like the data folder."""
+        """The URL to fetch: the publisher's, or `$CVB_MIRROR/dataset/name` if that variable is set."""
         mirror = os.environ.get("CVB_MIRROR")
         return f"{mirror.rstrip('/')}/{dataset}/{self.name}" if mirror else self.url
 
@@ -58,7 +58,7 @@ class Dataset(msgspec.Struct, frozen=True):
 
 @cache
 def catalogue() -> dict[str, Dataset]:
-    """The sources, and the authors' releases."""
+    """Every source data set and authors' release, by the name of its folder."""
     found: dict[str, Dataset] = {}
     for package in (__package__, "benchmark_builder.manifests"):
         found |= msgspec.toml.decode((files(package) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])

@@ -1,4 +1,4 @@
-"""CRIC: questions that need common-sense facts. Written from descriptions; it has not met the official files."""
+"""CRIC: questions that need common-sense facts. Written from descriptions, and not tested on the official files."""
 
 from typing import Any
 

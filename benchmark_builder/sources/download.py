@@ -14,21 +14,23 @@ from benchmark_builder.errors import CvbError
 from benchmark_builder.limits import check_size
 
 _PAUSES = (1, 2, 4)  # seconds before each new try; a try that brings bytes starts the count again
-_LONGEST_PAUSE = 120  # that a busy server can ask for
+_MAX_PAUSE = 120  # seconds; caps a server's Retry-After
 _TIMEOUT = 30
 _CHUNK = 1 << 16
 _BUSY = {408, 429, 500, 502, 503, 504}
 
 
-def download(url: str, target: Path, is_intact: Callable[[Path], bool] | None = None, most: int = sys.maxsize) -> None:
-    """Fetch up to `most` bytes. The target exists only once it is whole, and a later call continues a broken one."""
+def download(
+    url: str, target: Path, is_intact: Callable[[Path], bool] | None = None, max_bytes: int = sys.maxsize
+) -> None:
+    """Fetch up to `max_bytes`. The target exists only once it is whole, and a later call resumes a broken download."""
     target.parent.mkdir(parents=True, exist_ok=True)
     part, version, lock = (target.with_name(f".{target.name}.{suffix}") for suffix in ("part", "version", "lock"))
     with FileLock(lock):
         failures, furthest = 0, _size(part)
         while not target.exists():
             try:
-                _fetch(url, part, version, target.name, most)
+                _fetch(url, part, version, target.name, max_bytes)
                 if is_intact and not is_intact(part):
                     raise CvbError(f"{url} does not have the checksum that it should, and was thrown away.")
                 part.replace(target)
@@ -46,7 +48,8 @@ def download(url: str, target: Path, is_intact: Callable[[Path], bool] | None = 
                 failures += 1
 
 
-def _fetch(url: str, part: Path, version: Path, label: str, most: int) -> None:
+def _fetch(url: str, part: Path, version: Path, label: str, max_bytes: int) -> None:
+    """One request, which appends to the file `part`. The file `version` keeps the ETag or date needed to resume."""
     headers = {"Accept-Encoding": "identity"}  # ranges count the bytes on the wire
     held = _size(part)
     if held and _size(version):
@@ -70,13 +73,13 @@ def _fetch(url: str, part: Path, version: Path, label: str, most: int) -> None:
         with part.open("ab") as file, progress(label, "B", total=total, initial=held, unit_scale=True) as bar:
             for chunk in response.iter_content(_CHUNK):
                 bar.update(file.write(chunk))
-                check_size(url, total or file.tell(), most)
+                check_size(url, total or file.tell(), max_bytes)
         if total is not None and _size(part) < total:
             raise requests.ConnectionError
 
 
 def _diagnose(error: requests.RequestException) -> tuple[str, bool]:
-    """The reason, and whether another try may help."""
+    """The reason for a failed request, for a message, and whether a retry may help."""
     if isinstance(error, requests.TooManyRedirects):
         return "it redirects without end", False
     if error.response is not None:
@@ -90,7 +93,7 @@ def _diagnose(error: requests.RequestException) -> tuple[str, bool]:
 
 def _asked_pause(response: requests.Response | None) -> int:
     seconds = "" if response is None else response.headers.get("Retry-After", "")
-    return min(int(seconds), _LONGEST_PAUSE) if seconds.isdecimal() else 0
+    return min(int(seconds), _MAX_PAUSE) if seconds.isdecimal() else 0
 
 
 def _version_of(response: requests.Response) -> str:

@@ -19,7 +19,7 @@ class LooseFile:
     path: Path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a Ray worker, whose working folder is another."""
+        """Pickle with an absolute path, because a Ray worker has another working folder."""
         return LooseFile, (self.path.absolute(),)
 
     def __str__(self) -> str:
@@ -34,8 +34,8 @@ class LooseFile:
         return self.path.stat().st_size
 
     @property
-    def stamp(self) -> str:
-        """Changes when the content does, and costs no reading."""
+    def cache_key(self) -> str:
+        """Name, size and modification time: they change with the content, and need no reading."""
         status = self.path.stat()
         return f"{self.path.name}:{status.st_size}:{status.st_mtime_ns}"
 
@@ -64,7 +64,7 @@ class ZippedFile:
         return self.archive.getinfo(self.member).file_size
 
     @property
-    def stamp(self) -> str:
+    def cache_key(self) -> str:
         return f"{self.member}:{self.size}:{self.archive.getinfo(self.member).CRC}"
 
     @contextmanager

@@ -27,6 +27,7 @@ class Sources:
 
     @classmethod
     def at(cls, folder: PathLike | None) -> "Sources":
+        """The user's `folder`, or for None cvb's own data folder, into which missing files are downloaded."""
         if folder is None:
             return cls(data_folder(), managed=True)
         root = Path(folder).expanduser()
@@ -36,7 +37,7 @@ class Sources:
 
     @classmethod
     def within(cls, path: PathLike) -> "Sources":
-        """For the files in one folder or zip, wherever it lies."""
+        """Sources that look for every data set's files in the one folder or zip at `path`."""
         only = Path(path).expanduser()
         if not only.exists():
             raise CvbError(f"{only} does not exist.")
@@ -56,17 +57,21 @@ class Sources:
         return found[0] if found else None
 
     def names(self, dataset: str, pattern: str) -> list[str]:
+        """The sorted names of the data set's files, loose or zipped, that match a shell-style pattern."""
         names = {*self._loose_files(dataset), *self._zipped_files(dataset)}
         return sorted(name for name in names if fnmatchcase(name, pattern))
 
     def locate(self, path: str) -> str:
-        """Where a photo lies relative to the root: `path`, unless it has been unpacked somewhere else."""
+        """Where an image lies relative to the root: `path`, unless it has been unpacked somewhere else."""
         dataset, name = _parts(path)
         places = self._loose_files(dataset).get(name, [])
         return places[0] if len(places) == 1 else path
 
     def require(self, paths: Iterable[str]) -> None:
-        """Make sure of every file before the work starts. A `*` in a name stands for the photos of a data set."""
+        """Download the missing files into cvb's own folder, or raise an error that says where to get them.
+
+        A `*` in a name is satisfied by any matching file, and is used for a data set's images.
+        """
         missing = [path for path in paths if not self._has(path)]
         if not missing:
             return

@@ -14,7 +14,7 @@ from benchmark_builder.manifest.schema import COLUMNS
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import Record, read_keyed, text_table
 
-PHOTOS = "gqa/images/*.jpg"
+IMAGES = "gqa/images/*.jpg"
 
 _QUESTION_OPENING = rb'"\d+"\s*:\s*\{'
 _GRAPH_OPENING = rb'"\w+"\s*:\s*\{\s*"(?:width|height|objects|location|weather)"'
@@ -78,7 +78,7 @@ def unbalanced_files(sources: Sources, split: str) -> list[str]:
 
 
 def image_id(upstream: str) -> str:
-    """GQA's numbered photos are Visual Genome's, which CRIC uses too."""
+    """GQA's numbered images are Visual Genome's, which CRIC uses too."""
     return f"vg:{upstream}" if upstream.isdigit() else f"gqa:{upstream}"
 
 
@@ -96,11 +96,11 @@ def read_questions(sources: Sources, path: str) -> Iterator[pd.DataFrame]:
             question=[record.question for record in records],
             answer=[record.answer for record in records],
         )
-        photos, programs = rows["image_id"], [record.semantic for record in records]
+        images, programs = rows["image_id"], [record.semantic for record in records]
         ends = pa.py_buffer(np.cumsum([0, *map(len, programs)], dtype=np.int64))
         yield rows.assign(
             question_id="gqa:" + rows["question_id"],
-            image_id=("vg:" + photos).where(photos.str.isdigit(), "gqa:" + photos),
+            image_id=("vg:" + images).where(images.str.isdigit(), "gqa:" + images),
             program=pd.array(
                 pa.LargeStringArray.from_buffers(len(rows), ends, pa.py_buffer(b"".join(programs))), "str"
             ),
@@ -134,20 +134,20 @@ def decode_program(program: str, question_id: str) -> list[Step]:
 
 
 def read_object_names(sources: Sources, split: str) -> Iterator[tuple[str, list[str]]]:
-    """Each photo's id, and the distinct names in its graph."""
+    """Each image's id, and the distinct names in its graph."""
     for batch in read_keyed(sources, graphs_file(split), _NamesOnly, _GRAPH_OPENING):
         for upstream, graph in batch.items():
             yield image_id(upstream), sorted({item.name for item in graph.objects.values()})
 
 
 def read_graphs(sources: Sources, split: str, wanted: Collection[str]) -> Iterator[dict[str, Objects]]:
-    """Batches of the wanted photos' objects. The other graphs are never decoded."""
+    """Batches of the wanted images' objects. The other graphs are never decoded."""
     for batch in read_keyed(sources, graphs_file(split), _Graph, _GRAPH_OPENING):
         graphs = {}
         for upstream, graph in batch.items():
-            if (photo := image_id(upstream)) in wanted:
+            if (image := image_id(upstream)) in wanted:
                 try:
-                    graphs[photo] = _OBJECTS.decode(graph.objects)
+                    graphs[image] = _OBJECTS.decode(graph.objects)
                 except ValueError as error:
                     raise CvbError(f"{sources.find(graphs_file(split))}: record {upstream!r}: {error}.") from None
         yield graphs

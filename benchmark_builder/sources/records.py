@@ -19,42 +19,44 @@ from benchmark_builder.sources.folder import Sources
 T = TypeVar("T")
 
 _BLOCK = 16 << 20
-_TAIL = 1 << 17  # of a block, searched for the start of a record
+_TAIL = 1 << 17  # bytes at the end of a block that are searched for the start of a record
 _REMEDY = "The file is cut short or is not the official one; download it again."
 
 
 class Record(msgspec.Struct, gc=False):
-    """Records hold no cycles. Without `gc=False` the collector would spend longer on them than the decoder."""
+    """The base of decoded records. They hold no cycles, and garbage collection would cost more than decoding."""
 
 
-def read_whole(sources: Sources, path: str, form: type[T]) -> T:
+def read_whole(sources: Sources, path: str, json_type: type[T]) -> T:
+    """Decode the source file `path` as a `json_type`, in one piece, and record its checksum."""
     file = _file(sources, path)
     with file.open() as stream:
         data = stream.read()
     sources.checksums[path] = hashlib.sha256(data).hexdigest()
     try:
-        return msgspec.json.decode(data, type=form)
+        return msgspec.json.decode(data, type=json_type)
     except (ValueError, RecursionError) as error:
         raise _fault(file, error) from None
 
 
-def read_keyed(sources: Sources, path: str, form: type[T], opening: bytes) -> Iterator[dict[str, T]]:
-    """One large object of records, in batches. `opening` is a pattern for how a record starts, key included."""
-    return _batches(sources, path, dict[str, form], opening, b"{", b"}")  # type: ignore[valid-type]
+def read_keyed(sources: Sources, path: str, json_type: type[T], opening: bytes) -> Iterator[dict[str, T]]:
+    """Decode a large JSON object of records in batches. `opening` is a regex for a record's start, key included."""
+    return _batches(sources, path, dict[str, json_type], opening, b"{", b"}")  # type: ignore[valid-type]
 
 
-def read_listed(sources: Sources, path: str, form: type[T], opening: bytes) -> Iterator[list[T]]:
-    """One large list of records, in batches."""
-    return _batches(sources, path, list[form], opening, b"[", b"]")  # type: ignore[valid-type]
+def read_listed(sources: Sources, path: str, json_type: type[T], opening: bytes) -> Iterator[list[T]]:
+    """Decode a large JSON list of records in batches. `opening` is a regex for a record's start."""
+    return _batches(sources, path, list[json_type], opening, b"[", b"]")  # type: ignore[valid-type]
 
 
-def read_member(sources: Sources, path: str, key: str, form: type[T], opening: bytes) -> Iterator[list[T]]:
-    """The large list of records under one key of an object, in batches."""
-    whole = msgspec.defstruct("Whole", [(key, list[form])])  # type: ignore[valid-type]
+def read_member(sources: Sources, path: str, key: str, json_type: type[T], opening: bytes) -> Iterator[list[T]]:
+    """Decode the large list of records under `key` of a JSON object in batches. `opening` is as in `read_listed`."""
+    whole = msgspec.defstruct("Whole", [(key, list[json_type])])  # type: ignore[valid-type]
     return (getattr(batch, key) for batch in _batches(sources, path, whole, opening, b'{"%b":[' % key.encode(), b"]}"))
 
 
 def text_table(**columns: list[str] | list[int]) -> pd.DataFrame:
+    """A table of string columns. Integers are converted to their digits."""
     return pa.table({name: _as_text(values) for name, values in columns.items()}).to_pandas()
 
 
@@ -63,13 +65,13 @@ def _as_text(values: list[str] | list[int]) -> pa.Array:
     return pa.array(values, kind).cast(pa.large_string())
 
 
-def _batches(sources: Sources, path: str, form: Any, opening: bytes, start: bytes, end: bytes) -> Iterator[Any]:
-    """Memory does not grow with the file. A part of it is made whole by `start` and `end`.
+def _batches(sources: Sources, path: str, json_type: Any, opening: bytes, start: bytes, end: bytes) -> Iterator[Any]:
+    """Decode a file block by block, in constant memory. `start` and `end` are the bytes that make a part valid JSON.
 
-    The pattern only proposes where to cut: a batch that decodes was cut between records. If one does not, the rest of
-    the file is decoded in one piece.
+    `opening` only proposes where to cut: a batch that decodes was cut between records. If one does not decode, the rest
+    of the file is decoded in one piece.
     """
-    file, decoder = _file(sources, path), msgspec.json.Decoder(form)
+    file, decoder = _file(sources, path), msgspec.json.Decoder(json_type)
     boundary = re.compile(rb"\}\s*,(?=\s*" + opening + rb")")
     pending: list[bytes] = []
     bytes_done = records_done = 0
@@ -94,12 +96,12 @@ def _batches(sources: Sources, path: str, form: Any, opening: bytes, start: byte
     except (ValueError, RecursionError) as error:
         problem = re.sub(r"(?<=byte )\d+", lambda at: str(int(at[0]) + bytes_done), str(error))
         problem = re.sub(r"(`\$[.\w]*\[)(\d+)", lambda at: f"{at[1]}{int(at[2]) + records_done}", problem)
-        raise _fault(file, _with_key(problem, rest, form) if "$[...]" in problem else problem) from None
+        raise _fault(file, _with_key(problem, rest, json_type) if "$[...]" in problem else problem) from None
     yield last
 
 
 def _blocks(sources: Sources, path: str, file: SourceFile) -> Iterator[bytes]:
-    """Another thread reads and hashes the next block while this one is decoded."""
+    """The file's bytes in blocks, with its checksum recorded at the end. A thread reads one block ahead."""
     checksum = hashlib.sha256()
 
     def read() -> bytes:
@@ -127,12 +129,12 @@ def _file(sources: Sources, path: str) -> SourceFile:
     return file
 
 
-def _with_key(error: str, data: bytes, form: Any) -> str:
-    """msgspec does not say which key's record is wrong."""
+def _with_key(error: str, data: bytes, json_type: Any) -> str:
+    """The error message with the key of the faulty record, which msgspec does not give."""
     key = None
     try:
         for key, raw in msgspec.json.decode(data, type=dict[str, msgspec.Raw]).items():  # noqa: B007
-            msgspec.json.decode(raw, type=get_args(form)[1])
+            msgspec.json.decode(raw, type=get_args(json_type)[1])
     except ValueError:
         pass
     return error if key is None else f"record {key!r}: {error}".replace("$[...]", key)

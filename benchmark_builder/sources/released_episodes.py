@@ -46,11 +46,11 @@ def read(sources: Sources, benchmark: str, all_runs: bool = False) -> pd.DataFra
 
 
 def with_tasks(members: pd.DataFrame, test_rows: pd.DataFrame) -> pd.DataFrame:
-    """A category comes from the question's own record: in the 3-way files, `cat` is not in the order of the blocks."""
+    """Add each question's `task` from `test_rows`. The files' own `cat` is out of order in the 3-way episodes."""
     members = members.merge(test_rows[["question_id", "task"]], "left", on="question_id")
-    if strangers := members.loc[members["task"].isna(), "question_id"].unique().tolist():
+    if unknown_ids := members.loc[members["task"].isna(), "question_id"].unique().tolist():
         raise CvbError(
-            f"The released episodes name {counted(len(strangers), 'question')} that the test split lacks: "
-            f"{a_few(strangers)}. They need the whole data set that they were drawn from."
+            f"The released episodes name {counted(len(unknown_ids), 'question')} that the test split lacks: "
+            f"{a_few(unknown_ids)}. They need the whole data set that they were drawn from."
         )
     return members[["episode", "run", "role", "task", "question_id"]]

@@ -1,4 +1,4 @@
-"""TextVQA: questions about the text in a photo, with Rosetta's OCR tokens."""
+"""TextVQA: questions about the text in an image, with Rosetta's OCR tokens."""
 
 from statistics import mode
 from typing import Annotated
@@ -29,7 +29,7 @@ class Word(Record):
     bounding_box: Box
 
 
-class _Reading(Record):
+class _Ocr(Record):
     image_id: str
     ocr_tokens: list[str]
     ocr_info: list[Word]
@@ -43,8 +43,8 @@ class _Questions(Record):
     data: list[_Question]
 
 
-class _Readings(Record):
-    data: list[_Reading]
+class _OcrFile(Record):
+    data: list[_Ocr]
 
 
 def files(split: str) -> list[str]:
@@ -59,11 +59,11 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
     """One row per question. `answer` is the most frequent of `answers`; a box is left, top, right, bottom."""
     questions_file, ocr_file = files(split)
     records = read_whole(sources, questions_file, _Questions).data
-    readings = {reading.image_id: reading for reading in read_whole(sources, ocr_file, _Readings).data}
-    if records and readings.keys().isdisjoint(record.image_id for record in records):
-        photos = a_few(sorted({record.image_id for record in records}))
-        raise CvbError(f"{sources.find(ocr_file)} has none of the photos of {questions_file} ({photos}).")
-    found = [readings.get(record.image_id) or _Reading(record.image_id, [], []) for record in records]
+    ocr_by_image = {ocr.image_id: ocr for ocr in read_whole(sources, ocr_file, _OcrFile).data}
+    if records and ocr_by_image.keys().isdisjoint(record.image_id for record in records):
+        images = a_few(sorted({record.image_id for record in records}))
+        raise CvbError(f"{sources.find(ocr_file)} has none of the images of {questions_file} ({images}).")
+    found = [ocr_by_image.get(record.image_id) or _Ocr(record.image_id, [], []) for record in records]
     texts = {
         "question_id": [f"textvqa:{record.question_id}" for record in records],
         "image_id": [f"textvqa:{record.image_id}" for record in records],
@@ -72,7 +72,7 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
     }
     return text_table(**texts).assign(
         answers=pd.Series([record.answers for record in records], dtype=object),
-        ocr_tokens=pd.Series([reading.ocr_tokens for reading in found], dtype=object),
+        ocr_tokens=pd.Series([ocr.ocr_tokens for ocr in found], dtype=object),
         ocr_boxes=pd.Series([[corners(word.bounding_box) for word in one.ocr_info] for one in found], dtype=object),
     )
 

@@ -1,4 +1,4 @@
-"""Visual7W's telling questions. Written from descriptions; it has not met the official file."""
+"""Visual7W's telling questions. Written from descriptions, and not tested on the official file."""
 
 import pandas as pd
 
@@ -15,23 +15,23 @@ class _Question(Record):
     type: str
 
 
-class _Photo(Record):
+class _Image(Record):
     image_id: int
     qa_pairs: list[_Question]
 
 
 class _Dataset(Record):
-    images: list[_Photo]
+    images: list[_Image]
 
 
 def read_questions(sources: Sources) -> pd.DataFrame:
-    """All its splits together, with the question word as `task`."""
-    photos = read_whole(sources, QUESTIONS_FILE, _Dataset).images
-    pairs = [(photo.image_id, record) for photo in photos for record in photo.qa_pairs]
+    """One row per question, from all its splits, with the question word as `task`."""
+    images = read_whole(sources, QUESTIONS_FILE, _Dataset).images
+    pairs = [(image.image_id, record) for image in images for record in image.qa_pairs]
     return text_table(
         question_id=[f"v7w:{record.qa_id}" for _, record in pairs],
-        image_id=[f"vg:{photo}" for photo, _ in pairs],
-        image_path=[f"visual7w/images/v7w_{photo}.jpg" for photo, _ in pairs],
+        image_id=[f"vg:{image}" for image, _ in pairs],
+        image_path=[f"visual7w/images/v7w_{image}.jpg" for image, _ in pairs],
         question=[record.question for _, record in pairs],
         answer=[record.answer for _, record in pairs],
         task=[record.type.lower() for _, record in pairs],

@@ -53,7 +53,7 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
 
 
 def read_with_all_answers(sources: Sources, split: str) -> pd.DataFrame:
-    """The same with `question_type` and the ten `answers`, which take several times as long to decode."""
+    """As `read_questions`, plus `question_type` and the ten `answers`, which take several times as long to decode."""
     parts = []
     for batch in read_member(sources, files(split)[1], "annotations", _FullAnnotation, _ANNOTATION_OPENING):
         part = _by_id(batch)

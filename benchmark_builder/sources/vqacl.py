@@ -7,7 +7,7 @@ MAP_FILE = "vqacl/ImgId_cate_map.json"
 
 
 def image_path(name: str) -> str:
-    """From a name such as COCO_val2014_000000558840."""
+    """The `image_path` for a name such as COCO_val2014_000000558840."""
     return f"coco/{name.removeprefix('COCO_').partition('_')[0]}/{name}.jpg"
 
 

@@ -13,7 +13,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
 def text(value: Any) -> str:
-    """Text as it stands; a number as it was written; nothing as empty text."""
+    """The cell as a string: text unchanged, a number as it was written, and "" for null or NaN."""
     if isinstance(value, str):
         return value
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -31,13 +31,14 @@ def label(value: Any) -> str:
 
 
 def identifier(value: Any) -> str:
+    """As `label`, but an empty cell is refused."""
     if not (result := label(value)):
         raise ValueError("is empty")
     return result
 
 
 def keyword(value: Any) -> str:
-    """A word from a fixed set, however it was typed."""
+    """The cell in lower case, without extra spaces or a final full stop, for comparing with fixed words."""
     return " ".join(unicodedata.normalize("NFKC", label(value)).casefold().rstrip(".").split())
 
 

@@ -30,6 +30,7 @@ def read_json(path: Path, columns: Columns) -> Table:
 
 
 def from_records(path: Path, records: Sequence[Any], numbers: Sequence[int], unit: str, columns: Columns) -> Table:
+    """A table of the wanted `columns` of dictionaries. `path`, `unit` and `numbers` locate a record in errors."""
     cells: dict[str, list[Any]] = {}
     layouts: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}
     first_rows: dict[int, Collection[str]] = {}  # of each layout, with its columns

@@ -9,14 +9,14 @@ from benchmark_builder.errors import CvbError
 from benchmark_builder.limits import check_size
 from benchmark_builder.tables.table import Columns, Table
 
-_LEAST_ROW = 50  # bytes in memory; on disk, a run of equal rows takes next to none
+_MIN_ROW_BYTES = 50  # bytes in memory; on disk, a run of equal rows takes next to none
 
 
 def read_parquet(path: Path, columns: Columns) -> Table:
     try:
         with pq.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            check_size(path, sum(max(group.total_byte_size, _LEAST_ROW * group.num_rows) for group in groups))
+            check_size(path, sum(max(group.total_byte_size, _MIN_ROW_BYTES * group.num_rows) for group in groups))
             found = columns.require(file.schema_arrow.names)
             table = file.read(list(found.values()))
         cells = {column: table[name].to_pylist() for column, name in found.items()}

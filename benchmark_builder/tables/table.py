@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 
 def plain_name(name: str) -> str:
-    """`Question ID`, `questionId` and `question_id` are one name."""
+    """The name in lower case without punctuation, so that `Question ID`, `questionId` and `question_id` are equal."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Each wanted column with its other names, best first. Of each group in `required`, one must be present."""
+    """The columns to read. `names` maps each to its aliases, best first. Each group in `required` needs one present."""
 
     names: Mapping[str, Sequence[str]]
     required: Sequence[Sequence[str]] = ()
@@ -51,6 +51,8 @@ class Columns:
 
 @dataclass(frozen=True)
 class Table:
+    """The unconverted cells of a user's file, by column."""
+
     path: Path
     cells: Mapping[str, Sequence[Any]]
     numbers: Sequence[int]  # where each row stands in the file
@@ -64,6 +66,7 @@ class Table:
         return column in self.cells
 
     def place(self, row: int) -> str:
+        """Where a row is, for a message, as in "a.csv, line 7"."""
         return f"{self.path}, {self.unit} {self.numbers[row]}"
 
     def column(self, name: str, convert: Callable[[Any], T]) -> list[T]:

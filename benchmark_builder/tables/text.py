@@ -7,8 +7,8 @@ from benchmark_builder import limits
 from benchmark_builder.errors import CvbError
 
 
-def read_text(path: Path, most: int = limits.DATA) -> str:
-    data = limits.read_within(path, most)
+def read_text(path: Path, max_bytes: int = limits.DATA) -> str:
+    data = limits.read_within(path, max_bytes)
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -6,9 +6,9 @@ from typing import TypeVar
 import msgspec
 import pandas as pd
 
+from benchmark_builder.build_context import BuildContext
 from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.funnel import Funnel
-from benchmark_builder.job import Job
 from benchmark_builder.manifest.metadata import Scoring
 from benchmark_builder.manifest.writing import Content
 from benchmark_builder.sources import karpathy, vqa, vqacl
@@ -17,21 +17,21 @@ from benchmark_builder.vqacl.recipe import VqaclRecipe
 T = TypeVar("T")
 
 
-def build(recipe: VqaclRecipe, job: Job) -> Content:
-    tasks, funnel = job.tasks(recipe.letters), job.funnel
-    job.sources.require([*(file for half in vqa.SPLITS for file in vqa.files(half)), karpathy.FILE, vqacl.MAP_FILE])
-    rows = pd.concat([vqa.read_with_all_answers(job.sources, half) for half in vqa.SPLITS], ignore_index=True)
-    funnel.take_in("VQA v2", len(rows))
+def build(recipe: VqaclRecipe, context: BuildContext) -> Content:
+    tasks, funnel = context.tasks(recipe.letters), context.funnel
+    context.sources.require([*(file for half in vqa.SPLITS for file in vqa.files(half)), karpathy.FILE, vqacl.MAP_FILE])
+    rows = pd.concat([vqa.read_with_all_answers(context.sources, half) for half in vqa.SPLITS], ignore_index=True)
+    funnel.count_read("VQA v2", len(rows))
     if repeated := sorted(rows.loc[rows["question_id"].duplicated(), "question_id"]):
         raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
     rows = assign_tasks(rows, recipe, funnel)
     rows = funnel.keep(rows, rows["task"].isin(list(tasks)), "assign", "task not asked for")
-    rows = assign_splits(rows, karpathy.read_splits(job.sources), recipe, funnel)
-    rows = assign_groups(rows, vqacl.read_categories(job.sources), recipe, funnel)
+    rows = assign_splits(rows, karpathy.read_splits(context.sources), recipe, funnel)
+    rows = assign_groups(rows, vqacl.read_categories(context.sources), recipe, funnel)
     if empty := [task for task in tasks if not (rows["task"] == task).any()]:
         drops = "; ".join(f"{drop.rows:,} {drop.reason}" for drop in funnel.dropped)
         raise CvbError(f"No question is left for {', '.join(empty)}. Leave it out with --tasks. Dropped: {drops}.")
-    return content(rows, tasks, recipe, funnel, job.warnings)
+    return content(rows, tasks, recipe, funnel, context.warnings)
 
 
 def assign_tasks(rows: pd.DataFrame, recipe: VqaclRecipe, funnel: Funnel) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def assign_groups(
 def content(
     rows: pd.DataFrame, tasks: Mapping[str, str], recipe: VqaclRecipe, funnel: Funnel, warnings: list[str]
 ) -> Content:
-    """The rows by task and id, with how they are to be scored."""
+    """The manifest's content: the rows sorted by task and id, with the recipe's scoring defaults."""
     place = rows["task"].map(list(tasks).index)
     rows = rows.assign(place=place).sort_values(["place", "question_id"], ignore_index=True)
     scoring = Scoring(**msgspec.structs.asdict(recipe.scoring))

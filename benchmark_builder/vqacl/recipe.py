@@ -1,4 +1,4 @@
-"""The form of VQACL's recipe. Its values, and what each means, are in `splits/vqacl.toml`."""
+"""The types of VQACL's recipe. Its values, and what each means, are in `splits/vqacl.toml`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from benchmark_builder.manifest.metadata import Dialect
+from benchmark_builder.manifest.metadata import AccuracyVariant
 from benchmark_builder.recipes import Count, Section
 
 
@@ -21,7 +21,7 @@ class Images(Section, frozen=True):
 
 
 class Scoring(Section, frozen=True):
-    accuracy: Dialect
+    accuracy: AccuracyVariant
     six_tasks: list[str]
 
 
@@ -38,8 +38,8 @@ class VqaclRecipe(Section, frozen=True):
     def __post_init__(self) -> None:
         for name in ("letters", "question_types", "splits", "groups"):
             _refuse_repeats(name, getattr(self, name).values())
-        if strangers := [task for task in self.scoring.six_tasks if task not in self.letters]:
-            raise ValueError(f"scoring.six_tasks has {strangers[0]!r}, which is no task")
+        if unknown_tasks := [task for task in self.scoring.six_tasks if task not in self.letters]:
+            raise ValueError(f"scoring.six_tasks has {unknown_tasks[0]!r}, which is no task")
         types = [kind for kinds in (*self.question_types.values(), *self.splits.values()) for kind in kinds]
         words = [*types, *self.moved_to_action.question_types, *self.moved_to_action.words]
         if odd := [word for word in words if word != " ".join(word.lower().split())]:

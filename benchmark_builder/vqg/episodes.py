@@ -1,4 +1,4 @@
-"""Draws the fixed episodes. Within one, no photo is in both the support and the queries."""
+"""Draws the fixed episodes. Within one, no image is in both the support and the queries."""
 
 import random
 from collections.abc import Iterator
@@ -14,16 +14,16 @@ from benchmark_builder.errors import CvbError
 from benchmark_builder.vqg.recipe import Episodes
 
 _TRIES = 20
-_MOST_ROWS = 100_000_000
+_MAX_ROWS = 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class _Pool:
-    """A category's questions, as row numbers."""
+    """One category's questions, as row numbers in the split."""
 
     task: str
     rows: list[int]
-    photo_of: list[int]  # of every row in the split
+    image_of: list[int]  # a number for the image of every row in the split
 
 
 class _TooSmall(Exception):
@@ -34,16 +34,19 @@ class _TooSmall(Exception):
 def draw_episodes(
     rows: pd.DataFrame, split: str, settings: Episodes, seed: int, warnings: list[str]
 ) -> pd.DataFrame | None:
-    """The episodes' table, from one split's sorted rows; None if too few categories fit."""
+    """A table of `episode`, `run`, `role`, `task` and `question_id`, sampled from one split's sorted `rows`.
+
+    Each run has one episode for every set of `settings.ways` categories. None if too few categories are large enough.
+    """
     settings = replace(settings, runs=settings.runs if split == "test" else settings.val_runs)
     if not settings.runs:
         return None
-    photo_of = rows["image_id"].factorize()[0].tolist()
-    pools = [_Pool(task, at.tolist(), photo_of) for task, at in rows.groupby("task").indices.items()]
+    image_of = rows["image_id"].factorize()[0].tolist()
+    pools = [_Pool(task, at.tolist(), image_of) for task, at in rows.groupby("task").indices.items()]
     size = settings.ways * (settings.shots + settings.queries)
-    if settings.runs * comb(len(pools), settings.ways) * size > _MOST_ROWS:
+    if settings.runs * comb(len(pools), settings.ways) * size > _MAX_ROWS:
         raise CvbError(
-            f"The {split} episodes would have over {_MOST_ROWS:,} rows. Lower episodes.runs or episodes.ways."
+            f"The {split} episodes would have over {_MAX_ROWS:,} rows. Lower episodes.runs or episodes.ways."
         )
 
     fitting, drawn = _draw_what_fits(pools, settings, f"{seed} {split}")
@@ -61,6 +64,7 @@ def draw_episodes(
 
 
 def _draw_what_fits(pools: list[_Pool], settings: Episodes, seed: str) -> tuple[list[_Pool], list[list[int]]]:
+    """The categories that are large enough, and each episode's row numbers. One that proves too small is removed."""
     pools = [pool for pool in pools if len(pool.rows) >= settings.shots + settings.queries]
     while True:
         try:
@@ -74,12 +78,12 @@ def _draw_what_fits(pools: list[_Pool], settings: Episodes, seed: str) -> tuple[
 
 
 def _episode(pools: tuple[_Pool, ...], settings: Episodes, rng: random.Random) -> list[int]:
-    """Every category's support, then every category's queries."""
+    """One episode's row numbers: every category's support set, then every category's queries."""
     for attempt in range(_TRIES):
-        in_support: dict[int, bool] = {}  # by photo
+        in_support: dict[int, bool] = {}  # by image
         picks = {}
         for pool in sorted(pools, key=lambda pool: len(pool.rows)):
-            order = _shuffled(pool.rows, rng) if attempt < 2 else _by_photo(pool, rng)
+            order = _shuffled(pool.rows, rng) if attempt < 2 else _by_image(pool, rng)
             if not (pick := _pick(order, pool, in_support, settings)):
                 break
             picks[pool.task] = pick
@@ -91,11 +95,15 @@ def _episode(pools: tuple[_Pool, ...], settings: Episodes, rng: random.Random) -
 def _pick(
     order: Iterator[int], pool: _Pool, in_support: dict[int, bool], settings: Episodes
 ) -> tuple[list[int], list[int]] | None:
+    """One category's support and query rows, taken in `order`; None if there are too few.
+
+    `in_support` records each image's role, across the episode's categories, so that no image gets both.
+    """
     support: list[int] = []
     queries: list[int] = []
     shots, wanted = settings.shots, settings.queries
     for row in order:
-        if in_support.setdefault(pool.photo_of[row], len(support) < shots):
+        if in_support.setdefault(pool.image_of[row], len(support) < shots):
             if len(support) < shots:
                 support.append(row)
         elif len(queries) < wanted:
@@ -106,7 +114,7 @@ def _pick(
 
 
 def _shuffled(items: list[int], rng: random.Random) -> Iterator[int]:
-    """Fisher-Yates, only as far as it is read. `random()` is the one method that Python keeps stable."""
+    """A lazy Fisher-Yates shuffle. It uses only `random()`, the one method that is stable across Python versions."""
     moved: dict[int, int] = {}
     for left in range(len(items), 0, -1):
         at = int(rng.random() * left)
@@ -114,14 +122,14 @@ def _shuffled(items: list[int], rng: random.Random) -> Iterator[int]:
         moved[at] = moved.get(left - 1, left - 1)
 
 
-def _by_photo(pool: _Pool, rng: random.Random) -> Iterator[int]:
-    """For a tight category: the support then uses up as few photos as it can."""
-    tickets = {pool.photo_of[row]: rng.random() for row in pool.rows}
-    return iter(sorted(pool.rows, key=lambda row: tickets[pool.photo_of[row]]))
+def _by_image(pool: _Pool, rng: random.Random) -> Iterator[int]:
+    """The rows grouped by image, in a random order of images, so that the support set uses up as few as possible."""
+    sort_keys = {pool.image_of[row]: rng.random() for row in pool.rows}
+    return iter(sorted(pool.rows, key=lambda row: sort_keys[pool.image_of[row]]))
 
 
 def _shortfall(pools: list[_Pool], fitting: list[_Pool], settings: Episodes, seed: str) -> str:
-    """Says why, and gives settings that have been tried and fit."""
+    """A message on why there are no episodes, with smaller settings that were tried and do fit."""
     needed = f"{settings.shots} + {settings.queries} questions"
     text = f"{len(fitting)} of {len(pools)} categories have room for {needed}, and {settings.ways} must."
     options = [f"episodes.ways={len(fitting)}"] if fitting else []

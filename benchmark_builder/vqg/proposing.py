@@ -7,11 +7,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmark_builder import lottery, recipes
+from benchmark_builder import recipes, seeded_hash
 from benchmark_builder.atomic import new_file
+from benchmark_builder.build_context import BuildContext, choose_sources
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
-from benchmark_builder.job import Job, choose_sources
 from benchmark_builder.tables.spreadsheet import to_csv
 from benchmark_builder.vqg.categories import answer_categories
 from benchmark_builder.vqg.pipelines import VQG23_FILES, vqa_and_genome
@@ -32,17 +32,17 @@ def propose_categories(
 
     They are proposals to review. `out` gets them as a table that `categories.changes` takes.
     """
-    job = Job(choose_sources(sources, sample), recipe_file=None if recipe is None else Path(recipe))
-    resolved = recipes.resolve("vqg23", Vqg23Recipe, job.recipe_file, {}, sample=False)
-    job.sources.require(VQG23_FILES)
-    categories = answer_categories(resolved.categories, job)
+    context = BuildContext(choose_sources(sources, sample), recipe_file=None if recipe is None else Path(recipe))
+    resolved = recipes.resolve("vqg23", Vqg23Recipe, context.recipe_file, {}, sample=False)
+    context.sources.require(VQG23_FILES)
+    categories = answer_categories(resolved.categories, context)
     columns = ["question_id", "question", "answer"]
-    rows = pd.concat([batch[columns] for batch in vqa_and_genome(categories, job)], ignore_index=True)
+    rows = pd.concat([batch[columns] for batch in vqa_and_genome(categories, context)], ignore_index=True)
 
     counts = rows["answer"].value_counts().sort_index().drop([*categories, ""], errors="ignore").nlargest(top)
     rows = rows[rows["answer"].isin([*categories, *counts.index])]
-    place = lottery.places(rows, ["answer"], lottery.draw(rows["question_id"], resolved.seed, "propose"))
-    rows = rows[place < _PER_ANSWER].sort_values("question_id")
+    rank = seeded_hash.rank_within(rows, ["answer"], seeded_hash.uniform(rows["question_id"], resolved.seed, "propose"))
+    rows = rows[rank < _PER_ANSWER].sort_values("question_id")
     known, new = rows[rows["answer"].isin(list(categories))], rows[rows["answer"].isin(counts.index)]
     if new.empty or known["answer"].map(categories).nunique() < 2:
         raise CvbError("There is nothing to propose: it takes answers with a category, and some without.")

@@ -1,4 +1,4 @@
-"""The form of the few-shot recipes. Their values, and what each means, are in `splits/`."""
+"""The types of the few-shot VQG recipes. Their values, and what each means, are in `splits/`."""
 
 from benchmark_builder.recipes import Count, Positive, Section, Share
 
@@ -22,12 +22,12 @@ class Splits(Section, frozen=True):
     val_share: Share
 
 
-class FlooredSplits(Splits, frozen=True):
+class DisjointSplits(Splits, frozen=True):
     floor: Count
     floor_share: Share
 
 
-class Photos(Section, frozen=True):
+class Images(Section, frozen=True):
     required: bool
     excluded: list[str]
 
@@ -52,7 +52,7 @@ class Recipe(Section, frozen=True):
     citations: list[str]
     categories: Categories
     splits: Splits
-    photos: Photos
+    photos: Images
     episodes: Episodes
     paper: Paper
 
@@ -63,8 +63,8 @@ class Vqg16Recipe(Recipe, frozen=True):
 
 class Vqg23Recipe(Recipe, frozen=True):
     categories: AnswerCategories
-    splits: FlooredSplits
+    splits: DisjointSplits
 
 
 class Visual7wRecipe(Recipe, frozen=True):
-    splits: FlooredSplits
+    splits: DisjointSplits

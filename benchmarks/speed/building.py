@@ -13,7 +13,7 @@ import json, os, sys
 loaded = {path: json.load(open(path)) for path in sys.argv[1:]}
 def questions(path, content):
     if "question_answers" in path:
-        return sum(len(photo["qas"]) for photo in content)
+        return sum(len(image["qas"]) for image in content)
     if "TextVQA_0" in path or "OpenEnded" in path:
         return len(content.get("data") or content["questions"])
     return len(content) if "questions" in os.path.basename(path) else 0

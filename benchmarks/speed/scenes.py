@@ -1,4 +1,4 @@
-"""Encoding photos for the scene classifier, beside the same model in a plain float32 loop."""
+"""Encoding images for the scene classifier, beside the same model in a plain float32 loop."""
 
 import numpy as np
 import torch
@@ -12,20 +12,20 @@ from benchmark_builder.sources.files import LooseFile
 from benchmarks.speed.measuring import faster, in_turn, timed
 from reference_models.runtime import device
 
-_PHOTOS = 64
+_IMAGES = 64
 
 
 def beside_a_plain_loop(folders):
     """Both have their model loaded and their labels encoded. What is left is a product with those labels."""
     settings = recipes.resolve("clove-scene", SceneRecipe, None, {}, sample=False).scenes
-    paths, found = sorted((folders.photos / "gqa").rglob("*.jpg"))[:_PHOTOS], {}
+    paths, found = sorted((folders.photos / "gqa").rglob("*.jpg"))[:_IMAGES], {}
     encoder, size = Encoder(settings.model), settings.batch_size
     processor = transformers.AutoProcessor.from_pretrained(settings.model)
     model = transformers.AutoModel.from_pretrained(settings.model, dtype=torch.float32).to(device())
 
     def ours():
         batches = [list(map(LooseFile, paths[at : at + size])) for at in range(0, len(paths), size)]
-        found["ours"] = np.concatenate(list(encoder.photos(batches)))
+        found["ours"] = np.concatenate(list(encoder.encode_images(batches)))
 
     @torch.no_grad()
     def peer():
@@ -34,4 +34,4 @@ def beside_a_plain_loop(folders):
 
     seconds = list(in_turn(timed(ours), timed(peer), 2))
     assert torch.cosine_similarity(torch.from_numpy(found["ours"]), found["peer"]).min() > 0.995
-    yield faster(f"Scene classification, {len(paths)} photos", *seconds, 2)
+    yield faster(f"Scene classification, {len(paths)} images", *seconds, 2)

@@ -21,9 +21,9 @@ def test_each_task_has_its_own_kind_of_question_and_graph(function):
         assert (len(row.answers), len(row.ocr_boxes)) == (10, 2)
 
 
-def test_crics_test_photos_leave_gqas_training_questions(function):
+def test_crics_test_images_leave_gqas_training_questions(function):
     test = function.table("test", tasks="k")["image_id"]
-    assert (test < "vg:2000").any()  # photos of GQA's training split
+    assert (test < "vg:2000").any()  # images of GQA's training split
     assert not pd.concat([function.table("train"), function.table("val")])["image_id"].isin(test).any()
 
 
@@ -60,7 +60,7 @@ def test_real_sources(data):
     assert not [check for check in cvb.verify(manifest) if check.problem]
     rows = pd.concat([manifest.table(split) for split in ("train", "val", "test")])
     assert rows.groupby("task").size().min() > 70
-    assert rows["scene_graph"].map(len).eq(0).any()  # photos without a graph stay
+    assert rows["scene_graph"].map(len).eq(0).any()  # images without a graph stay
     assert all((data / "sources" / path).is_file() for path in set(rows["image_path"]))
 
     # GQA's own question types are independent of our rules.

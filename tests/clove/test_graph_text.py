@@ -18,7 +18,7 @@ GRAPH = GraphText.of(
 
 
 def marked(graph, program, question="", answer=""):
-    return [graph.items[at] for at in graph.marked(program, question, answer)]
+    return [graph.items[at] for at in graph.relevant_items(program, question, answer)]
 
 
 def test_names_attributes_and_relations_each_once():

@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmark_builder.clove.recipe import Sizes
-from benchmark_builder.clove.sampling import sample_scopes, sample_stream, with_tickets
+from benchmark_builder.clove.sampling import sample_scopes, sample_stream, with_sort_keys
 from benchmark_builder.funnel import Funnel
 
 
 def cell(ids, topped_up=False):
     rows = pd.DataFrame({"question_id": list(map(str, ids)), "task": "a", "split": "train"}, dtype="str")
-    return with_tickets(rows, 0, topped_up)
+    return with_sort_keys(rows, 0, topped_up)
 
 
 @given(st.integers(0, 15), st.integers(1, 15), st.integers(1, 10))

@@ -6,7 +6,7 @@ import benchmark_builder as cvb
 from benchmark_builder.sample.world import picture, world
 
 
-def test_every_photo_is_in_the_scene_it_was_drawn_in(scene):
+def test_every_image_is_in_the_scene_it_was_drawn_in(scene):
     images = scene.table("images")
     assert images["dropped"].isna().all()
     assert all(world().scenes[row.scene] == picture(int(row.image_id[3:])).scene for row in images.itertuples())

@@ -28,6 +28,6 @@ def test_smoothing_only_thins_and_keeps_the_order(recipe, counts):
 def test_each_group_is_smoothed_apart(recipe):
     answers = [*np.repeat(list("abcdef"), COUNTS), *"aaa"]
     rows = pd.DataFrame({"answer": answers, "task": ["one"] * sum(COUNTS) + ["two"] * 3})
-    rows = rows.assign(question_id=rows.index.astype(str), split="train", answer_scope="common", ticket=0.5)
+    rows = rows.assign(question_id=rows.index.astype(str), split="train", answer_scope="common", sort_key=0.5)
     kept = smooth(rows, recipe.smoothing, 0, Funnel())
     assert kept.groupby(["task", "answer"]).size().tolist() == [271, 220, 200, 100, 50, 20, 3]

@@ -39,7 +39,7 @@ def test_by_name_task_and_column(function):
     [
         (lambda manifest: manifest.table("valid"), "Did you mean 'val'"),
         (lambda manifest: manifest.table("test", columns=["questoin"]), "Did you mean 'question'"),
-        (lambda manifest: manifest.photo("gqa/images/0.jpg"), "--sources"),
+        (lambda manifest: manifest.image("gqa/images/0.jpg"), "--sources"),
         (lambda manifest: cvb.load("nowhere"), "nowhere is not a manifest folder"),
     ],
 )

@@ -34,7 +34,7 @@ def written(origin="rebuilt", read=2, **changes):
     ("changes", "expected"),
     [
         ({}, []),
-        ({"image_id": "a"}, ["no photo is in two splits"]),
+        ({"image_id": "a"}, ["no image is in two splits"]),
         ({"answer": "bed"}, ["each unique answer is in one task"]),
         ({"answer": "bed", "answer_scope": "common"}, []),
         ({"question_id": "1"}, ["ids are unique across tasks"]),
@@ -43,14 +43,14 @@ def written(origin="rebuilt", read=2, **changes):
         ({"read": 3}, ["the counts and the funnel add up"]),
     ],
 )
-def test_each_broken_promise_is_found(changes, expected):
+def test_each_broken_invariant_is_found(changes, expected):
     assert failures(written(**changes)) == expected
 
 
 def test_in_data_from_elsewhere_a_leak_is_a_finding(cli):
     result = cli("verify", written("user", image_id="a").path)
     assert result.exit_code == 0
-    assert "finding no photo is in two splits: 1 in several splits: a" in result.stdout
+    assert "finding no image is in two splits: 1 in several splits: a" in result.stdout
 
 
 def test_a_changed_byte_and_a_missing_file(function, cli):

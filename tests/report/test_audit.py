@@ -10,12 +10,12 @@ def drawn(manifest, **options):
     return {re.search(r'data-scene="(\w+)"', part)[1]: re.findall(r'value="(vg:\d+)"', part) for part in sections}
 
 
-def test_a_hundred_photos_of_each_scene_or_all_it_has(scene):
+def test_a_hundred_images_of_each_scene_or_all_it_has(scene):
     images = scene.table("images").groupby("scene")["image_id"].agg(set)
     sheet = drawn(scene)
     assert list(sheet) == list(scene.tasks)
-    for name, photos in sheet.items():
-        assert len(set(photos) & images[name]) == len(photos) == min(100, len(images[name]))
+    for name, shown in sheet.items():
+        assert len(set(shown) & images[name]) == len(shown) == min(100, len(images[name]))
 
 
 def test_the_draw_is_seeded(scene):

@@ -18,7 +18,7 @@ def test_names_and_colours_can_be_read_off_the_pixels(scene):
     names = {sort.icon.replace(" ", ""): sort.name for one in world().scenes.values() for sort in one.things}
     assert len(names) == 24
     for row in scene.table("test").drop_duplicates("image_id").itertuples():
-        pixels = np.asarray(scene.photo(row.image_path)).astype(int)
+        pixels = np.asarray(scene.image(row.image_path)).astype(int)
         for thing in picture(int(row.image_id[3:])).things:
             (left, top, side), dot = thing.box, DOTS[thing.size]
             dots = pixels[top + dot // 2 : top + side : dot, left + dot // 2 : left + side : dot]

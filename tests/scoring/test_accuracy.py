@@ -34,29 +34,29 @@ def test_it_is_the_mean_over_leave_one_out_subsets(answers):
     ],
 )
 @pytest.mark.parametrize("copies", [1, 10])
-def test_dialects(prediction, answer, expected, copies):
+def test_variants(prediction, answer, expected, copies):
     assert (
-        tuple(accuracy(prediction, [answer] * copies, dialect) for dialect in ("textvqa", "vqa", "exact")) == expected
+        tuple(accuracy(prediction, [answer] * copies, variant) for variant in ("textvqa", "vqa", "exact")) == expected
     )
 
 
-@pytest.mark.parametrize("dialect", ["textvqa", "vqa"])
-def test_the_official_scorers_edge_cases(data, dialect):
+@pytest.mark.parametrize("variant", ["textvqa", "vqa"])
+def test_the_official_scorers_edge_cases(data, variant):
     cases = list(map(json.loads, (data / "scoring/accuracy_cases.jsonl").read_bytes().splitlines()))
     assert len(cases) == 216
     wrong = [
-        case for case in cases if abs(accuracy(case["prediction"], case["answers"], dialect) - case[dialect]) > 1e-9
+        case for case in cases if abs(accuracy(case["prediction"], case["answers"], variant) - case[variant]) > 1e-9
     ]
     assert wrong == []
 
 
 @pytest.mark.parametrize(
-    ("model", "dialect", "expected"),
+    ("model", "variant", "expected"),
     [("m4c", "textvqa", 39.234), ("m4c", "vqa", 39.048), ("tap", "textvqa", 49.846), ("tap", "vqa", 49.606)],
 )
-def test_the_official_scorers_on_textvqa(data, model, dialect, expected):
+def test_the_official_scorers_on_textvqa(data, model, variant, expected):
     cvb.import_manifest(data / "scoring/textvqa_val_references.jsonl")
-    result = cvb.score(data / f"scoring/textvqa_val_{model}.json", accuracy=dialect)
+    result = cvb.score(data / f"scoring/textvqa_val_{model}.json", accuracy=variant)
     assert result.metrics["accuracy"] == pytest.approx(expected, abs=1e-9)
 
 

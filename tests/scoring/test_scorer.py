@@ -7,7 +7,7 @@ import pytest
 
 import benchmark_builder as cvb
 
-# Ten questions in each of three tasks, on five photos each.
+# Ten questions in each of three tasks, on five images each.
 REFERENCES = [
     {"question_id": f"{task[0]}{n}", "image_id": f"{task}{n // 2}", "task": task, "answer": "yes"}
     for task in ("birds", "cars", "dogs")
@@ -158,9 +158,9 @@ def test_upstream_ids_the_val_split_and_the_sample_mark(function):
         cvb.score([{**record, "question_id": int(record["question_id"])} for record in records], function)
 
 
-@pytest.mark.parametrize(("per_photo", "half_width"), [(1, 3.1), (10, 9.8)])
-def test_the_interval_is_the_binomial_one_over_photos(jsonl, per_photo, half_width):
-    rows = [{"question_id": n, "image_id": n // per_photo, "answer": "yes"} for n in range(1000)]
+@pytest.mark.parametrize(("per_image", "half_width"), [(1, 3.1), (10, 9.8)])
+def test_the_interval_is_the_binomial_one_over_images(jsonl, per_image, half_width):
+    rows = [{"question_id": n, "image_id": n // per_image, "answer": "yes"} for n in range(1000)]
     records = [{**row, "answer": "yes" if row["question_id"] < 500 else "no"} for row in rows]
     interval = cvb.score(records, cvb.import_manifest(jsonl("a.jsonl", rows))).intervals["accuracy"]
     assert interval == pytest.approx((50 - half_width, 50 + half_width), abs=half_width / 7)

@@ -16,7 +16,7 @@ FUNCTIONS = ["object", "attribute", "relation", "logical", "knowledge", "scenete
 
 
 def clove_record(stage, split):
-    """Every task has the same ids, and the same photo in both splits."""
+    """Every task has the same ids, and the same image in both splits."""
     record = {
         "question_id": f"g0{split}",
         "question": "What is on the plate?",
@@ -67,7 +67,7 @@ def test_clove_keeps_its_ids_and_graphs_and_its_faults_are_findings(mirror):
     assert not any(check.failed for check in checks)
     assert [check.claim for check in checks if check.problem] == [
         "ids are unique across tasks",
-        "no photo is in two splits",
+        "no image is in two splits",
     ]
     records = [{"question_id": "g0val", "task": task, "answer": "pizza"} for task in FUNCTIONS]
     assert cvb.score(records).metrics["accuracy"] == 100
@@ -95,13 +95,13 @@ def test_a_release_and_a_rebuild_do_not_overwrite_each_other(mirror, sources):
         cvb.build("clove-function", sources=sources, out=release.path)
 
 
-def test_only_the_photos_in_use_are_kept(mirror, miniature, tmp_path, monkeypatch):
+def test_only_the_images_in_use_are_kept(mirror, miniature, tmp_path, monkeypatch):
     monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
     with ZipFile(mirror / "gqa/images.zip", "w") as archive:
         for number in (1001, 1002):
             archive.write(miniature / f"gqa/images/{number}.jpg", f"images/{number}.jpg")
     manifest = cvb.download("clove-scene", photos=True)
-    assert manifest.photo("gqa/images/1001.jpg").size == (96, 96)
+    assert manifest.image("gqa/images/1001.jpg").size == (96, 96)
     kept = [file for file in tmp_path.rglob("*") if file.suffix == ".jpg" or file.name == "images.zip"]
     assert set(kept) == {mirror / "gqa/images.zip", (manifest.path / "photos/gqa/images/1001.jpg").resolve()}
 
@@ -204,10 +204,10 @@ def test_the_real_three_way_episodes_whose_blocks_do_not_follow_cat(data, source
     assert episodes[0].tasks == ["activity", "animal", "predicate"]
     assert ["predicate", "other", "binary"] in [episode.tasks for episode in episodes]  # its `cat` is 3, 10, 11
     [finding] = [check for check in cvb.verify(manifest) if check.problem]
-    assert (finding.claim, finding.failed) == ("no test episode has a photo in support and query", False)
+    assert (finding.claim, finding.failed) == ("no test episode has an image in support and query", False)
 
 
-def test_the_real_two_way_episodes_take_their_photos_to_the_test_side(data, sources):
+def test_the_real_two_way_episodes_take_their_images_to_the_test_side(data, sources):
     def pair(key, word):
         return {"qa_id": key, "question": f"{word}?", "answer": "So.", "type": word}
 

@@ -100,5 +100,5 @@ def test_what_no_new_try_can_mend_is_named(server, url):
         with pytest.raises(CvbError, match=message):
             download(address, TARGET)
     with pytest.raises(CvbError, match="more than 1,000 bytes"):
-        download(url, TARGET, most=1000)
+        download(url, TARGET, max_bytes=1000)
     assert not list(TARGET.parent.glob("*.part"))

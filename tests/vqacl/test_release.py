@@ -50,7 +50,7 @@ def test_soft_labels_become_answers_with_the_same_scores(partition, miniature):
     manifest = cvb.import_manifest(partition, sources=miniature, settings={"images.keep_ungrouped": True})
     assert (manifest.name, list(manifest.tasks)) == ("vqacl-release", ["color"])
     assert manifest.table("train")["answer"].tolist() == ["red", "red"]
-    assert manifest.photo(manifest.table("train")["image_path"][0]).size == (96, 96)
+    assert manifest.image(manifest.table("train")["image_path"][0]).size == (96, 96)
     for answer, expected in (("red", 95), ("pink", 45)):
         records = [{"question_id": at, "answer": answer} for at in range(2)]
         assert cvb.score(records, manifest).metrics["accuracy"] == pytest.approx(expected)

@@ -19,7 +19,7 @@ SIX = ["location", "count", "action", "color", "type", "subcategory"]
         ("man's", ["man's"] * 10, 1),
     ],
 )
-def test_the_dialect(prediction, answers, expected):
+def test_the_accuracy_variant(prediction, answers, expected):
     assert accuracy(prediction, answers, "vqacl") == pytest.approx(expected)
 
 

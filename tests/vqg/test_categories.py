@@ -4,22 +4,22 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.job import Job
+from benchmark_builder.build_context import BuildContext
 from benchmark_builder.recipes import resolve
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.vqg.categories import answer_categories, spell_as_vqa
+from benchmark_builder.vqg.categories import answer_categories, normalise_answers
 from benchmark_builder.vqg.recipe import Vqg23Recipe
 
 
 def test_visual_genomes_answers():
     written = {"A chair.": "chair", "Two.": "2", "On the table.": "on table", "None.": "none", "No one.": "no one"}
-    rows = spell_as_vqa(pd.DataFrame({"answer": list(written)}), {"none": "other", "no one": "other"})
+    rows = normalise_answers(pd.DataFrame({"answer": list(written)}), {"none": "other", "no one": "other"})
     assert rows["answer"].tolist() == list(written.values())
 
 
 def test_the_real_list_refined(data):
     recipe = resolve("vqg23", Vqg23Recipe, None, {}, sample=False).categories
-    categories = answer_categories(recipe, Job(Sources.at(data / "sources")))
+    categories = answer_categories(recipe, BuildContext(Sources.at(data / "sources")))
     assert len(categories) >= 579
     assert set(categories.values()) == {*recipe.train, *recipe.test}
     mended = {"elephants": "animal", "giraffe": "animal", "apples": "food", "man": "people", "on table": "predicate"}

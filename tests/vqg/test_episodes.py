@@ -16,12 +16,12 @@ def draw(pairs, ways=2, shots=2, queries=3, runs=2):
     return None if members is None else members.merge(rows), warnings
 
 
-def own_photos(**sizes):
+def own_images(**sizes):
     return [(task, f"{task}{number}") for task, size in sizes.items() for number in range(size)]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 9)), min_size=15, max_size=40))
-def test_however_photos_are_shared_none_is_in_support_and_query(pairs):
+def test_however_images_are_shared_none_is_in_support_and_query(pairs):
     members, warnings = draw(pairs)
     if members is None:
         assert "There are no test episodes" in warnings[0]
@@ -33,19 +33,19 @@ def test_however_photos_are_shared_none_is_in_support_and_query(pairs):
 
 
 def test_a_category_that_just_fits_stays_and_a_smaller_one_goes():
-    packed = [("b", photo) for photo in "xxyyz"]
-    members, warnings = draw([*own_photos(a=5, c=4), *packed, *[("d", "one photo")] * 9])
+    packed = [("b", image) for image in "xxyyz"]
+    members, warnings = draw([*own_images(a=5, c=4), *packed, *[("d", "one image")] * 9])
     assert set(members["task"]) == {"a", "b"}
     assert "left out of them: c (4), d (9)" in warnings[0]
 
 
 def test_every_question_is_drawn_about_equally_often():
-    members, _ = draw(own_photos(a=10), ways=1, runs=1000)
+    members, _ = draw(own_images(a=10), ways=1, runs=1000)
     assert members[members["role"] == "support"]["question_id"].value_counts().between(160, 240).sum() == 10
 
 
 def test_the_settings_that_it_offers_do_fit():
-    pairs = own_photos(a=80, b=30, c=7)
+    pairs = own_images(a=80, b=30, c=7)
     members, [warning] = draw(pairs, ways=2, shots=10, queries=50)
     assert members is None
     offers = [dict(re.findall(r"episodes\.(\w+)=(\d+)", offer)) for offer in warning.split("; or")]

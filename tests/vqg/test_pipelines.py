@@ -12,7 +12,7 @@ def all_rows(manifest):
 
 
 def with_genome_questions(sources, vqa, genome, coco_id):
-    """Photo 7 of Visual Genome, and photo 9000 of COCO, get these questions and answers."""
+    """Image 7 of Visual Genome, and image 9000 of COCO, get these questions and answers."""
 
     def change(name, edit):
         edit(content := json.loads((sources / name).read_text()))
@@ -43,7 +43,7 @@ GENOME = [
 ]
 
 
-def test_a_photo_in_both_sets_becomes_one_keeps_both_sets_questions_and_lands_on_one_side(sources):
+def test_an_image_in_both_sets_becomes_one_keeps_both_sets_questions_and_lands_on_one_side(sources):
     rows = with_genome_questions(sources, VQA, GENOME, coco_id=9000)
     assert set(rows["question_id"]) == {"vqa:9000000", "vqa:9000001", "vg:1", "vg:2"}
     assert rows[["image_id", "image_path", "split"]].drop_duplicates().to_numpy().tolist() == [
@@ -52,7 +52,7 @@ def test_a_photo_in_both_sets_becomes_one_keeps_both_sets_questions_and_lands_on
 
 
 @pytest.mark.parametrize("coco_id", [None, -1])
-def test_without_a_coco_id_they_are_two_photos(sources, coco_id):
+def test_without_a_coco_id_they_are_two_images(sources, coco_id):
     rows = with_genome_questions(sources, VQA, GENOME, coco_id).set_index("question_id")
     assert rows.loc["vg:0", ["image_id", "image_path"]].tolist() == ["vg:7", "visual_genome/VG_100K/7.jpg"]
 
@@ -88,17 +88,17 @@ def test_visual7w_goes_by_the_question_word(sources):
     assert manifest.table("episodes").groupby("run")["episode"].nunique().tolist() == [3] * 4
 
 
-def test_required_photos_come_from_whichever_set_has_them(sources, miniature):
+def test_required_images_come_from_whichever_set_has_them(sources, miniature):
     shutil.copytree(miniature / "visual_genome", sources / "visual_genome", dirs_exist_ok=True)
     rows = all_rows(cvb.build("vqg23", sources=sources, settings={"photos.required": True}))
     assert all((sources / path).is_file() for path in rows["image_path"])
     assert set(rows["source"]) == {"vqa", "visual_genome"}
 
 
-def test_an_excluded_photo_loses_all_its_questions(sources):
-    photo = all_rows(cvb.build("vqg23", sources=sources))["image_id"].iloc[0]
-    manifest = cvb.build("vqg23", sources=sources, settings={"photos.excluded": [photo]})
-    assert photo not in set(all_rows(manifest)["image_id"])
+def test_an_excluded_image_loses_all_its_questions(sources):
+    image = all_rows(cvb.build("vqg23", sources=sources))["image_id"].iloc[0]
+    manifest = cvb.build("vqg23", sources=sources, settings={"photos.excluded": [image]})
+    assert image not in set(all_rows(manifest)["image_id"])
     reasons = [drop["reason"] for drop in manifest.metadata["funnel"]["dropped"] if drop["step"] == "photos"]
     assert reasons == ["photo is excluded"]
     assert not any(check.failed for check in cvb.verify(manifest))
@@ -106,8 +106,8 @@ def test_an_excluded_photo_loses_all_its_questions(sources):
 
 def test_an_id_given_to_several_questions_is_refused(sources):
     file = sources / "visual_genome/question_answers.json"
-    photos = json.loads(file.read_text())
-    file.write_text(json.dumps([{**photo, "qas": [{**one, "qa_id": 1} for one in photo["qas"]]} for photo in photos]))
+    images = json.loads(file.read_text())
+    file.write_text(json.dumps([{**image, "qas": [{**one, "qa_id": 1} for one in image["qas"]]} for image in images]))
     with pytest.raises(cvb.CvbError, match=r"same id for several questions: '?vg:1'?\.$"):
         cvb.build("vqg23", sources=sources)
 

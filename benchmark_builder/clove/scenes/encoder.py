@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
 from benchmark_builder.sources.files import SourceFile
-from benchmark_builder.sources.photos import open_photo
+from benchmark_builder.sources.images import open_image
 
 
 class Encoder:
-    """The product of a photo's vector and a text's is the model's logit, less a constant."""
+    """The dot product of an image's embedding and a text's is the model's logit, up to a constant bias."""
 
     def __init__(self, name: str) -> None:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -37,21 +37,22 @@ class Encoder:
             raise CvbError(f"scenes.model must be an image-text model such as SigLIP or CLIP, and {name} is not.")
         self._model = model.to(self._device).eval()
 
-    def photos(self, batches: Sequence[Sequence[SourceFile]]) -> Iterator[NDArray[np.float32]]:
-        """The next batch is decoded while the model works on this one."""
+    def encode_images(self, batches: Sequence[Sequence[SourceFile]]) -> Iterator[NDArray[np.float32]]:
+        """Unit-norm embeddings, (images, dimensions) per batch. The next batch is decoded while the model runs."""
         with ThreadPoolExecutor() as pool:
             coming = pool.map(self._pixels, batches[0])
             for following in [*batches[1:], []]:
                 pixels, coming = torch.stack(list(coming)), pool.map(self._pixels, following)
                 with torch.inference_mode(), self._half_precision():
                     output = self._model.get_image_features(pixel_values=pixels.to(self._device))
-                yield _unit(output).cpu().numpy()
+                yield _l2_normalised(output).cpu().numpy()
 
     def _pixels(self, file: SourceFile) -> torch.Tensor:
-        return self._processor.image_processor(open_photo(file), return_tensors="pt")["pixel_values"][0]
+        return self._processor.image_processor(open_image(file), return_tensors="pt")["pixel_values"][0]
 
     @torch.inference_mode()
-    def texts(self, texts: list[str]) -> NDArray[np.float32]:
+    def encode_texts(self, texts: list[str]) -> NDArray[np.float32]:
+        """(texts, dimensions) embeddings, whose norm is the model's logit scale."""
         # SigLIP reads its last position, so it must be padded as in training.
         length = self._model.config.text_config.max_position_embeddings
         tokens = self._processor.tokenizer(
@@ -62,14 +63,14 @@ class Encoder:
             return_tensors="pt",
         )
         output = self._model.get_text_features(input_ids=tokens["input_ids"].to(self._device))
-        return (_unit(output) * self._model.logit_scale.exp()).cpu().numpy()
+        return (_l2_normalised(output) * self._model.logit_scale.exp()).cpu().numpy()
 
     def _half_precision(self) -> torch.autocast:
-        """On a GPU, and on a processor that has instructions for it."""
+        """Autocast to float16 on a GPU, and to bfloat16 on a CPU that has instructions for it."""
         if self._device.type == "cuda":
             return torch.autocast("cuda", torch.float16)
         return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
-def _unit(output: Any) -> torch.Tensor:
+def _l2_normalised(output: Any) -> torch.Tensor:
     return torch.nn.functional.normalize(output.pooler_output.float(), dim=-1)

@@ -26,21 +26,24 @@ class Taxonomy:
     prompts: list[list[str]]  # per category
     shares: NDArray[np.float64]  # (categories, scenes + 1); the last column is "no task"
 
-    def verdicts(self, photos: Sequence[str], probabilities: NDArray[Any]) -> pd.DataFrame:
-        """From (photos, categories)."""
+    def predict_scenes(self, images: Sequence[str], probabilities: NDArray[Any]) -> pd.DataFrame:
+        """Each image's likeliest `scene`, its `confidence`, and its likeliest `category`, from (images, categories)."""
         top = np.array(self.categories)[probabilities.argmax(axis=1)]
-        return verdicts(photos, probabilities @ self.shares, self.scenes).assign(category=top)
+        return top_scenes(images, probabilities @ self.shares, self.scenes).assign(category=top)
 
 
-def verdicts(photos: Sequence[str], probabilities: NDArray[Any], scenes: Sequence[str]) -> pd.DataFrame:
-    """Each photo's likeliest `scene`, null for "no task", and its `confidence`. From (photos, scenes + 1)."""
+def top_scenes(images: Sequence[str], probabilities: NDArray[Any], scenes: Sequence[str]) -> pd.DataFrame:
+    """Each image's likeliest `scene` and its `confidence`, from (images, scenes + 1) probabilities.
+
+    The last column is "no task", and gives a null scene.
+    """
     return pd.DataFrame(
         {
             "scene": np.array([*scenes, None])[probabilities.argmax(axis=1)],
             "confidence": probabilities.max(axis=1).clip(0, 1),
             "category": None,
         },
-        index=pd.Index(photos, dtype="str"),
+        index=pd.Index(images, dtype="str"),
     )
 
 
@@ -52,6 +55,7 @@ def scene_named(name: str, scenes: Sequence[str]) -> str:
 
 
 def read_taxonomy(path: Path, recipe: SceneRecipe) -> Taxonomy:
+    """Read the table of categories with their scenes and prompts, and apply the recipe's `scenes.overrides`."""
     scenes = list(recipe.letters)
 
     def scenes_in(cell: object) -> list[str]:

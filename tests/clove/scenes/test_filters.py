@@ -4,8 +4,8 @@ from benchmark_builder.clove.scenes.by_objects import by_objects
 from benchmark_builder.clove.scenes.filters import keep_confident, keep_typical
 
 
-def test_each_dropped_photo_keeps_its_first_reason(recipe):
-    photos = pd.DataFrame(
+def test_each_dropped_image_keeps_its_first_reason(recipe):
+    images = pd.DataFrame(
         {
             "scene": ["Workplace", "Workplace", "Workplace", None],
             "confidence": [0.7, 0.9, 0.69, 0.9],
@@ -13,13 +13,13 @@ def test_each_dropped_photo_keeps_its_first_reason(recipe):
             "dropped": [None, None, None, "no scene"],
         }
     )
-    reasons = keep_typical(keep_confident(photos, 0.7), recipe.objects)["dropped"].fillna("")
+    reasons = keep_typical(keep_confident(images, 0.7), recipe.objects)["dropped"].fillna("")
     assert reasons.tolist() == ["", "photo lacks its scene's objects", "photo's scene is uncertain", "no scene"]
 
 
 def test_objects_vote(recipe):
     names = pd.Series([["zebra", "zebras", "sky"], ["bus", "pizza"], ["wall"]], index=list("abc"))
-    verdicts = by_objects(names, recipe.objects)
-    assert (verdicts.loc["a", "scene"], verdicts.loc["a", "confidence"]) == ("Outdoors", 0.8)
-    assert verdicts.loc["b", "confidence"] < 0.5
-    assert pd.isna(verdicts.loc["c", "scene"])
+    predictions = by_objects(names, recipe.objects)
+    assert (predictions.loc["a", "scene"], predictions.loc["a", "confidence"]) == ("Outdoors", 0.8)
+    assert predictions.loc["b", "confidence"] < 0.5
+    assert pd.isna(predictions.loc["c", "scene"])

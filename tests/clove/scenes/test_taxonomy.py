@@ -28,7 +28,7 @@ def test_a_misspelt_override(recipe, override, message):
         shares(recipe, overrides=[override])
 
 
-def test_the_table_agrees_with_the_labelled_photos(recipe, data):
+def test_the_table_agrees_with_the_labelled_images(recipe, data):
     table = shares(recipe, overrides=[]).drop(columns="none")
     for row in pd.read_csv(data / "scenes/labels.csv", keep_default_na=False).itertuples():
         assert sorted(table.columns[table.loc[row.sun_category[3:]] > 0]) == [*filter(None, row.scenes.split(";"))]

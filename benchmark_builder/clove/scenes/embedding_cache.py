@@ -1,4 +1,4 @@
-"""A model's vectors on disk, written as the work goes, so that an interrupted run resumes."""
+"""A model's embeddings on disk, saved as they are computed, so that an interrupted run resumes."""
 
 import hashlib
 import time
@@ -18,7 +18,9 @@ _VERSION = 1
 _SAVE_EVERY = 10  # seconds
 
 
-class VectorCache:
+class EmbeddingCache:
+    """The embeddings of one `model` by key, in float16. Each `kind` of input has its own folder."""
+
     def __init__(self, model: str, kind: str) -> None:
         local = sorted(Path(model).resolve().glob("*.safetensors"))
         identity = [(str(weights), weights.stat().st_mtime_ns) for weights in local] or model
@@ -39,6 +41,7 @@ class VectorCache:
         return np.stack([self._vectors[key] for key in keys], dtype=np.float32)
 
     def fill(self, batches: Iterable[tuple[list[str], NDArray[Any]]]) -> None:
+        """Add batches of keys with their (keys, dimensions) embeddings, and save them every few seconds."""
         unsaved: list[str] = []
         saved_at = time.monotonic()
         try:

@@ -1,11 +1,11 @@
-"""Just enough English to match an object's name."""
+"""Regular English plurals, for matching the names of objects."""
 
 from functools import cache
 
 
 @cache
-def forms(name: str) -> frozenset[str]:
-    """A name and its regular plurals, lower-cased."""
+def with_plurals(name: str) -> frozenset[str]:
+    """The name in lower case, and every plural that a regular rule could give it. Most of those are not words."""
     name = name.strip().lower()
     plurals = {
         name + "s",

@@ -1,4 +1,4 @@
-"""What a pipeline works with besides its recipe."""
+"""The state that one build passes to its steps, besides the recipe."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,9 @@ from benchmark_builder.tasks import parse_tasks
 
 
 @dataclass
-class Job:
+class BuildContext:
+    """The sources and options of one build, and the funnel and warnings that its steps add to."""
+
     sources: Sources
     wanted_tasks: str | Sequence[str] | None = None
     recipe_file: Path | None = None
@@ -27,12 +29,15 @@ class Job:
     _named_files: set[str] = field(default_factory=set)
 
     def tasks(self, letters: Mapping[str, str]) -> dict[str, str]:
-        """Those of the benchmark's tasks that the user asked for, in the benchmark's order."""
+        """The entries of `letters` (task name to letter) that `--tasks` asked for, in the benchmark's order."""
         wanted = letters if self.wanted_tasks is None else parse_tasks(self.wanted_tasks, letters)
         return {task: letter for task, letter in letters.items() if task in wanted}
 
     def file(self, setting: str, name: str) -> Path:
-        """A file that the recipe names: beside the user's recipe, in the working folder, or shipped."""
+        """Find the file `name`, and record its checksum. `setting` names the recipe key in the error.
+
+        It is looked for beside the user's recipe, in the working folder, and among the shipped recipes, in that order.
+        """
         folders = [*([self.recipe_file.parent] if self.recipe_file else []), Path(), SHIPPED]
         for folder in folders:
             if (path := folder / Path(name).expanduser()).is_file():
@@ -42,7 +47,7 @@ class Job:
         raise CvbError(f"{setting} is {name!r}, and there is no such file.")
 
     def without_paths(self, recipe: Any) -> Any:
-        """The recipe with each file under its bare name, because manifests get published."""
+        """The recipe with each local path cut down to its file name, because manifests get published."""
         if isinstance(recipe, dict):
             return {key: self.without_paths(value) for key, value in recipe.items()}
         is_path = isinstance(recipe, str) and (recipe in self._named_files or Path(recipe).is_absolute())
@@ -50,6 +55,7 @@ class Job:
 
 
 def choose_sources(folder: PathLike | None, sample: bool) -> Sources:
+    """The user's `folder`, the miniature sources if `sample`, or else cvb's own data folder."""
     if sample and folder is not None:
         raise CvbError("--sample brings its own sources. Pass either it or --sources.")
     return Sources.at(miniature_sources() if sample else folder)

@@ -1,4 +1,4 @@
-"""Gives sampled questions the manifest's remaining columns. Only their own photos' graphs are decoded."""
+"""Adds scene graphs, programs and image paths to the sampled questions. Only their images' graphs are decoded."""
 
 from collections.abc import Iterator
 
@@ -14,49 +14,51 @@ from benchmark_builder.sources.folder import Sources
 _NO_GRAPH = GraphText.of({})
 
 
-def describe(rows: pd.DataFrame, sources: Sources) -> pd.DataFrame:
+def annotate(rows: pd.DataFrame, sources: Sources) -> pd.DataFrame:
+    """Add `source`, `image_path`, `answers`, `scene_graph`, `scene_graph_mask`, and the program or OCR columns."""
     source = rows["question_id"].str.replace(":.*", "", regex=True)
-    reading = source == "textvqa"
+    is_textvqa = source == "textvqa"
     parts = [
-        *_with_scene_graphs(rows[~reading], sources),
-        *([_with_ocr_graphs(rows[reading])] if reading.any() else []),
+        *_with_scene_graphs(rows[~is_textvqa], sources),
+        *([_with_ocr_graphs(rows[is_textvqa])] if is_textvqa.any() else []),
     ]
-    described = pd.concat(parts).reindex(rows.index)
-    return rows.assign(source=source, **described)
+    annotated = pd.concat(parts).reindex(rows.index)
+    return rows.assign(source=source, **annotated)
 
 
 def _with_scene_graphs(rows: pd.DataFrame, sources: Sources) -> Iterator[pd.DataFrame]:
+    """Batches of the new columns for GQA and CRIC rows. The last has the rows whose image has no graph."""
     if rows.empty:
         return
-    waiting = rows.groupby("image_id").indices
+    pending = rows.groupby("image_id").indices
     for upstream in ("train", "val"):
-        for graphs in gqa.read_graphs(sources, upstream, waiting):
-            texts = {photo: GraphText.of(objects) for photo, objects in graphs.items()}
-            yield _with_graphs(rows.take([row for photo in texts for row in waiting.pop(photo)]), texts)
-    yield _with_graphs(rows.take([row for left in waiting.values() for row in left]), {})
+        for graphs in gqa.read_graphs(sources, upstream, pending):
+            texts = {image: GraphText.of(objects) for image, objects in graphs.items()}
+            yield _with_graphs(rows.take([row for image in texts for row in pending.pop(image)]), texts)
+    yield _with_graphs(rows.take([row for left in pending.values() for row in left]), {})
 
 
 def _with_graphs(rows: pd.DataFrame, graphs: dict[str, GraphText]) -> pd.DataFrame:
-    """A knowledge question's facts lead its graph, as in the authors' data."""
-    photos, asked, answers = (rows[name].tolist() for name in ("image_id", "question", "answer"))
+    """The new columns for `rows`, from `graphs` by image id. Facts come first in a graph, as in the authors' data."""
+    images, asked, answers = (rows[name].tolist() for name in ("image_id", "question", "answer"))
     programs = list(map(gqa.decode_program, rows["program"].tolist(), rows["question_id"].tolist()))
     facts = [found if isinstance(found, list) else None for found in rows.get("facts", [None] * len(rows))]
     items: list[str] = []
-    marked, ends = [], [0]
-    for photo, question, answer, program, triplets in zip(photos, asked, answers, programs, facts, strict=True):
-        graph = graphs.get(photo, _NO_GRAPH)
+    relevant, ends = [], [0]
+    for image, question, answer, program, triplets in zip(images, asked, answers, programs, facts, strict=True):
+        graph = graphs.get(image, _NO_GRAPH)
         items += (" ".join(triplet) for triplet in triplets or ())
-        marked += [
+        relevant += [
             *range(ends[-1], len(items)),
-            *(len(items) + at for at in graph.marked(() if triplets else program, question, answer)),
+            *(len(items) + at for at in graph.relevant_items(() if triplets else program, question, answer)),
         ]
         items += graph.items
         ends.append(len(items))
     mask = np.zeros(len(items), np.int8)
-    mask[marked] = 1
+    mask[relevant] = 1
     return _frame(
         rows.index,
-        image_path=list(map(gqa.image_path, photos)),
+        image_path=list(map(gqa.image_path, images)),
         answers=[[answer] for answer in answers],
         scene_graph=pa.ListArray.from_arrays(ends, pa.array(items, pa.string())),
         scene_graph_mask=pa.ListArray.from_arrays(ends, mask),
@@ -66,6 +68,7 @@ def _with_graphs(rows: pd.DataFrame, graphs: dict[str, GraphText]) -> pd.DataFra
 
 
 def _with_ocr_graphs(rows: pd.DataFrame) -> pd.DataFrame:
+    """The new columns for TextVQA rows, whose scene graph lists the OCR tokens."""
     items, masks = zip(*map(ocr_graph, rows["ocr_tokens"], rows["answers"]), strict=True)
     return _frame(
         rows.index,

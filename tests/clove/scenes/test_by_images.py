@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.clove.scenes.by_photos import by_photos
+from benchmark_builder.clove.scenes.by_images import by_images
 from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
 from benchmark_builder.recipes import SHIPPED
 from benchmark_builder.sample.world import world
 from benchmark_builder.sources.files import LooseFile
-from benchmark_builder.sources.photos import open_photo
+from benchmark_builder.sources.images import open_image
 
 MODULE = "benchmark_builder.clove.scenes.encoder"
 SCENES = list(world().scenes.values())
@@ -23,22 +23,22 @@ SCENES = list(world().scenes.values())
 @pytest.fixture
 def model(monkeypatch, tmp_path):
     """Stands in for the network: it tells the miniature places by their backdrop, and counts its work."""
-    work = SimpleNamespace(loads=0, photos=0, stop_at=None)
+    work = SimpleNamespace(loads=0, images=0, stop_at=None)
 
     class Encoder:
         def __init__(self, name):
             work.loads += 1
 
-        def photos(self, batches):
+        def encode_images(self, batches):
             for files in batches:
-                if work.photos == work.stop_at:
+                if work.images == work.stop_at:
                     raise KeyboardInterrupt
-                work.photos += len(files)
-                edges = [np.median(np.asarray(open_photo(file))[0], axis=0) for file in files]
+                work.images += len(files)
+                edges = [np.median(np.asarray(open_image(file))[0], axis=0) for file in files]
                 places = [np.argmin([np.abs(edge - scene.backdrop).sum() for scene in SCENES]) for edge in edges]
                 yield np.eye(len(SCENES))[places]
 
-        def texts(self, texts):
+        def encode_texts(self, texts):
             return np.array([[10.0 * (scene.place in text) for scene in SCENES] for text in texts])
 
     monkeypatch.setitem(sys.modules, MODULE, SimpleNamespace(Encoder=Encoder))
@@ -59,12 +59,12 @@ def test_an_interrupted_run_resumes_and_a_new_threshold_loads_no_model(model, mi
         build(miniature)
     model.stop_at = None
     assert build(miniature).fingerprint == scene.fingerprint
-    assert (model.loads, model.photos) == (2, len(scene.table("images")))
+    assert (model.loads, model.images) == (2, len(scene.table("images")))
     build(miniature, **{"scenes.min_confidence": 0.9})
     assert model.loads == 2
 
 
-def test_shards_read_photos_from_a_zip_as_workers_would(model, miniature, sources, scene):
+def test_shards_read_images_from_a_zip_as_workers_would(model, miniature, sources, scene):
     class Copying(cvb.Cluster):
         def map(self, start, items):
             return map(deepcopy(start)(), deepcopy(items))
@@ -77,7 +77,7 @@ def test_shards_read_photos_from_a_zip_as_workers_would(model, miniature, source
     assert model.loads == 2
 
 
-def test_all_bad_photos_are_listed_before_the_work_starts(model, miniature):
+def test_all_bad_images_are_listed_before_the_work_starts(model, miniature):
     sources = shutil.copytree(miniature, "sources")
     Path("sources/gqa/images/1001.jpg").unlink()
     cut = Path("sources/gqa/images/2100.jpg")
@@ -91,7 +91,7 @@ def test_all_bad_photos_are_listed_before_the_work_starts(model, miniature):
 
 def test_a_missing_extra_is_one_line(model, miniature, monkeypatch):
     monkeypatch.setitem(sys.modules, MODULE, None)
-    with pytest.raises(cvb.CvbError, match=r"^Classifying photos needs the `models` extra.*$"):
+    with pytest.raises(cvb.CvbError, match=r"^Classifying images needs the `models` extra.*$"):
         build(miniature)
 
 
@@ -104,5 +104,5 @@ def test_the_pretrained_model_tells_real_scenes_apart(data, recipe):
     wanted = [*labels["sun_category"].str[3:], "street", "ski_slope", "abbey"]
     table[table["category"].isin(wanted)].to_csv("few.csv", index=False)
     files = {name: LooseFile(data / "scenes" / name) for name in labels["file"]}
-    verdicts = by_photos(files, read_taxonomy(Path("few.csv"), recipe), recipe.scenes)
-    assert (verdicts["scene"].to_numpy() == labels["scenes"].to_numpy()).sum() >= 11
+    predictions = by_images(files, read_taxonomy(Path("few.csv"), recipe), recipe.scenes)
+    assert (predictions["scene"].to_numpy() == labels["scenes"].to_numpy()).sum() >= 11

@@ -1,4 +1,4 @@
-"""Fetches the photos that a manifest uses into its own folder, and keeps no others."""
+"""Fetches the images that a manifest uses into its own folder, and keeps no others."""
 
 import shutil
 
@@ -6,7 +6,7 @@ from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log, progress
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.folders import cache_folder
-from benchmark_builder.manifest.metadata import PHOTOS_FOLDER
+from benchmark_builder.manifest.metadata import IMAGES_FOLDER
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.catalogue import catalogue
@@ -14,19 +14,22 @@ from benchmark_builder.sources.files import stays_inside
 from benchmark_builder.sources.folder import Sources
 
 
-def fetch_photos(manifest: Manifest) -> None:
-    """The publishers offer whole archives only. One at a time is downloaded, emptied of what is wanted, and deleted."""
-    folder = manifest.path / PHOTOS_FOLDER
-    paths = manifest._photo_paths()
-    if strays := [path for path in paths if not stays_inside(path)]:
-        raise CvbError(f"{manifest.name} is refused its photos: {strays[0]!r} points outside the photos' folder.")
+def fetch_images(manifest: Manifest) -> None:
+    """Copy the manifest's images into its `photos/` folder, downloading those that are not on disk.
+
+    The publishers offer whole archives only. To save space, each is deleted before the next is downloaded.
+    """
+    folder = manifest.path / IMAGES_FOLDER
+    paths = manifest._image_paths()
+    if unexpected := [path for path in paths if not stays_inside(path)]:
+        raise CvbError(f"{manifest.name} is refused its images: {unexpected[0]!r} points outside the images' folder.")
 
     def take(sources: Sources, wanted: list[str]) -> list[str]:
-        """Returns those that are still wanted."""
-        for path in progress("Copying photos", " photos", wanted):
+        """Copy those of the `wanted` images that `sources` has, and return the paths of the others."""
+        for path in progress("Copying images", " images", wanted):
             if file := sources.find(path):
-                with file.open() as photo, new_file(folder / path) as draft, draft.open("wb") as copy:
-                    shutil.copyfileobj(photo, copy)
+                with file.open() as original, new_file(folder / path) as draft, draft.open("wb") as copy:
+                    shutil.copyfileobj(original, copy)
         return [path for path in wanted if not (folder / path).exists()]
 
     at_hand = Sources.at(miniature_sources() if manifest.origin == "sample" else None)
@@ -47,5 +50,5 @@ def fetch_photos(manifest: Manifest) -> None:
                 lacking = sorted(set(lacking) - set(wanted) | set(left))
     if lacking:
         raise CvbError(
-            f"The manifest is whole, but no download has {counted(len(lacking), 'photo')}: {a_few(lacking)}."
+            f"The manifest is whole, but no download has {counted(len(lacking), 'image')}: {a_few(lacking)}."
         )

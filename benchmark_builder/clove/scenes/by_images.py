@@ -1,0 +1,119 @@
+"""Zero-shot SUN397 classification of the images with an image-text model.
+
+The cache holds embeddings, not classes, so a new threshold, prompt or scene never needs an image encoded again.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from benchmark_builder.clove.recipe import Scenes
+from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
+from benchmark_builder.clove.scenes.taxonomy import Taxonomy
+from benchmark_builder.cluster import Cluster
+from benchmark_builder.console import progress
+from benchmark_builder.errors import CvbError, counted
+from benchmark_builder.sources.files import SourceFile
+from benchmark_builder.sources.images import unreadable
+
+if TYPE_CHECKING:
+    from benchmark_builder.clove.scenes.encoder import Encoder
+
+T = TypeVar("T")
+
+
+def by_images(
+    files: Mapping[str, SourceFile | None],
+    taxonomy: Taxonomy,
+    settings: Scenes,
+    skip_missing: bool = False,
+    cluster: Cluster | None = None,
+) -> pd.DataFrame:
+    """`scene`, `confidence` and `category` by image id. `files` has each id's file, or None if it is missing.
+
+    Missing and unreadable images are an error, or with `skip_missing` are left out of the result.
+    """
+    store = EmbeddingCache(settings.model, "photos")  # the folder of existing caches
+    cache_keys = {image: file.cache_key for image, file in files.items() if file is not None}
+    new = {image: file for image, file in files.items() if file is not None and cache_keys[image] not in store}
+    faults = {image: "missing" for image in files if image not in cache_keys} | dict.fromkeys(
+        unreadable(new), "unreadable"
+    )
+    usable = [image for image in files if image not in faults]
+    if faults and not (skip_missing and usable):
+        listing = "".join(f"\n  {files[image] or image}: {fault}" for image, fault in faults.items())
+        raise CvbError(
+            f"{counted(len(faults), 'image')} cannot be used. Restore them, or pass --skip-missing:{listing}"
+        )
+
+    prompts = [prompt for prompts in taxonomy.prompts for prompt in prompts]
+    texts = [template.replace("{}", prompt) for prompt in prompts for template in settings.templates]
+    text_store = EmbeddingCache(settings.model, "texts")
+    unseen = [text for text in dict.fromkeys(texts) if text not in text_store]
+    encoder = cache(partial(_encoder, settings.model))
+    text_store.fill(_encoded(unseen, unseen, lambda batches: map(encoder().encode_texts, batches), settings, "prompts"))
+    waiting = {cache_keys[image]: file for image, file in new.items() if image not in faults}
+
+    def encode(batches: list[list[SourceFile]]) -> Iterator[NDArray[Any]]:
+        if cluster is None:
+            return encoder().encode_images(batches)
+        return cluster.map(partial(_shard_encoder, settings.model), batches)
+
+    store.fill(_encoded(list(waiting), list(waiting.values()), encode, settings, "images"))
+
+    labels = _ensemble(text_store.get(texts).reshape(len(prompts), len(settings.templates), -1))
+    logits = store.get([cache_keys[image] for image in usable]) @ labels.T
+    return taxonomy.predict_scenes(usable, _by_category(logits, [len(prompts) for prompts in taxonomy.prompts]))
+
+
+def _encoder(model: str) -> "Encoder":
+    try:
+        from benchmark_builder.clove.scenes.encoder import Encoder
+
+        return Encoder(model)
+    except ImportError:
+        raise CvbError(
+            "Classifying images needs the `models` extra: pip install 'cvb[models]', "
+            "or pass --set scenes.classifier=objects."
+        ) from None
+
+
+def _shard_encoder(model: str) -> Callable[[list[SourceFile]], NDArray[Any]]:
+    """Load the model on a Ray worker, and return the function that encodes one batch of files."""
+    encoder = _encoder(model)
+    return lambda files: next(encoder.encode_images([files]))
+
+
+def _encoded(
+    keys: list[str],
+    items: list[T],
+    encode: Callable[[list[list[T]]], Iterator[NDArray[Any]]],
+    settings: Scenes,
+    what: str,
+) -> Iterator[tuple[list[str], NDArray[Any]]]:
+    """Encode `items` in batches, and yield each batch's `keys` and embeddings. With no items, no model is loaded."""
+    parts = [slice(start, start + settings.batch_size) for start in range(0, len(items), settings.batch_size)]
+    with progress(f"Encoding {what}", f" {what}", total=len(items)) as bar:
+        for part, embeddings in zip(parts, encode([items[part] for part in parts]) if parts else [], strict=True):
+            yield keys[part], embeddings
+            bar.update(len(embeddings))
+
+
+def _ensemble(embeddings: NDArray[Any]) -> NDArray[Any]:
+    """Average (prompts, templates, dimensions) over the templates. The norm is kept, as it is the logit scale."""
+    mean = embeddings.mean(axis=1)
+    return mean * np.linalg.norm(embeddings[:, 0], axis=1, keepdims=True) / np.linalg.norm(mean, axis=1, keepdims=True)
+
+
+def _by_category(logits: NDArray[Any], prompt_counts: list[int]) -> NDArray[Any]:
+    """From (images, prompts) logits to (images, categories) probabilities.
+
+    A category's logit is the maximum over its prompts, so that having more prompts is no advantage.
+    """
+    best = np.maximum.reduceat(logits, np.cumsum([0, *prompt_counts[:-1]]), axis=1)
+    odds = np.exp(best - best.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
