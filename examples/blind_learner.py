@@ -1,4 +1,4 @@
-"""A continual learner that never sees a photo and remembers only its last task.
+"""A continual learner that never sees an image and remembers only its last task.
 
 It answers with the commonest answer to the same first three words. Usage: blind_learner.py MANIFEST OUT
 """

@@ -1,4 +1,4 @@
-"""The papers' models. They use only the public API of `benchmark_builder`, and need the `models` extra.
+"""The reference models and methods. They use only the public API of `benchmark_builder`, and need the `models` extra.
 
 The names in `__all__` are the public API. Every submodule is private.
 """
@@ -9,24 +9,55 @@ from typing import TYPE_CHECKING, Any
 from benchmark_builder import CvbError
 
 if TYPE_CHECKING:
-    from reference_models.continual.dataset import QuestionDataset
+    from reference_models.api import evaluate, extract_features, predict, train
+    from reference_models.context import Context
     from reference_models.continual.method import Method, Stage
-    from reference_models.continual.samples import Sample
+    from reference_models.continual.model import VqaModel
+    from reference_models.continual.models.univqa.dataset import QuestionDataset
+    from reference_models.fewshot.generator import QuestionGenerator
+    from reference_models.image_dataset import ImageDataset
+    from reference_models.planning import METHODS, MODELS
+    from reference_models.recorder import Recorder
+    from reference_models.samples import Sample
     from reference_models.sweeps import sweep
-    from reference_models.training import extract_features, predict, train
 
-__all__ = ["Method", "QuestionDataset", "Sample", "Stage", "extract_features", "predict", "sweep", "train"]
+__all__ = [
+    "METHODS",
+    "MODELS",
+    "Context",
+    "ImageDataset",
+    "Method",
+    "QuestionDataset",
+    "QuestionGenerator",
+    "Recorder",
+    "Sample",
+    "Stage",
+    "VqaModel",
+    "evaluate",
+    "extract_features",
+    "predict",
+    "sweep",
+    "train",
+]
 
 # Imported on first use, so that `cvb --help` does not wait for torch.
 _HOMES = {
+    "METHODS": "planning",
+    "MODELS": "planning",
+    "Context": "context",
+    "ImageDataset": "image_dataset",
     "Method": "continual.method",
-    "QuestionDataset": "continual.dataset",
-    "Sample": "continual.samples",
+    "QuestionDataset": "continual.models.univqa.dataset",
+    "QuestionGenerator": "fewshot.generator",
+    "Recorder": "recorder",
+    "Sample": "samples",
     "Stage": "continual.method",
-    "extract_features": "training",
-    "predict": "training",
+    "VqaModel": "continual.model",
+    "evaluate": "api",
+    "extract_features": "api",
+    "predict": "api",
     "sweep": "sweeps",
-    "train": "training",
+    "train": "api",
 }
 _EXTRA = {"safetensors", "timm", "tokenizers", "torch", "torchvision", "transformers"}
 

@@ -1,4 +1,4 @@
-"""`cvb features`, `train`, `predict` and `sweep`."""
+"""`cvb features`, `train`, `eval`, `predict` and `sweep`."""
 
 from typing import Any
 
@@ -15,11 +15,17 @@ _preset = click.option(
     help="small is pretrained but fit for a CPU; tiny downloads nothing.",
 )
 _set = click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Changes one of the preset's settings.")
-_sources = click.option("--sources", metavar="DIR", help="Where the photos are.  [default: where the build found them]")
-_skip = click.option(
-    "--skip-missing", is_flag=True, help="Give a missing or unreadable photo no regions, and record it."
+_sources = click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
+_skip = click.option("--skip-missing", is_flag=True, help="Go on without the images that are missing or unreadable.")
+_model = click.option(
+    "--model",
+    metavar="MODEL",
+    help="univqa, siglip, vlm, a vision-language model's name on the hub, or your own class.  [default: univqa]",
 )
-
+_manifest = click.option("--manifest", metavar="DIR", required=True)
+_run_folder = click.option("--out", metavar="DIR", required=True, help="The run's folder. Running again resumes.")
+_seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+_split = click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
 _address = click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster.  [default: a local instance]")
 
 
@@ -30,54 +36,91 @@ def _settings(pairs: tuple[str, ...]) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
+def _print_once(result: object) -> None:
+    """Of the processes that `accelerate launch` has started, only the first prints."""
+    from reference_models import processes
+
+    if not processes.rank():
+        click.echo(result)
+
+
 @click.command()
 @click.argument("manifest")
+@_model
 @_preset
 @_set
 @click.option("--from", "own", metavar="DIR", help="Your own region features and predicted graphs.")
 @_sources
 @_skip
-@click.option("--workers", type=click.IntRange(1), help="Share the photos out among this many Ray workers.")
+@click.option("--workers", type=click.IntRange(1), help="Fraction the images out among this many Ray workers.")
 @_address
 def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address: str | None, **options: Any) -> None:
-    """Extract what the reference models see of a manifest's photos. An interrupted run resumes."""
+    """Extract a model's features of a manifest's images. An interrupted run resumes."""
     options["cluster"] = cvb.Cluster(workers, address) if workers or address else None
     click.echo(f"Wrote {reference_models.extract_features(manifest, settings=_settings(pairs), **options)}")
 
 
 @click.command()
 @click.argument("method")
-@click.option("--manifest", metavar="DIR", required=True)
-@click.option("--out", metavar="DIR", required=True, help="The run's folder. Running again resumes.")
+@_manifest
+@_run_folder
+@_model
 @_preset
 @click.option("--order", metavar="TASKS", help="Such as oarlks.  [default: the manifest's]")
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@_seed
 @click.option("--label", help="Its name in reports.  [default: the method, with any settings changed]")
 @_set
 @_sources
 @_skip
 def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
-    """Train a reference model, and score its predictions.
+    """Train a model by a method, and score its predictions.
 
-    For CLOVE and VQACL, METHOD is sgp, finetune, ewc, mas, lamol-m, vqg-replay, real-rnd, real-kmeans or offline. For
-    few-shot VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan or meta-iqan.
+    For continual VQA, METHOD is finetune, ewc, mas, lwf, real-rnd, real-kmeans, der++, question-replay or offline on any
+    model; sgp, lamol-m or vqg-replay on univqa; ridge on siglip; or o-lora on vlm. For few-shot VQG it is meta-fsvqg,
+    meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan, meta-iqan or nearest.
+
+    A method or model of your own is named as file.py:Class or package.module:Class.
     """
-    click.echo(reference_models.train(method, settings=_settings(pairs), **options))
+    _print_once(reference_models.train(method, settings=_settings(pairs), **options))
+
+
+@click.command("eval")
+@click.argument("model")
+@_manifest
+@_run_folder
+@_preset
+@_split
+@click.option("--limit", type=click.IntRange(1), help="Only so many questions, even among the tasks; or episodes.")
+@click.option("--tasks", metavar="TASKS", help="Only these, as letters or names.  [default: all]")
+@_seed
+@click.option("--label", help="Its name in reports.  [default: the model, with any settings changed]")
+@_set
+@_sources
+@_skip
+def evaluate(model: str, pairs: tuple[str, ...], **options: Any) -> None:
+    """Run a model without training it, and score its predictions.
+
+    MODEL is a vision-language model's name on the hub or its folder, vlm for the preset's, or a class of your own as
+    file.py:Class or package.module:Class. On a few-shot manifest it writes questions, with the episode's support as
+    examples in the prompt.
+    """
+    _print_once(reference_models.evaluate(model, settings=_settings(pairs), **options))
 
 
 @click.command()
 @click.argument("run")
 @click.option("--manifest", metavar="DIR", help="[default: the run's]")
-@click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
+@_split
 @click.option("--stage", type=click.IntRange(1), help="The checkpoint after this many stages.  [default: the last]")
 @click.option("--shuffle-images", is_flag=True, help="A control: give each question another question's image.")
+@click.option("--model", metavar="CLASS", help="Where a model class of your own is now, if it has moved.")
 @click.option("--out", metavar="FILE", help="[default: in the run's folder]")
 @_set
 @_sources
 @_skip
 def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Run a checkpoint on another split or manifest; a few-shot one also with other adaptation settings."""
-    click.echo(f"Wrote {reference_models.predict(run, settings=_settings(pairs), **options)}")
+    _print_once(f"Wrote {reference_models.predict(run, settings=_settings(pairs), **options)}")
 
 
 @click.command()
@@ -87,7 +130,7 @@ def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
 @_sources
 @_skip
 def sweep(file: str, **options: Any) -> None:
-    """Run a grid of methods, orders, seeds and settings on Ray, and print its table. Running again resumes.
+    """Run a grid of methods, models, orders, seeds and settings on Ray, and print its table. Running again resumes.
 
     FILE is TOML, or names one for the papers: clove-table, clove-ablations, vqg-table.
     """

@@ -4,81 +4,146 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
 from benchmark_builder import CvbError, Manifest
 from reference_models import presets
-from reference_models.continual import family as continual
+from reference_models.components import Setup, already_loaded
+from reference_models.context import Model
+from reference_models.continual import run as continual
 from reference_models.continual.method import Method
-from reference_models.fewshot import family as fewshot
-from reference_models.runs import Record, identity, read_record, require_same
+from reference_models.fewshot import run as fewshot
+from reference_models.runs import DEFAULT_MODEL, OWN_LOOP, Code, Record, identity, read_record, require_same
 from reference_models.runtime import log
 
-FAMILIES: dict[str, Any] = {"answering": continual, "asking": fewshot}
+FAMILIES: dict[str, Any] = {"answering": continual, "asking": fewshot}  # by a manifest's kind
+# The shipped classes by name, for users to subclass.
+METHODS: Mapping[str, type[Any]] = MappingProxyType(continual.METHODS | fewshot.METHODS)
+MODELS: Mapping[str, type[Any]] = MappingProxyType(continual.MODELS)
 
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `train`. Presets change between releases, so one request can stand for several settings."""
+    """The arguments of `train` or `evaluate`. Presets change between releases, so it can stand for several settings."""
 
-    method: str | type[Method]
+    method: str | type | None  # None for an untrained model
+    model: str | type | None
     manifest: Manifest
     preset: str
     order: str | Sequence[str] | None
     seed: int
     label: str | None
     changes: Mapping[str, Any]
+    split: str = "test"
+    limit: int = 0
+
+    @cached_property
+    def setup(self) -> Setup:
+        return FAMILIES[self.manifest.kind].set_up(self.method, self.model, self.manifest)
 
     @cached_property
     def record(self) -> Record:
-        """A new run's. Making it checks everything that can be checked without any work."""
-        return self._record("")
+        """A new run's record. Making it checks everything that can be checked without any work."""
+        return self._record(version_1=False)
 
     def made(self, stored: Record) -> bool:
         """Whether the stored run has today's settings, or was started by this request under an earlier preset."""
-        old, new = identity(self._completed(stored)), identity(self.record)
+        old, new = identity(self._comparable(stored)), identity(self.record)
         if old == new:
             return True
-        if stored.preset != self.preset:
+        if stored.preset != self.preset or not self._same_classes(stored):
             return False
         if stored.overrides is None:
-            return old == identity(self._record(presets.VERSION_1))
-        asked = ["method", "seed", "order", "fingerprint", *stored.overrides]
-        return stored.overrides == self.record.overrides and all(old.get(key) == new[key] for key in asked)
+            return old == identity(self._record(version_1=True))
+        asked = ["seed", "order", "fingerprint", "split", "limit", *stored.overrides]
+        return stored.overrides == self.record.overrides and all(old.get(key) == new.get(key) for key in asked)
 
     def resuming(self, folder: Path) -> Record:
         """The record to go on with in a run's folder: it has the settings that the run started with."""
-        stored = read_record(folder)
-        completed = self._completed(stored)
+        stored, new = read_record(folder), self.record
+        comparable = self._comparable(stored)
         if not self.made(stored):
-            if stored.overrides is None:  # name what the user changed, before what the preset did
-                require_same(folder, completed, self._record(presets.VERSION_1))
-            require_same(folder, completed, self.record)
-        if identity(completed) != identity(self.record):
+            if stored.overrides is None and self._same_classes(stored):  # name the user's change, not the preset's
+                require_same(folder, comparable, self._record(version_1=True))
+            require_same(folder, comparable, new)
+        if identity(comparable) != identity(new):
             log.info(f"The preset has changed since {folder} began. The run keeps the settings that it recorded.")
-        return msgspec.structs.replace(stored, label=self.record.label, manifest=self.record.manifest)
+        if new.code and not stored.code:
+            log.warning(f"{folder} has no hash of {stored.method}. If you have edited it since, choose another --out.")
+        code = new.code if stored.code else {}
+        return msgspec.structs.replace(stored, label=new.label, manifest=new.manifest, code=code)
 
-    def _completed(self, stored: Record) -> Record:
-        form = FAMILIES["answering" if stored.order else "asking"].Settings
-        return msgspec.structs.replace(stored, settings=presets.completed(stored.settings, form))
+    def _same_classes(self, stored: Record) -> bool:
+        """Version 1 has no hashes of code, so there the names must do."""
+        old, new = (
+            [one.method, one.model, *(code.sha256 for code in one.code.values() if stored.format_version > 1)]
+            for one in (stored, self.record)
+        )
+        return old == new
 
-    def _record(self, edition: str) -> Record:
-        manifest, method, family = self.manifest, self.method, FAMILIES[self.manifest.kind]
-        name = method.lower() if isinstance(method, str) else method.__name__
-        if not (name in family.METHODS if isinstance(method, str) else family is continual):
-            choices = ", ".join(family.METHODS)
-            raise CvbError(f"{name!r} is no method for {manifest.kind} questions, as {manifest.name} needs: {choices}.")
-        settings, overrides, tasks = family.plan(name, manifest, self.preset, self.changes, self.order, edition)
+    def _comparable(self, stored: Record) -> Record:
+        """The stored record, with the settings and hashes that did not exist when it was written."""
+        if not self._same_classes(stored):
+            return stored
+        settings = presets.completed(stored.settings, self.setup.settings_type)
+        return msgspec.structs.replace(stored, settings=settings, code=self.record.code)
+
+    def _record(self, version_1: bool) -> Record:
+        setup, manifest = self.setup, self.manifest
+        changes = {**setup.implied, **presets.canonical(self.changes, setup.settings_type)}
+        plan = FAMILIES[manifest.kind].plan
+        settings, overrides, tasks = plan(setup, manifest, self.preset, changes, self.order, self.split, version_1)
+        model, changed = setup.model.name if setup.model else "", [f"{key}={to}" for key, to in self.changes.items()]
+        shown = setup.implied.get("model.name", model)
+        if self.method is None:
+            names = [shown or setup.method.name]
+        else:
+            names = [setup.method.name, *[f"model={shown}"] * (shown not in ("", DEFAULT_MODEL))]
         return Record(
-            label=self.label or " ".join([name, *(f"{key}={value}" for key, value in self.changes.items())]),
+            label=self.label or " ".join([*names, *changed]),
             manifest=str(manifest.path.resolve()),
-            method=name,
+            method=setup.method.name,
+            model=model,
             preset=self.preset,
             seed=self.seed,
             order=tasks,
             fingerprint=manifest.fingerprint,
-            settings=msgspec.to_builtins(settings),
+            settings=presets.as_json(settings),
             overrides=overrides,
+            split=self.split,
+            limit=self.limit,
+            code={
+                role: Code(
+                    one.reference, one.sha256, issubclass(one.cls, Model) or one.overrides(Method, "extend_model")
+                )
+                for role, one in setup.components.items()
+                if not one.shipped
+            },
         )
+
+
+def stored_setup(run: Path, record: Record, manifest: Manifest, model: str | type | None) -> Setup:
+    """The classes that load a run's checkpoints. `model` says where a user's class is now, if it has moved."""
+    family = FAMILIES[manifest.kind]
+    if record.model == OWN_LOOP:
+        raise CvbError(f"{run} was recorded from a loop of your own, so it has no checkpoint to predict from.")
+    if (family is continual) != bool(record.order):
+        raise CvbError(f"{manifest.name} is for {manifest.kind} questions, and {record.method} is not.")
+    given: dict[str, Any] = {"method": record.method, "model": record.model or None}
+    if family is continual and (record.method not in family.METHODS or "method" in record.code):
+        given["method"] = None  # a user's method, which has left nothing but weights
+    own = "model" if family is continual else "method"
+    if model is not None and own not in record.code:
+        raise CvbError(f"--model says where a class of your own has moved, and {run} uses none.")
+    for role, code in record.code.items():
+        if code.builds_model:
+            base, name = Method if role != own else Model, getattr(record, role)
+            given[role] = (model if role == own else None) or already_loaded(base, name, code.sha256) or code.reference
+    setup: Setup = family.set_up(given["method"], given["model"], manifest)
+    for role, code in record.code.items():
+        if code.builds_model and setup.components[role].sha256 != code.sha256:
+            raise CvbError(f"The code of {getattr(record, role)} has changed since {run} was trained. Restore it.")
+    return setup

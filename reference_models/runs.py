@@ -1,7 +1,8 @@
-"""A run's folder."""
+"""A run's folder, and its `run.json`."""
 
 import json
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from safetensors import safe_open
 
+import benchmark_builder as cvb
 from benchmark_builder import CvbError
 from reference_models.json_files import read_json, write_json, write_lines
 from reference_models.presets import dotted
@@ -17,32 +19,55 @@ from reference_models.presets import dotted
 FORMAT_VERSION = 2
 RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
 SCORES_FILE = "scores.json"  # written last
+DEFAULT_MODEL = "univqa"
+OWN_LOOP = "own loop"  # in place of a model, in a run that `Recorder` wrote
+
 _LOCK = ".lock"
+_WORK = ("stage-*/[!.]*", "training/[!.]*", ".predictions-*/[!.]*", PREDICTIONS_FILE)
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
 
 
+class Code(msgspec.Struct, frozen=True):
+    """A user's class."""
+
+    reference: str  # module:Class or /path/file.py:Class
+    sha256: str  # of its source
+    builds_model: bool  # whether loading a checkpoint needs it
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
-    """`run.json`."""
+    """`run.json`. Version 1 has only the fields without a default."""
 
     format_version: int = FORMAT_VERSION
     label: str
     manifest: str
     method: str
+    model: str = ""  # "" in a few-shot run, whose method is its model
     preset: str
     seed: int
     order: list[str]
     fingerprint: str
     settings: dict[str, Any]
-    overrides: list[str] | None = None  # the settings that are not the preset's; version 1 does not have it
+    overrides: list[str] | None = None  # the settings that are not the preset's
+    split: str = "test"  # this and the limit are `cvb eval`'s
+    limit: int = 0
+    code: dict[str, Code] = {}  # for a "method" or "model" that cvb does not ship
+    environment: dict[str, Any] = {}  # versions, device and precision, when it last did any work
+    revisions: dict[str, str] = {}  # the commit of each model from the hub
+    notes: dict[str, Any] = {}  # what the model says of itself
 
 
 @contextmanager
-def open_run(folder: Path, record: Record) -> Iterator[None]:
-    """Start a run, or continue the same one."""
-    if folder.exists() and not (folder / RUN_FILE).exists() and any(folder.glob("[!.]*")):
+def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
+    """Lock a folder, to start a run in it or continue the same one. Yields a function that changes `run.json`'s fields.
+
+    A new run that is refused before it has done any work is removed, so that the corrected command can use the folder.
+    """
+    is_new, existed = not (folder / RUN_FILE).exists(), folder.exists()
+    if is_new and any(folder.glob("[!.]*")):
         raise CvbError(f"{folder} exists and is not a run. Choose a new or empty folder for --out.")
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK)
@@ -50,21 +75,42 @@ def open_run(folder: Path, record: Record) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         raise CvbError(f"Another process is training in {folder}.") from None
+
+    def update(**fields: Any) -> None:
+        nonlocal record
+        write_json(folder / RUN_FILE, record := msgspec.structs.replace(record, **fields))
+
     try:
         if (folder / RUN_FILE).exists():
             require_same(folder, read_record(folder), record)
-        write_json(folder / RUN_FILE, record)
+        update()
         for draft in folder.glob("[!.]*/.*.draft"):  # of a checkpoint, left by a run that was killed
             draft.unlink()
-        yield
+        try:
+            yield update
+        except CvbError:
+            if is_new and not any(any(folder.glob(pattern)) for pattern in _WORK):
+                for path in folder.glob("[!.]*") if existed else [folder]:
+                    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+            raise
     finally:
         lock.release()
 
 
 def require_same(folder: Path, stored: Record, record: Record) -> None:
+    """Raise a `CvbError` that names the differences, if the two records are not of the same run."""
     old, new = identity(stored), identity(record)
-    if changed := [f"{key} was {old.get(key)}" for key in new if old.get(key) != new[key]]:
-        raise CvbError(f"{folder} holds another run: {'; '.join(changed[:4])}. Choose another --out.")
+    changed = [key for key in new | old if old.get(key) != new.get(key) and (key in new or "." not in key)]
+    if {"method", "model"} & set(changed):
+        changed = [key for key in changed if key in ("method", "model")]
+    elif edited := [key.split()[0] for key in changed if key.endswith(" code")]:
+        raise CvbError(
+            f"The code of {getattr(record, edited[0])} has changed since the run in {folder} began. "
+            "Choose another --out, or delete that folder to train again."
+        )
+    if changed:
+        was = [f"{key} was {old.get(key, getattr(stored, key, None))}" for key in changed]
+        raise CvbError(f"{folder} holds another run: {'; '.join(was[:4])}. Choose another --out.")
 
 
 def read_record(folder: Path) -> Record:
@@ -72,21 +118,33 @@ def read_record(folder: Path) -> Record:
         raise CvbError(f"{folder} is not a run: it has no {RUN_FILE}.")
     if read_json(path, _Versioned).format_version > FORMAT_VERSION:
         raise CvbError(f"{path} was written by a newer cvb. Upgrade cvb.")
-    return read_json(path, Record)
+    record = read_json(path, Record)
+    return msgspec.structs.replace(record, model=DEFAULT_MODEL) if record.order and not record.model else record
+
+
+def identity(record: Record) -> dict[str, Any]:
+    """All that decides a run's outcome, by dotted name. What version 1 could not express is left out at its default."""
+    later = {"model": record.model, "split": record.split, "limit": record.limit}
+    return (
+        {key: getattr(record, key) for key in ("method", "seed", "order", "fingerprint")}
+        | {key: value for key, value in later.items() if value not in ("", DEFAULT_MODEL, "test", 0)}
+        | {f"{role} code": code.sha256 for role, code in record.code.items()}
+        | dict(dotted(record.settings))
+    )
 
 
 def write_losses(folder: Path) -> None:
-    """Gather the checkpoints' logs into one that needs no special reader."""
+    """Gather the checkpoints' logs into `losses.jsonl`, which needs no special reader."""
     lines = []
     for path in sorted(folder.glob("*/*.safetensors"), key=lambda path: (len(path.parent.name), path)):
         with safe_open(path, "pt") as file:
-            losses = json.loads(file.metadata().get("losses", "[]"))
+            losses = json.loads((file.metadata() or {}).get("losses", "[]"))
         lines += [{"stage": path.parent.name, "model": path.stem, "update": at, "loss": loss} for at, loss in losses]
     write_lines(folder / "losses.jsonl", lines)
 
 
-def identity(record: Record) -> dict[str, Any]:
-    """All that decides a run's outcome, by dotted name."""
-    return {key: getattr(record, key) for key in ("method", "seed", "order", "fingerprint")} | dict(
-        dotted(record.settings)
-    )
+def write_scores(folder: Path, manifest: cvb.Manifest, split: str = "test") -> cvb.Score:
+    """Score a run's predictions, and mark the run finished by writing the result."""
+    result = cvb.score(folder, manifest, split=split)
+    write_json(folder / SCORES_FILE, result.to_dict())
+    return result

@@ -1,54 +1,73 @@
-"""The device, seeds, and pretrained weights."""
+"""The device, its precision, and seeds."""
 
+import dataclasses
 import hashlib
 import logging
-import sys
+from collections.abc import Mapping
+from importlib.metadata import PackageNotFoundError, version
+from platform import python_version
 from typing import Any
 
 import torch
 
-from benchmark_builder import CvbError
+import benchmark_builder as cvb
+from reference_models import processes
 
 log = logging.getLogger("benchmark_builder.models")
 
+_LIBRARIES = ("torch", "transformers", "peft", "accelerate", "timm", "tokenizers", "numpy")
+
 
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda", processes.local_rank()) if torch.cuda.is_available() else torch.device("cpu")
 
 
-def to_device(tensor: torch.Tensor) -> torch.Tensor:
-    """From pinned memory, a copy to the GPU is queued and not waited for."""
-    return tensor.pin_memory().to(device(), non_blocking=True) if torch.cuda.is_available() else tensor
+def to_device(batch: Any) -> Any:
+    """A tensor, or a tuple, list, dictionary or dataclass of them, on the device. A GPU's copy is not waited for."""
+    if not torch.cuda.is_available():
+        return batch
+    if isinstance(batch, torch.Tensor):
+        return batch.pin_memory().to(device(), non_blocking=True) if batch.is_cpu else batch
+    if isinstance(batch, Mapping):
+        return type(batch)({key: to_device(value) for key, value in batch.items()})  # type: ignore[call-arg]
+    if isinstance(batch, list | tuple):
+        return getattr(batch, "_make", type(batch))(map(to_device, batch))
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        return dataclasses.replace(batch, **to_device(vars(batch)))
+    return batch
 
 
 def mixed_precision(wanted: bool = True) -> torch.autocast:
-    """bfloat16 on a GPU that has it. It needs no loss scaling."""
-    enabled = wanted and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device().type, torch.bfloat16, enabled=enabled)
+    """A context that computes in bfloat16 on a GPU that has it. That needs no loss scaling."""
+    return torch.autocast(device().type, torch.bfloat16, enabled=wanted and _gpu_has_bfloat16())
 
 
 def fastest_dtype() -> torch.dtype:
-    """For a frozen encoder: bfloat16 on a GPU or a processor that has instructions for it, else float32."""
-    if torch.cuda.is_available():
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    """For frozen weights: bfloat16 on a GPU or a processor that has instructions for it, else float32."""
+    native = _gpu_has_bfloat16() if torch.cuda.is_available() else torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _gpu_has_bfloat16() -> bool:
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def seed_of(*parts: object) -> int:
-    """Every draw is seeded by what it is for. With no generator's state to save, a resumed run equals a whole one."""
+    """A 32-bit seed for the draw that `parts` describe. With no generator's state to save, a run resumes exactly."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
-def pretrained(kind: str, name: str, **options: Any) -> Any:
-    """A model or tokenizer from the hub or a folder, by its `transformers` class. Never from a pickle."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    if not sys.stderr.isatty():
-        transformers.logging.disable_progress_bar()
-    try:
-        weights = {"use_safetensors": True, "dtype": torch.float32} if "Model" in kind else {}
-        return getattr(transformers, kind).from_pretrained(name, **weights, **options)
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.") from None
+def environment(mixed: bool) -> dict[str, Any]:
+    """The versions, device and precision that a run records. `mixed` says whether it uses `mixed_precision`."""
+    versions = {"cvb": cvb.__version__, "python": python_version()}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    return {
+        "versions": versions,
+        "device": torch.cuda.get_device_name(device()) if torch.cuda.is_available() else "cpu",
+        "processes": processes.count(),
+        "precision": "mixed bfloat16" if mixed and _gpu_has_bfloat16() else "float32",
+    }

@@ -1,16 +1,17 @@
 """Runs a sweep on Ray."""
 
 import hashlib
+from contextlib import chdir, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import benchmark_builder as cvb
-from reference_models.grids import Cell, read_sweep
+from reference_models.api import PathLike, train
 from reference_models.planning import Request
-from reference_models.runs import RUN_FILE, SCORES_FILE, identity, read_record
+from reference_models.runs import DEFAULT_MODEL, RUN_FILE, SCORES_FILE, identity, read_record
 from reference_models.runtime import log
-from reference_models.training import PathLike, train
+from reference_models.sweep_config import Cell, read_sweep
 
 _RETRIES = 3  # of a run whose worker is lost
 
@@ -49,12 +50,16 @@ def plan_sweep(file: Path, out: Path, sources: PathLike | None) -> dict[Path, tu
     for cell in read_sweep(file):
         try:
             manifest = cvb.load(cell.manifest, sources=sources)
-            request = Request(cell.method, manifest, cell.preset, cell.order, cell.seed, cell.label, cell.settings)
+            request = Request(
+                cell.method, cell.model, manifest, cell.preset, cell.order, cell.seed, cell.label, cell.settings
+            )
             record = request.record
         except cvb.CvbError as error:
             raise cvb.CvbError(f"{file}, {cell.label}: {str(error).removeprefix('--set: ')}") from None
         letters, parent = "".join(manifest.tasks[task] for task in record.order), out / manifest.path.resolve().name
-        start = "-".join(filter(None, [record.method, letters, str(record.seed)]))
+        start = "-".join(
+            filter(None, [record.method, record.model * (record.model != DEFAULT_MODEL), letters, str(record.seed)])
+        )
         digest = hashlib.sha256(repr(sorted(identity(record).items())).encode()).hexdigest()[:10]
         begun = (path.parent for path in sorted(parent.glob(f"{start}-*/{RUN_FILE}")))
         folder = next((one for one in begun if request.made(stored(one))), parent / f"{start}-{digest}")
@@ -68,7 +73,7 @@ def _run_all(ray: Any, runs: dict[Path, tuple[Cell, cvb.Manifest]], skip_missing
     task, waiting, failures = ray.remote(max_retries=_RETRIES)(_run), {}, []
     for folder, (cell, manifest) in runs.items():
         needs = {"num_cpus": min(cell.cpus, cores or cell.cpus), "num_gpus": cell.gpus if gpus else 0}
-        waiting[task.options(**needs).remote(cell, manifest, folder, skip_missing)] = folder
+        waiting[task.options(**needs).remote(cell, manifest, folder, skip_missing, Path.cwd())] = folder
     for _ in cvb.progress("Sweeping", " runs", range(len(waiting))):
         [ended], _ = ray.wait(list(waiting))
         folder = waiting.pop(ended)
@@ -80,6 +85,10 @@ def _run_all(ray: Any, runs: dict[Path, tuple[Cell, cvb.Manifest]], skip_missing
     return failures
 
 
-def _run(cell: Cell, manifest: cvb.Manifest, folder: Path, skip_missing: bool) -> None:
-    options: dict[str, Any] = {key: getattr(cell, key) for key in ("preset", "order", "seed", "label", "settings")}
-    train(cell.method, manifest, folder, skip_missing=skip_missing, **options)
+def _run(cell: Cell, manifest: cvb.Manifest, folder: Path, skip_missing: bool, directory: Path) -> None:
+    """On a worker. In the driver's working `directory`, a relative path or a module's name means what it does there."""
+    options: dict[str, Any] = {
+        key: getattr(cell, key) for key in ("model", "preset", "order", "seed", "label", "settings")
+    }
+    with chdir(directory) if directory.is_dir() else nullcontext():
+        train(cell.method, manifest, folder, skip_missing=skip_missing, **options)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["benchmark_builder.building", "reference_models.training", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["benchmark_builder.building", "reference_models.api", "torch._dynamo"])
 
 
 def start(*arguments, largest_file=resource.RLIM_INFINITY):
@@ -29,13 +29,13 @@ def _run(arguments, folder, environment, largest_file, pipe):
     import torch
 
     from benchmark_builder.cli import main
-    from reference_models import fitting
-    from reference_models.features import filling
+    from reference_models import loop
+    from reference_models.features import store_writer
 
     os.chdir(folder)
     os.environ.update(environment)
     sys.stdout, sys.stderr = Path(os.devnull).open("w"), os.fdopen(pipe.fileno(), "w", 1)  # noqa: SIM115
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     torch.set_num_threads(1)
-    fitting._SAVE_EVERY = filling._SAVE_EVERY = 0
+    loop._SAVE_EVERY = store_writer._SAVE_EVERY = 0
     main(list(map(str, arguments)))

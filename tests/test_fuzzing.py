@@ -18,9 +18,9 @@ from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
 from benchmark_builder.sharing.index import read_index
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import read_whole
+from reference_models.features.ocr_embeddings import read_vectors
 from reference_models.features.own import OwnFeatures
-from reference_models.features.words import read_vectors
-from reference_models.grids import read_sweep
+from reference_models.sweep_config import read_sweep
 
 PIECES = [b"", b"\0", b"\xff", b'"', b"'", b",", b"\n", b"[", b"]", b"{", b"-", b".", b"=", b"\\", b"\\ud800", b"\\N{"]
 PIECES += [b"1e999", b"1e9999999", b"9" * 5000, b"nan", b"null", "²٣İ".encode(), b"[" * 3000]

@@ -11,4 +11,5 @@ def test_it_trains_and_decodes_every_model(monkeypatch, capsys):
     runpy.run_module("benchmarks.gpu_check", run_name="__main__")
     printed = capsys.readouterr().out
     assert printed.count("4 of 4 decoded alike") == 14
+    assert printed.count("2 of 2 decoded alike") == 2
     assert printed.count(" hours\n") == 2

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.gpu_check import continual, features, fewshot
+from benchmarks.gpu_check import continual, features, fewshot, other_models
 from benchmarks.gpu_check.measuring import GPU, Table
 
-PARTS = {"features": features, "continual": continual, "fewshot": fewshot}
+PARTS = {"features": features, "continual": continual, "other-models": other_models, "fewshot": fewshot}
 SWEEPS = {"continual": "clove-table", "fewshot": "vqg-table"}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)

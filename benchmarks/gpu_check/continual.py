@@ -9,18 +9,19 @@ import numpy as np
 import torch
 
 from benchmarks.gpu_check import stand_ins
-from benchmarks.gpu_check.stand_ins import text
-from reference_models import Sample, Stage, presets
+from benchmarks.gpu_check.stand_ins import TASKS, text
+from reference_models import Sample, Stage
 from reference_models.continual import trainer
+from reference_models.continual.answering import answer
 from reference_models.continual.methods import METHODS
-from reference_models.continual.settings import Settings
-from reference_models.continual.srm import Story
-from reference_models.continual.univqa import UniVQA
-from reference_models.continual.vocabulary import Vocabulary
-from reference_models.features.words import describe_words
-from reference_models.runtime import device, pretrained
+from reference_models.continual.models.univqa.model import UniVQA
+from reference_models.continual.models.univqa.vocabulary import Vocabulary
+from reference_models.continual.replay.srm import ReplayRecord
+from reference_models.features.ocr_embeddings import describe_words
+from reference_models.hub import pretrained
+from reference_models.runtime import device
+from tests.models.presets import univqa_settings
 
-TASKS = ["first", "second"]
 # What a replay model decodes for a graph of 30 items. An untrained one never ends by itself.
 _GRAPH_TOKENS, _QA_TOKENS = 150, 20
 
@@ -77,8 +78,8 @@ def _first_stages(folder, paper, count, changes):
 
     def sample(task, row):
         graph, ocr = tuple(text(words, 3, 3) for _ in range(5 + row % 31)), tuple(words[: 12 * (row % 6 == 0)])
-        answer = text(words[:answers], 1, 1 + (row % 8 == 0))
-        return Sample(task, text(words, 5, 15), (answer,), graph, ocr=ocr, photo=row, question_id=str(row))
+        given = text(words[:answers], 1, 1 + (row % 8 == 0))
+        return Sample(task, text(words, 5, 15), (given,), graph, ocr=ocr, photo=row, question_id=str(row))
 
     training = {task: [sample(task, row) for row in range(count)] for task in TASKS}
     markers = ["<pad>", "<s>", "</s>", "<unk>"]
@@ -86,8 +87,8 @@ def _first_stages(folder, paper, count, changes):
     manifest = SimpleNamespace(tasks=TASKS, columns=list)
 
     def first_stage(name):
-        circumstances = [name, f"{name} function"]
-        settings = presets.resolve("continual", "paper" if paper else "tiny", circumstances, changes, Settings)
+        conditions = [name, f"{name} function"]
+        settings = univqa_settings("paper" if paper else "tiny", changes, conditions)
         return Stage(1, TASKS, training, folder / name, 0, settings, manifest, features, vocabulary)
 
     return first_stage
@@ -96,7 +97,9 @@ def _first_stages(folder, paper, count, changes):
 def _univqa(table, name, stage, warm_up):
     """Finetune's updates are also those of the methods that only add samples."""
     torch.manual_seed(0)
-    model, method = UniVQA(stage.settings.model, stage.vocabulary, stage.features.width).to(device()), METHODS[name]()
+    stage.vocabulary.save(stage.run / "vocabulary.json")
+    context = stand_ins.context(stage.run, stage.settings, stage.manifest, stage.features, [])
+    model, method = UniVQA(stage.settings.model, context).to(device()), METHODS[name]()
     if name == "finetune":
         few = partial(stage.batches, stage.samples[:4])
         table.compare("UniVQA", model, lambda: model.loss(next(few())), lambda: model.decode(next(few())).tolist())
@@ -108,9 +111,9 @@ def _univqa(table, name, stage, warm_up):
     with table.training(f"{name}, UniVQA", warm_up):
         trainer._learn(model, method, stage, [*stage.samples, *method.before_task(stage, model)])
     if name == "finetune":
-        trainer._answer(model, stage, stage.samples[:64])
+        answer(model, stage.samples[:64], 64)
         with table.timing("UniVQA, answering", len(stage.samples), "questions"):
-            trainer._answer(model, stage, stage.samples)
+            answer(model, stage.samples, 64)
 
 
 def _compare_generator(table, name, generator, samples):
@@ -122,14 +125,14 @@ def _compare_generator(table, name, generator, samples):
 
 def _sgp(table, name, stage, warm_up):
     generator = METHODS[name]().new_generator(stage).to(device())
-    stories = [Story(one.task, one.graph[:2], one.graph[2:], one.question, one.answers) for one in stage.samples]
-    _compare_generator(table, "SGP's replay model", generator, stories)
-    prompts = [story.related for story in stories[: stage.settings.replay.batch_size]]
-    generator.replay(stage.task, [story.others[:1] for story in stories[:2]], 2, 0, stage.folder / "warm-up")
+    records = [ReplayRecord(one.task, one.graph[:2], one.graph[2:], one.question, one.answers) for one in stage.samples]
+    _compare_generator(table, "SGP's replay model", generator, records)
+    prompts = [record.related for record in records[: stage.settings.replay.batch_size]]
+    generator.replay(stage.task, [record.others[:1] for record in records[:2]], 2, 0, stage.folder / "warm-up")
     with table.timing("sgp, replaying", len(prompts), "samples"):
         generator.replay(stage.task, prompts, len(prompts), 0, stage.folder / "decoded")
     with table.training("sgp, generator", warm_up):
-        generator.learn(stories, generator.loss, 0, stage.folder / "generator.safetensors")
+        generator.learn(records, generator.loss, 0, stage.folder / "generator.safetensors")
 
 
 def _lamol(table, name, stage, warm_up):

@@ -3,25 +3,21 @@
 from functools import partial
 from math import comb
 from pathlib import Path
+from types import SimpleNamespace
 
-import pandas as pd
 import torch
 
-from benchmark_builder import Episode
 from benchmarks.gpu_check import stand_ins
 from benchmarks.gpu_check.stand_ins import text
-from reference_models import presets
+from reference_models import Sample
 from reference_models.features.backbone import Backbone
-from reference_models.fewshot.adapting import Adapter
-from reference_models.fewshot.examples import Examples
+from reference_models.fewshot.beam_search import beam_search
 from reference_models.fewshot.maml import meta_train
 from reference_models.fewshot.methods import METHODS
-from reference_models.fewshot.models.selfsup import SelfSup
-from reference_models.fewshot.search import search
-from reference_models.fewshot.settings import Settings
-from reference_models.fewshot.words import Lexicon, Words
-from reference_models.grids import read_sweep
-from reference_models.runtime import device
+from reference_models.fewshot.networks.selfsup import SelfSup
+from reference_models.fewshot.vocabulary import Vocabularies, Vocabulary
+from reference_models.sweep_config import read_sweep
+from tests.models.presets import network_settings
 
 _CATEGORIES = list("abcde")
 _VARIANTS = [
@@ -42,14 +38,14 @@ _TRAINING_QUESTIONS = 260_000  # VQG-23's, in the paper
 def measure(table, folder, paper, changes):
     words = stand_ins.words(8856 if paper else 40)
     answers = words[: 486 if paper else 8]
-    lexicon = Lexicon(Words.of(words), Words.of(answers), answers, _CATEGORIES)
-    rows = pd.DataFrame(
-        [(row, text(answers, 1, 1), _CATEGORIES[row % 5], text(words, 4, 9)) for row in range(600 if paper else 75)],
-        columns=["image_path", "answer", "task", "question"],
-    )
+    vocabularies = Vocabularies(Vocabulary.of(words), Vocabulary.of(answers), answers, _CATEGORIES)
+    rows = [
+        Sample(_CATEGORIES[row % 5], text(words, 4, 9), (text(answers, 1, 1),), photo=row)
+        for row in range(600 if paper else 75)
+    ]
     for name, given in _VARIANTS:
         with table.trying(f"{name} {given}"):
-            _variant(table, folder, paper, changes, name, given, lexicon, rows)
+            _variant(table, folder, paper, changes, name, given, vocabularies, rows)
 
 
 def hours(rates):
@@ -57,13 +53,13 @@ def hours(rates):
     seconds = 0
     for cell in read_sweep(Path("vqg-table")):
         name, (episodes, category_sets) = cell.method, _BENCHMARKS[cell.manifest]
-        given = presets.resolve("fewshot", "paper", [name], cell.settings, Settings).model.given
+        given = network_settings("paper", cell.settings, [name]).model.given
         variant = (name, given) if (name, given) in _VARIANTS else next(one for one in _VARIANTS if one[0] == name)
         settings, timed = (_settings("paper", *one, {}) for one in ((name, given), variant))
         meta, pretraining, row = settings.meta, settings.pretraining, " ".join(variant)
-        if METHODS[name][1] is meta_train:
+        if METHODS[name].trainer is meta_train:
             work = meta.epochs * meta.updates * meta.tasks
-        elif METHODS[name][0] is SelfSup:
+        elif METHODS[name].network_class is SelfSup:
             work = pretraining.epochs * category_sets
         else:
             work = pretraining.epochs * _TRAINING_QUESTIONS / pretraining.batch_size
@@ -73,12 +69,13 @@ def hours(rates):
 
 
 def _settings(preset, name, given, changes):
-    circumstances = [name, f"meta {given}" if METHODS[name][1] is meta_train else f"{name} {given}"]
-    return presets.resolve("fewshot", preset, circumstances, {"model.given": given, **changes}, Settings)
+    conditions = [name, f"meta {given}" if METHODS[name].trainer is meta_train else f"{name} {given}"]
+    return network_settings(preset, {"model.given": given, **changes}, conditions)
 
 
-def _variant(table, folder, paper, changes, name, given, lexicon, rows):
-    (kind, train), row, preset = METHODS[name], f"{name} {given}", "paper" if paper else "tiny"
+def _variant(table, folder, paper, changes, name, given, vocabularies, rows):
+    kind, train = METHODS[name].network_class, METHODS[name].trainer
+    row, preset = f"{name} {given}", "paper" if paper else "tiny"
     size = _settings(preset, name, given, changes).pretraining.batch_size
     warm_up, updates = (1, 4) if train is meta_train or not paper else (3, 8) if kind is SelfSup else (10, 40)
     brief = {"meta.epochs": 1, "meta.updates": updates, "meta.tasks": 4 if paper else 1}
@@ -87,26 +84,29 @@ def _variant(table, folder, paper, changes, name, given, lexicon, rows):
 
     maps = settings.features
     if kind is SelfSup:
-        sight = Backbone(stand_ins.resnet(folder, maps.backbone), maps.side, maps.cells)
+        encoder = Backbone(stand_ins.resnet(folder, maps.backbone), maps.side, maps.cells)
         images = torch.randint(256, (len(rows), 3, maps.side, maps.side), dtype=torch.uint8)
     else:
-        sight = 512 if maps.backbone.startswith("resnet18") else 2048 if paper else 16
-        images = torch.rand(len(rows), maps.cells, sight).half()
-    examples = partial(Examples, lexicon=lexicon, photos=images.__getitem__, length=settings.model.length)
-    training = examples(rows)
-    torch.manual_seed(0)
-    model = kind(settings.model, lexicon, sight).to(device())
+        encoder = 512 if maps.backbone.startswith("resnet18") else 2048 if paper else 16
+        images = torch.rand(len(rows), maps.cells, encoder).half()
+
+    class Generator(METHODS[name]):
+        def _image_loader(self):
+            return lambda samples: images[[one.photo for one in samples]], encoder
+
+    generator = Generator(settings.model, stand_ins.context(folder, settings, SimpleNamespace(tasks=[]), None, []))
+    generator._build(vocabularies)
+    model, training = generator.network, generator._examples(rows)
 
     few = partial(training.batch, range(4))
-    table.compare(row, model, lambda: model(few()), lambda: search(model, few(), 1, 4).tolist())
+    table.compare(row, model, lambda: model(few()), lambda: beam_search(model, few(), 1, 4).tolist())
     unit = ("tasks", settings.meta.tasks) if train is meta_train else ("updates", 1)
     with table.training(f"{row}, training", warm_up, *unit):
-        train(model, training, examples(rows[:0]), settings, 0, folder / row / "model.safetensors")
+        train(model, training, generator._examples([]), settings, 0, folder / row / "model.safetensors")
 
     shots, queries = (5 * count for count in (settings.tasks.shots, settings.tasks.queries))
-    adapter = Adapter(model, examples, lexicon.question_words, settings, 0)
-    episode = Episode(0, 0, _CATEGORIES, rows[:shots], rows[shots : shots + queries])
-    list(adapter.questions(episode, [1]))
+    support, query = rows[:shots], rows[shots : shots + queries]
+    next(generator.generate_after([1], support, query, 0))
     with table.timing(f"{row}, adapting", 1, "episodes"):
-        [questions] = adapter.questions(episode, [settings.adaptation.steps])
-    assert len(questions) == len(episode.query)
+        questions = generator.generate(support, query, 0)
+    assert len(questions) == len(query)

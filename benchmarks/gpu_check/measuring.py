@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from reference_models import fitting
+from reference_models import loop
 from reference_models.runtime import device
 
 GPU = torch.cuda.is_available()
@@ -76,7 +76,7 @@ class Table:
             return self.add(name, count * per_update, unit, seconds, note)
 
         _forget_peak()
-        with mock.patch.object(fitting, "progress", timed):
+        with mock.patch.object(loop, "progress", timed):
             yield
 
     def compare(self, name, model, loss_of, decode):

@@ -1,12 +1,16 @@
 """Random words, and folders with the pretrained models' shapes and random weights. They cost what the real ones do."""
 
 import random
+from types import SimpleNamespace
 
 import timm
 import transformers
 from timm.models._hub import save_for_hf
 
-from reference_models.continual.vocabulary import word_tokenizer
+from reference_models import Context
+from reference_models.tokenizer import word_tokenizer
+
+TASKS = ["first", "second"]
 
 _rng = random.Random(0)
 
@@ -17,6 +21,48 @@ def words(count):
 
 def text(vocabulary, least, most):
     return " ".join(_rng.choices(vocabulary, k=_rng.randint(least, most)))
+
+
+def context(folder, settings, manifest, features, samples):
+    """That of a run on these training samples, which has no test samples."""
+    folder.mkdir(parents=True, exist_ok=True)
+    reader = SimpleNamespace(
+        manifest=manifest, features=features, read=lambda split, *_, **__: samples * (split == "train")
+    )
+    return Context(reader, settings, TASKS, folder, 0, lambda: reader)
+
+
+def smolvlm(folder, full_size):
+    """With the tokenizer, image processor and chat template that such a model has."""
+    markers = ["<s>", "</s>", "<pad>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    tokens = word_tokenizer(words(49_272 if full_size else 40), markers)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokens, bos_token="<s>", eos_token="</s>", pad_token="<pad>"
+    )
+    template = (
+        "<s>{% for message in messages %}{{ message.role }}: {% for part in message.content %}"
+        "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<end_of_utterance>\n{% endfor %}"
+        "{{ 'assistant:' if add_generation_prompt }}"
+    )
+    side, small = (
+        512 if full_size else 128,
+        {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2},
+    )
+    images = transformers.Idefics3ImageProcessor(max_image_size={"longest_edge": side})
+    processor = transformers.Idefics3Processor(images, tokenizer, (side // 64) ** 2, template)
+    vision = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
+    language = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}
+    if not full_size:
+        vision = language = small | {"hidden_size": 16, "intermediate_size": 16}
+    config = transformers.Idefics3Config(
+        vision_config={"image_size": side, "patch_size": 16, **vision},
+        text_config={"model_type": "llama", "vocab_size": len(tokenizer), "num_key_value_heads": 3, **language},
+        image_token_id=tokens.token_to_id("<image>"),
+        pad_token_id=tokenizer.pad_token_id,
+        scale_factor=4,
+    )
+    processor.save_pretrained(folder / "smolvlm")
+    return _save(folder / "smolvlm", transformers.Idefics3ForConditionalGeneration(config))
 
 
 def bert(folder, size, width, layers):

@@ -1,6 +1,6 @@
 """cvb beside a peer, row by row, in one run. Each row also checks that the two agree.
 
-Usage: python -m benchmarks.speed SOURCES [--photos DIR] [--work DIR] [ROW]...
+Usage: python -m benchmarks.speed SOURCES [--images DIR] [--work DIR] [ROW]...
 """
 
 import argparse
@@ -22,7 +22,9 @@ ROWS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sources", type=Path, help="annotations of the official size")
-parser.add_argument("--photos", type=Path, help="sources with some photos, if SOURCES has none")
+parser.add_argument(
+    "--images", "--photos", dest="photos", type=Path, help="sources with some images, if SOURCES has none"
+)
 parser.add_argument("--work", type=Path, default=Path("runs/bench"))
 parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; all by default")
 given = parser.parse_intermixed_args()

@@ -7,14 +7,14 @@ from torch.nn import functional
 
 import benchmark_builder as cvb
 from benchmarks.speed.measuring import faster, in_turn, timed
-from reference_models import presets
-from reference_models.continual.dataset import Batch, Padded, QuestionDataset
-from reference_models.continual.samples import read_samples
-from reference_models.continual.settings import Settings
-from reference_models.continual.univqa import UniVQA
-from reference_models.continual.vocabulary import START, Vocabulary
+from reference_models import Context
+from reference_models.continual.models.univqa.dataset import Batch, Padded, QuestionDataset
+from reference_models.continual.models.univqa.model import UniVQA
+from reference_models.continual.models.univqa.vocabulary import START, Vocabulary
 from reference_models.features import prepare
 from reference_models.runtime import device, mixed_precision
+from reference_models.samples import SampleReader
+from tests.models.presets import univqa_settings
 
 _PER_TASK = 2  # the padded model needs a gigabyte a sample on a CPU
 
@@ -36,17 +36,20 @@ def beside_682_slots(folders):
     manifest = cvb.build(
         "clove-function", sources=folders.photos, out=folders.work / "univqa", tasks="oarls", settings=sizes
     )
-    settings = presets.resolve("continual", "paper", [], {}, Settings)
+    settings = univqa_settings("paper")
     features = prepare(manifest, settings.features, skip_missing=True)
-    samples = read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
+    reader = SampleReader(manifest, features)
+    context = Context(reader, settings, list(manifest.tasks), folders.work / "univqa-run", 0, lambda: reader)
+    samples = context.samples
     vocabulary = Vocabulary.of(samples, settings.model)
     vocabulary.words.extend(f"word{number}" for number in range(6182 - len(vocabulary.words)))
+    vocabulary.save(context.folder / "vocabulary.json")
     dataset = QuestionDataset(samples, features, vocabulary, settings)
     batch = dataset.collate(list(dataset), random.Random(0))
     slots = len(batch.filled) / len(samples)
     batch, padded = batch.to(device()), _padded(batch, settings.model).to(device())
     torch.manual_seed(0)
-    model = UniVQA(settings.model, vocabulary, features.width).to(device()).eval()
+    model = UniVQA(settings.model, context).to(device()).eval()
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
 
     @torch.inference_mode()

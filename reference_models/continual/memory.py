@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reference_models.continual.method import Stage
-from reference_models.continual.samples import Sample
+from reference_models.samples import Sample
 
 
 def quota(stage: Stage, earlier: Stage, share: float, total: int) -> int:
@@ -24,9 +24,11 @@ def groups_in_turn(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def remembered(stage: Stage, share: float, total: int) -> list[Sample]:
-    """Each task is shuffled once, so what a stage has of it is a part of what the last one had."""
-    samples = []
-    for earlier in stage.earlier:
-        shuffled = earlier.random("memory").sample(earlier.samples, len(earlier.samples))
-        samples += groups_in_turn(shuffled)[: quota(stage, earlier, share, total)]
-    return samples
+    """The real samples that a stage has of all earlier tasks. `share` and `total` are as in `quota`."""
+    return [sample for earlier in stage.earlier for sample in remembered_of(stage, earlier, share, total)]
+
+
+def remembered_of(stage: Stage, earlier: Stage, share: float, total: int) -> list[Sample]:
+    """Those of one earlier task. It is shuffled once, so each stage has the beginning of what the last one had."""
+    shuffled = earlier.random("memory").sample(earlier.samples, len(earlier.samples))
+    return groups_in_turn(shuffled)[: quota(stage, earlier, share, total)]

@@ -2,27 +2,25 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from benchmark_builder import Manifest
-from reference_models.continual.dataset import Batch, QuestionDataset
-from reference_models.continual.samples import Sample
-from reference_models.continual.settings import Settings
-from reference_models.continual.univqa import UniVQA
-from reference_models.continual.vocabulary import Vocabulary
-from reference_models.features import Features
-from reference_models.runtime import device, seed_of
-
-_PASS_BATCH = 64
+from reference_models.components import Configurable
+from reference_models.config_types import Settings
+from reference_models.continual.model import Collate, VqaModel
+from reference_models.continual.models.univqa.dataset import QuestionDataset
+from reference_models.runtime import seed_of, to_device
+from reference_models.samples import Sample
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One task's turn."""
+    """The part of a run that trains on one task, as a method sees it."""
 
     number: int  # from 1
     order: Sequence[str]
@@ -31,8 +29,9 @@ class Stage:
     seed: int
     settings: Settings
     manifest: Manifest
-    features: Features
-    vocabulary: Vocabulary
+    features: Any = None  # the model's feature store and vocabulary, if it has them
+    vocabulary: Any = None
+    collate: Collate | None = field(default=None, repr=False)  # the model's; by default, UniVQA's
 
     @property
     def task(self) -> str:
@@ -50,43 +49,54 @@ class Stage:
     def folder(self) -> Path:
         return self.run / f"stage-{self.number}"
 
-    def random(self, purpose: str) -> random.Random:
-        return random.Random(seed_of(self.seed, self.number, purpose))
+    def batch(self, samples: Sequence[Sample], rng: random.Random | None = None) -> Any:
+        """These samples as one of the model's batches, on the device."""
+        collate = self.collate or self.dataset([]).collate_samples
+        return to_device(collate(samples, rng or self.random("batches")))
+
+    def batches(self, samples: Sequence[Sample], size: int | None = None) -> Iterator[Any]:
+        """One pass over the samples, in order, in batches of `size`: by default, `training.eval_batch_size`."""
+        rng, size = self.random("batches"), size or self.settings.training.eval_batch_size
+        return (self.batch(samples[start : start + size], rng) for start in range(0, len(samples), size))
 
     def dataset(self, samples: Sequence[Sample], image_masking: float = 0.0) -> QuestionDataset:
+        """The samples as a torch `Dataset`, for UniVQA only."""
         return QuestionDataset(samples, self.features, self.vocabulary, self.settings, image_masking)
 
-    def batches(self, samples: Sequence[Sample], size: int = _PASS_BATCH) -> Iterator[Batch]:
-        """One pass, in order, on the device."""
-        dataset, rng = self.dataset(samples), self.random("batches")
-        for start in range(0, len(samples), size):
-            examples = [dataset[at] for at in range(start, min(start + size, len(samples)))]
-            yield dataset.collate(examples, rng).to(device())
-
     def quota(self, share: float, earlier: "Stage") -> int:
-        """An earlier task's part of `share` times this task's size. It never grows: what was let go is gone."""
+        """How many samples an earlier task gets of a memory of `share` times this task's size. It never grows."""
         stages = [*self.earlier, self][earlier.number :]
         return min(ceil(share * len(stage.samples) / (stage.number - 1)) for stage in stages)
 
+    def random(self, purpose: str) -> random.Random:
+        """A generator that depends only on the run's seed, the stage and the purpose."""
+        return random.Random(seed_of(self.seed, self.number, purpose))
 
-class Method:
+
+class Method(Configurable):
     """As it stands, this is Finetune. A method overrides what differs.
 
     A resumed run makes a new instance and skips the finished stages. So keep what must last in `stage.folder`, and draw
-    from `stage.random`.
+    from `stage.random`; or in `extra_loss` from torch, which is seeded for each update.
     """
 
-    pools_tasks = False
+    needs: ClassVar[Sequence[str]] = ()  # optional members of `VqaModel`. A model that lacks one is refused.
+    pools_tasks = False  # one stage, with the samples of all tasks
 
     def check(self, manifest: Manifest, settings: Settings) -> None:
         """Raise a `CvbError`, before any work, if it cannot run on these."""
 
-    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
-        """Samples to train on besides the task's own."""
+    def extend_model(self, stage: Stage, model: Any) -> VqaModel:
+        """The model for this stage, with any new layers. It is called for finished stages too, and before predicting."""
+        return model
+
+    def before_task(self, stage: Stage, model: Any) -> Sequence[Sample]:
+        """Samples to train on besides the task's own. The model has the weights that the last stage left."""
         return []
 
-    def extra_loss(self, model: UniVQA, batch: Batch) -> Tensor | float:
+    def extra_loss(self, model: Any, batch: Any) -> Tensor | float:
+        """What to add to the loss of a batch."""
         return 0.0
 
-    def after_task(self, stage: Stage, model: UniVQA) -> None:
+    def after_task(self, stage: Stage, model: Any) -> None:
         """Keep what later tasks need. Not called after the last."""

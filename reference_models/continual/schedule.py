@@ -6,43 +6,44 @@ from itertools import accumulate, pairwise
 from math import ceil
 
 from reference_models.continual.method import Stage
-from reference_models.continual.samples import Sample
 from reference_models.continual.settings import Training
-from reference_models.fitting import Plan, shuffled_batch
+from reference_models.loop import Plan, shuffled_batch
 from reference_models.runtime import seed_of
+from reference_models.samples import Sample
 
 _WARM_FROM, _DECAY = 0.2, 0.1
 
 
-def plan_stage(stage: Stage, samples: Sequence[Sample], by_group: bool) -> Plan:
-    """With `by_group`, the stage is a series of sub-stages, each with its share of the updates and a whole schedule."""
+def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Plan:
+    """With `training.by_group`, one task is a series of sub-stages, each with its share of updates and own schedule."""
     settings, seed = stage.settings.training, seed_of(stage.seed, stage.number, "univqa")
-    parts = _sub_stages(stage, samples) if by_group else [range(len(samples))]
+    parts = _sub_stages(stage, samples) if settings.by_group and not pools_tasks else [range(len(samples))]
     updates = max(settings.updates, ceil(settings.epochs * len(samples) / settings.batch_size))
     lengths = [ceil(updates * len(part) / len(samples)) for part in parts]
     starts = [0, *accumulate(lengths)]
 
     def batch(update: int) -> list[int]:
         at = bisect_right(starts, update) - 1
-        places = shuffled_batch(len(parts[at]), settings.batch_size, seed + at, update - starts[at])
-        return [parts[at][place] for place in places]
+        indices = shuffled_batch(len(parts[at]), settings.batch_size, seed + at, update - starts[at])
+        return [parts[at][index] for index in indices]
 
-    def rate(update: int) -> float:
+    def lr_factor(update: int) -> float:
         at = bisect_right(starts, update) - 1
-        return rate_factor((update - starts[at]) * settings.updates / lengths[at], settings)
+        return _schedule((update - starts[at]) * settings.updates / lengths[at], settings)
 
-    return Plan(starts[-1], settings.batch_size, seed, settings.clip, rate, batch=batch)
+    options = {"accumulation": settings.accumulation, "batch": batch, "distributed": True}
+    return Plan(starts[-1], settings.batch_size, seed, settings.clip, lr_factor, **options)
 
 
-def rate_factor(update: float, settings: Training) -> float:
-    """A linear warm-up, then a tenth at each of `decay_at`."""
+def _schedule(update: float, settings: Training) -> float:
+    """The factor on the learning rate: a linear warm-up, then a tenth at each of `decay_at`."""
     if update < settings.warm_up:
         return _WARM_FROM + (1 - _WARM_FROM) * update / settings.warm_up
     return _DECAY ** sum(update >= at for at in settings.decay_at)
 
 
 def _sub_stages(stage: Stage, samples: Sequence[Sample]) -> Sequence[Sequence[int]]:
-    """The places of each group's samples, in a shuffled order of groups. Replayed ones are dealt out in proportion."""
+    """The indices of each group's samples, in a shuffled order of groups. Replayed ones are dealt out in proportion."""
     groups: dict[str, list[int]] = {}
     replayed: list[int] = []
     rng = stage.random("groups")

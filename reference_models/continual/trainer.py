@@ -1,132 +1,121 @@
-"""Trains UniVQA through a sequence of tasks, and answers the test questions after each."""
+"""Trains a model through a sequence of tasks, and answers the test questions after each."""
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmark_builder import CvbError, Manifest, progress
-from reference_models.checkpoints import load_tensors, load_weights
-from reference_models.continual.dataset import Batch, Example
+from benchmark_builder import CvbError
+from reference_models import processes
+from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
+from reference_models.context import Context, build_model
+from reference_models.continual.answering import protocol, write_answers
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.samples import Sample, read_samples, with_other_images
+from reference_models.continual.model import VqaModel
 from reference_models.continual.schedule import plan_stage
-from reference_models.continual.settings import Settings
-from reference_models.continual.univqa import UniVQA
-from reference_models.continual.vocabulary import Vocabulary
-from reference_models.controls import SHUFFLED
-from reference_models.features import Features
-from reference_models.fitting import fit
 from reference_models.json_files import read_lines, write_lines
-from reference_models.runs import PREDICTIONS_FILE, VOCABULARY_FILE, write_losses
-from reference_models.runtime import device, log, mixed_precision, seed_of
+from reference_models.loop import fit
+from reference_models.runs import PREDICTIONS_FILE, write_losses
+from reference_models.runtime import device, log, seed_of, to_device
+from reference_models.samples import Sample
 
-_WEIGHTS = "univqa.safetensors"
 
-
-def train(
-    method: Method,
-    manifest: Manifest,
-    features: Features,
-    order: Sequence[str],
-    settings: Settings,
-    seed: int,
-    run: Path,
-) -> None:
-    every_sample = read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
-    training = _by_task(every_sample, order, settings.training.novel_group)
-    test = read_samples(manifest, features, "test", order, labelled=False)
-    if not (run / VOCABULARY_FILE).exists():
-        Vocabulary.of(every_sample, settings.model).save(run / VOCABULARY_FILE)
-    vocabulary = Vocabulary.load(run / VOCABULARY_FILE)
-    torch.manual_seed(seed_of(seed, "model"))
-    model = UniVQA(settings.model, vocabulary, features.width).to(device())
-    if not settings.model.fc7:
-        model.centre_on(torch.from_numpy(features.mean(sample.photo for sample in training[order[0]])))
-
-    predictions = []
+def train(method: Method, model_class: type[VqaModel], context: Context) -> None:
+    """Train the stages that are not finished, and write all stages' predictions into the run's folder."""
+    order, model = context.order, build_model(model_class, context).to(device())
+    training = training_samples(context)
+    test = context.reader.read("test", order, labelled=False)
+    stages = []
     for number in range(1, 2 if method.pools_tasks else len(order) + 1):
-        stage = Stage(number, order, training, run, seed, settings, manifest, features, vocabulary)
+        stage, model = _enter_stage(number, method, model, context, training)
+        stages.append(stage)
         if (stage.folder / PREDICTIONS_FILE).exists():  # written last
-            load_weights(model, load_tensors(stage.folder / _WEIGHTS)[0])
-        else:
-            log.info("All tasks together." if method.pools_tasks else f"Task {number} of {len(order)}: {stage.task}.")
-            stage.folder.mkdir(exist_ok=True)
-            own = [sample for task in order for sample in training[task]] if method.pools_tasks else stage.samples
-            _learn(model, method, stage, [*own, *method.before_task(stage, model)])
+            _load(model, stage)
+            continue
+        log.info("All tasks together." if method.pools_tasks else f"Task {number} of {len(order)}: {stage.task}.")
+        stage.folder.mkdir(exist_ok=True)
+        own = [sample for task in order for sample in training[task]] if method.pools_tasks else stage.samples
+        with processes.main_first():
+            replayed = method.before_task(stage, model)
+        _learn(model, method, stage, [*own, *replayed])
+        if not processes.rank():
             if number < len(order):
                 method.after_task(stage, model.eval())
-            seen = order if method.pools_tasks else order[:number]
-            label = _protocol(manifest, settings)
-            # A scorer must know the first task, which the novel-composition test leaves out.
-            if not method.pools_tasks or len(order) < len(manifest.tasks) or (label and order != list(manifest.tasks)):
-                label["trained_on"] = seen
-            write_lines(stage.folder / PREDICTIONS_FILE, [record | label for record in _answer(model, stage, test)])
-            write_losses(run)
+            write_losses(context.folder)
             for unfinished in stage.folder.glob("*.partial"):
                 unfinished.unlink()
-        predictions += read_lines(stage.folder / PREDICTIONS_FILE)
-    write_lines(run / PREDICTIONS_FILE, predictions)
+        processes.wait()
+        write_answers(model, test, context, _label(method, stage, context), stage.folder / PREDICTIONS_FILE)
+    if not processes.rank():
+        every_stage = (line for stage in stages for line in read_lines(stage.folder / PREDICTIONS_FILE))
+        write_lines(context.folder / PREDICTIONS_FILE, every_stage)
 
 
-def predict(
-    run: Path, number: int, manifest: Manifest, features: Features, split: str, settings: Settings, shuffle: bool
-) -> list[dict[str, Any]]:
-    if not (path := run / f"stage-{number}" / _WEIGHTS).exists():
-        raise CvbError(f"{run} has not finished a stage {number}. Choose another with --stage, or train on.")
-    vocabulary = Vocabulary.load(run / VOCABULARY_FILE)
-    model = UniVQA(settings.model, vocabulary, features.width).to(device())
-    load_weights(model, load_tensors(path)[0])
-    stage = Stage(number, [], {}, run, 0, settings, manifest, features, vocabulary)
-    samples = read_samples(manifest, features, split, list(manifest.tasks), labelled=False)
-    label = _protocol(manifest, settings) | (SHUFFLED if shuffle else {})
-    return [record | label for record in _answer(model, stage, with_other_images(samples) if shuffle else samples)]
+def restore(method: Method, model_class: type[VqaModel], context: Context, number: int) -> VqaModel:
+    """The model as it was after this many stages."""
+    if not (context.folder / f"stage-{number}" / model_class._checkpoint_name).exists():
+        raise CvbError(f"{context.folder} has not finished a stage {number}. Choose another with --stage, or train on.")
+    model = build_model(model_class, context).to(device())
+    for at in range(1, number + 1):
+        stage, model = _enter_stage(at, method, model, context, {})
+    _load(model, stage)
+    return model
 
 
-def _by_task(samples: Sequence[Sample], order: Sequence[str], novel_group: str) -> dict[str, list[Sample]]:
-    """Each task's training samples. Only the first task keeps those of the novel group."""
-    seen = [one for one in samples if not novel_group or one.group != novel_group or one.task == order[0]]
-    return {task: [sample for sample in seen if sample.task == task] for task in order}
+def training_samples(context: Context) -> dict[str, list[Sample]]:
+    """The samples of each task of the order. Only the first task keeps those of the novel group."""
+    novel, first = context.settings.training.novel_group, context.order[0]
+    seen = [one for one in context.samples if not novel or one.group != novel or one.task == first]
+    return {task: [sample for sample in seen if sample.task == task] for task in context.order}
 
 
-def _protocol(manifest: Manifest, settings: Settings) -> dict[str, Any]:
-    """What each prediction tells the scorer."""
-    group = settings.training.novel_group
-    return {"novel_group": group} if group and "group" in manifest.columns() else {}
+def _enter_stage(
+    number: int, method: Method, model: VqaModel, context: Context, training: dict[str, list[Sample]]
+) -> tuple[Stage, VqaModel]:
+    """A stage, and the model with whatever the method adds to it for that stage."""
+    run = (context.order, training, context.folder, context.seed, context.settings, context.manifest)
+    stage = Stage(number, *run, context.reader.features, getattr(model, "vocabulary", None), model.collate)
+    torch.manual_seed(seed_of(context.seed, number, "new layers"))
+    model = method.extend_model(stage, model).to(device())
+    return replace(stage, collate=model.collate), model
 
 
-def _learn(model: UniVQA, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
+def _checkpoint(model: VqaModel, stage: Stage) -> Path:
+    return stage.folder / model._checkpoint_name
+
+
+def _load(model: VqaModel, stage: Stage) -> None:
+    load_weights(model, load_tensors(_checkpoint(model, stage))[0], strict=True)
+
+
+def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
     """Only the weights carry over from task to task. The last update's are kept: nothing is chosen by a score."""
-    settings = stage.settings.training
-    dataset = stage.dataset(samples, settings.image_masking if stage.number > 1 else 0.0)
+    settings, path, collate = stage.settings.training, _checkpoint(model, stage), model._training_collate(stage)
 
-    def collate(examples: list[Example], rng: random.Random) -> Batch:
-        return dataset.collate(examples, rng).to(device())
+    def on_device(some: list[Sample], rng: random.Random) -> Any:
+        return to_device(collate(some, rng))
 
-    def loss_of(batch: Batch) -> torch.Tensor:
+    def loss_of(batch: Any) -> torch.Tensor:
         return model.loss(batch) + method.extra_loss(model, batch)
 
-    if settings.compile:
-        model.compile_layers()
-    slow = set(model.slow_parameters())
-    groups = [
-        {"params": [one for one in model.parameters() if one.requires_grad and (one in slow) == is_slow], "lr": rate}
-        for is_slow, rate in ((False, settings.rate), (True, settings.rate * settings.pretrained_rate))
-    ]
-    plan = plan_stage(stage, samples, settings.by_group and not method.pools_tasks)
-    fit(model, torch.optim.Adam(groups, fused=True), dataset, collate, loss_of, plan, stage.folder / _WEIGHTS)
+    if any(one.requires_grad for one in model.parameters()):
+        groups, plan = model.parameter_groups(settings.rate), plan_stage(stage, samples, method.pools_tasks)
+        optimizer = torch.optim.AdamW(groups, settings.rate, weight_decay=settings.weight_decay, fused=True)
+        fit(model, optimizer, samples, on_device, loss_of, plan, path)
+    elif not processes.rank():  # the method has set the weights in closed form
+        save_tensors(path, trained_weights(model))
+    processes.wait()
+    if processes.rank():
+        _load(model, stage)  # for the buffers, which each process has updated from its own samples
 
 
-def _answer(model: UniVQA, stage: Stage, samples: Sequence[Sample]) -> list[dict[str, Any]]:
-    decoded: list[list[int]] = []
-    model.eval()
-    with mixed_precision(), progress("Answering", " questions", total=len(samples)) as bar:
-        for batch in stage.batches(samples):
-            decoded += model.decode(batch).tolist()
-            bar.update(len(batch.targets))
-    return [
-        {"question_id": sample.question_id, "task": sample.task, "answer": stage.vocabulary.answer(ids, sample.ocr)}
-        for sample, ids in zip(samples, decoded, strict=True)
-    ]
+def _label(method: Method, stage: Stage, context: Context) -> dict[str, Any]:
+    """What each of a stage's predictions tells the scorer."""
+    label, order, every_task = protocol(context), list(context.order), list(context.manifest.tasks)
+    if not method.pools_tasks:
+        return label | {"trained_on": order[: stage.number]}
+    # A scorer must know the first task, which the novel-composition test leaves out.
+    return label | ({"trained_on": order} if len(order) < len(every_task) or (label and order != every_task) else {})

@@ -1,4 +1,4 @@
-"""What the models see of a photo: regions, OCR tokens and a predicted scene graph."""
+"""What the models see of an image: regions, OCR tokens and a predicted scene graph."""
 
 import hashlib
 from pathlib import Path
@@ -7,9 +7,9 @@ import msgspec
 from filelock import FileLock
 
 from benchmark_builder import Cluster, CvbError, Manifest
-from reference_models.features.extracting import extract, photo_paths
+from reference_models.features.extracting import extract, image_paths_of
 from reference_models.features.settings import FeatureSettings
-from reference_models.features.store import Features, is_whole
+from reference_models.features.store import Features, is_complete
 from reference_models.runtime import log
 
 OWN = "own"
@@ -26,25 +26,25 @@ def prepare(
 ) -> Features:
     """Open these features, after extracting whatever is missing."""
     folder = _folder(manifest, settings)
-    if own is not None or not is_whole(folder):
+    if own is not None or not is_complete(folder):
         if settings.detector == OWN and own is None:
             raise CvbError(f"{manifest.name} has no features of your own. Bring them in with `cvb features --from`.")
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            if own is not None and is_whole(folder):
+            if own is not None and is_complete(folder):
                 raise CvbError(f"{folder} holds your earlier features, which runs may depend on. Delete it first.")
-            if not is_whole(folder):
+            if not is_complete(folder):
                 extract(manifest, settings, folder, skip_missing, own, cluster)
     if settings.detector == OWN and own is None:
         log.info("Using the features that `cvb features --from` brought in.")
     features = Features(folder)
-    if moved := set(photo_paths(manifest)) - features.row_of.keys():  # a fingerprint does not cover paths
-        raise CvbError(f"{folder} knows no {min(moved)}: the photos have moved since. Delete it, to extract anew.")
+    if moved := set(image_paths_of(manifest)) - features.row_of.keys():  # a fingerprint does not cover paths
+        raise CvbError(f"{folder} knows no {min(moved)}: the images have moved since. Delete it, to extract anew.")
     return features
 
 
 def has_own(manifest: Manifest) -> bool:
-    return is_whole(_own_folder(manifest))
+    return is_complete(_own_folder(manifest))
 
 
 def _own_folder(manifest: Manifest) -> Path:

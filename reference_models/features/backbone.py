@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark_builder import CvbError
+from reference_models import hub
 from reference_models.features import grid
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
@@ -21,7 +22,7 @@ _WEIGHTS = "model.safetensors"
 
 
 class Backbone(nn.Module):
-    """From (photos, 3, side, side) bytes to (photos, cells, width). For "grid" it is three untrained layers."""
+    """From (images, 3, side, side) bytes to (images, cells, width). For "grid" it is three untrained layers."""
 
     def __init__(self, name: str, side: int, cells: int) -> None:
         super().__init__()
@@ -32,10 +33,10 @@ class Backbone(nn.Module):
         try:
             _, self.cells, self.width = self.eval()(torch.zeros(1, 3, side, side)).shape
         except (AssertionError, RuntimeError) as error:
-            raise CvbError(f"{name} does not take photos of {side} pixels. Change features.side. ({error})") from None
+            raise CvbError(f"{name} does not take images of {side} pixels. Change features.side. ({error})") from None
 
-    def pixels(self, photo: Image.Image) -> Tensor:
-        return torch.from_numpy(np.array(photo.resize((self.side, self.side)))).permute(2, 0, 1)
+    def pixels(self, image: Image.Image) -> Tensor:
+        return torch.from_numpy(np.array(image.resize((self.side, self.side)))).permute(2, 0, 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
         network = self.network
@@ -54,27 +55,25 @@ class Cells:
         self._boxes = grid.boxes(settings.regions)
 
     @torch.inference_mode()
-    def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
+    def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
         with mixed_precision():
-            maps = self._backbone(torch.stack(list(map(self._backbone.pixels, photos))).to(device()))
+            maps = self._backbone(torch.stack(list(map(self._backbone.pixels, images))).to(device()))
         return [Regions(cells, self._boxes, [], cells[:0]) for cells in maps.float().cpu().numpy()]
 
 
 def _pretrained(name: str) -> nn.Module:
     """Only the safetensors file is fetched, and it is named to timm, which would otherwise try pickles too."""
     import timm
-    from huggingface_hub import snapshot_download
 
     try:
         folder = Path(name).expanduser()
         if not folder.is_dir():
             home = name if "/" in name else getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
-            folder = Path(snapshot_download(home, allow_patterns=["config.json", _WEIGHTS]))
+            folder = hub.download(home, ["config.json", _WEIGHTS])
         weights = {"source": "file", "file": str((folder / _WEIGHTS).absolute())}
         return timm.create_model(f"local-dir:{folder}", True, pretrained_cfg_overlay=weights, num_classes=0)
     except Exception as error:  # the hub's client has no one base class
-        reason = str(error).strip().partition("\n")[0]
-        raise CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.") from None
+        raise hub.cannot_load(name, error) from None
 
 
 def _untrained() -> nn.Module:

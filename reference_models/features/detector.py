@@ -12,7 +12,8 @@ from benchmark_builder import CvbError
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.siglip import Siglip
 from reference_models.features.store import Array, Regions
-from reference_models.runtime import device, mixed_precision, pretrained
+from reference_models.hub import pretrained
+from reference_models.runtime import device, mixed_precision
 
 _STRIDE = 32
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -31,15 +32,15 @@ class Detector:
         self._map = inputs[0].float()
 
     @torch.inference_mode()
-    def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
-        scales = [self._settings.side / max(photo.size) for photo in photos]
+    def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
+        scales = [self._settings.side / max(image.size) for image in images]
         sizes = [
-            [max(1, round(side * scale)) for side in photo.size] for photo, scale in zip(photos, scales, strict=True)
+            [max(1, round(side * scale)) for side in image.size] for image, scale in zip(images, scales, strict=True)
         ]
         widest, tallest = map(max, zip(*sizes, strict=True))
-        pixels, mask = torch.zeros(len(photos), 3, tallest, widest), torch.zeros(len(photos), tallest, widest)
-        for at, (photo, (width, height)) in enumerate(zip(photos, sizes, strict=True)):
-            pixels[at, :, :height, :width] = normalize(to_tensor(photo.resize((width, height))), *_IMAGENET)
+        pixels, mask = torch.zeros(len(images), 3, tallest, widest), torch.zeros(len(images), tallest, widest)
+        for at, (image, (width, height)) in enumerate(zip(images, sizes, strict=True)):
+            pixels[at, :, :height, :width] = normalize(to_tensor(image.resize((width, height))), *_IMAGENET)
             mask[at, :height, :width] = 1
         with mixed_precision():
             output = self._model(pixel_values=pixels.to(device()), pixel_mask=mask.to(device()))
@@ -47,16 +48,16 @@ class Detector:
         scores, classes = output.logits.float().softmax(-1)[..., :-1].max(-1)  # the last class is "nothing"
         found = []
         for at, size in enumerate(sizes):
-            surest = scores[at].argsort(descending=True)[: self._settings.regions]
-            boxes = box_convert(output.pred_boxes[at, surest].float(), "cxcywh", "xyxy").clamp(0, 1)
+            most_confident = scores[at].argsort(descending=True)[: self._settings.regions]
+            boxes = box_convert(output.pred_boxes[at, most_confident].float(), "cxcywh", "xyxy").clamp(0, 1)
             every_box = torch.cat([boxes, boxes.new_tensor(ocr_boxes[at])]) * boxes.new_tensor(size * 2)
             pooled = (
                 roi_align(self._map[at, None], [every_box], 2, 1 / _STRIDE, 2, aligned=True).mean((2, 3)).cpu().numpy()
             )
-            sure = classes[at, surest][scores[at, surest] >= self._settings.confidence]
+            sure = classes[at, most_confident][scores[at, most_confident] >= self._settings.confidence]
             labels = [self._model.config.id2label[number] for number in sure.tolist()]
             found.append(Regions(pooled[: len(boxes)], boxes.cpu().numpy(), labels, pooled[len(boxes) :]))
-        return self._with_attributes(self._siglip, photos, found) if self._siglip else found
+        return self._with_attributes(self._siglip, images, found) if self._siglip else found
 
     @staticmethod
     def _with_attributes(siglip: Siglip, images: list[Image.Image], found: list[Regions]) -> list[Regions]:

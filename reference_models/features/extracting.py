@@ -1,4 +1,4 @@
-"""Extracts the features of a manifest's photos into a store."""
+"""Extracts the features of a manifest's images into a store."""
 
 import io
 import json
@@ -13,13 +13,14 @@ import pandas as pd
 from PIL import Image
 
 from benchmark_builder import Cluster, CvbError, Manifest
+from reference_models import hub
 from reference_models.features import backbone, grid, siglip
-from reference_models.features.filling import PROGRESS_FILE, fill
 from reference_models.features.graphs import predict_graphs, training_graphs
+from reference_models.features.ocr_embeddings import clean, describe_words, read_vectors
 from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Regions
-from reference_models.features.words import clean, describe_words, read_vectors
+from reference_models.features.store_writer import PROGRESS_FILE, fill
 from reference_models.json_files import write_json
 from reference_models.runtime import log
 
@@ -35,21 +36,21 @@ def extract(
     own: Path | None,
     cluster: Cluster | None,
 ) -> None:
-    photos = _photos(manifest)
-    words = sorted({clean(token) for tokens in photos["ocr_tokens"] for token in tokens})
+    images = _images(manifest)
+    words = sorted({clean(token) for tokens in images["ocr_tokens"] for token in tokens})
     vectors = read_vectors(Path(settings.word_vectors), set(words)) if settings.word_vectors else None
     given = None if own is None else OwnFeatures(own)
 
     progress_file, origin = folder / PROGRESS_FILE, str(own and own.resolve())
     state = json.loads(progress_file.read_bytes()) if progress_file.exists() else {}
     state = state if state.get("origin") == origin else {"origin": origin, "done": 0, "skipped": []}
-    left = photos["image_path"][state["done"] :]
-    unusable = given.lacking(left) if given else manifest.unusable_photos(left)
-    refuse_unusable(unusable, skip_missing and len(unusable) < len(photos))
+    left = images["image_path"][state["done"] :]
+    unusable = given.lacking(left) if given else manifest.unusable_images(left)
+    refuse_unusable(unusable, skip_missing and len(unusable) < len(images))
     state["skipped"] = sorted(set(state["skipped"]) - set(left) | set(unusable))
-    photos["usable"] = ~photos["image_path"].isin(state["skipped"])
+    images["usable"] = ~images["image_path"].isin(state["skipped"])
     if state["skipped"]:
-        log.warning(f"{len(state['skipped']):,} photos get no regions. {folder / SUMMARY_FILE} lists them.")
+        log.warning(f"{len(state['skipped']):,} images get no regions. {folder / SUMMARY_FILE} lists them.")
 
     def read(batches: list[pd.DataFrame]) -> Iterator[list[Regions]]:
         start = partial(_reader, manifest, settings)
@@ -57,11 +58,12 @@ def extract(
             return map(given.read if given else start(), batches)
         return cluster.map(start, batches)
 
-    arrays = fill(folder, photos, read, settings, state)
-    graphs = given and given.graphs(photos["image_path"])
+    with hub.pinned(state.setdefault("revisions", {})):
+        arrays = fill(folder, images, read, settings, state)
+    graphs = given and given.graphs(images["image_path"])
     if not graphs:
         known = training_graphs(manifest)
-        rows = {path: row for row, path in enumerate(photos["image_path"])}
+        rows = {path: row for row, path in enumerate(images["image_path"])}
         labels = [[label.decode(errors="ignore") for label in row] for row in arrays["labels"]]
         if settings.detector == grid.NAME:
             labels = grid.tag(
@@ -71,13 +73,14 @@ def extract(
     np.save(buffer := io.BytesIO(), describe_words(words, vectors))  # NumPy's own write does not name a full disk
     (folder / "words.npy").write_bytes(buffer.getbuffer())
     pd.DataFrame({"word": pd.Series(words, dtype="str")}).to_parquet(folder / "words.parquet")
-    photos[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
-    summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings), "skipped": state["skipped"]}
-    write_json(folder / SUMMARY_FILE, summary)
+    images[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
+    summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings)}
+    write_json(folder / SUMMARY_FILE, summary | {key: state[key] for key in ("skipped", "revisions")})
     progress_file.unlink(missing_ok=True)
 
 
-def photo_paths(manifest: Manifest) -> list[str]:
+def image_paths_of(manifest: Manifest) -> list[str]:
+    """The distinct `image_path`s of all splits."""
     tables = (manifest.table(split, columns=["image_path"]) for split in ("train", "val", "test"))
     return pd.concat(tables)["image_path"].unique().tolist()
 
@@ -86,11 +89,11 @@ def refuse_unusable(image_paths: list[str], skip_missing: bool) -> None:
     if image_paths and not skip_missing:
         listing = "".join(f"\n  {path}" for path in image_paths)
         raise CvbError(
-            f"Missing or unreadable: {len(image_paths):,} photos. Check --sources, or pass --skip-missing:{listing}"
+            f"Missing or unreadable: {len(image_paths):,} images. Check --sources, or pass --skip-missing:{listing}"
         )
 
 
-def _photos(manifest: Manifest) -> pd.DataFrame:
+def _images(manifest: Manifest) -> pd.DataFrame:
     columns = [name for name in ("image_path", "ocr_tokens", "ocr_boxes") if name in manifest.columns()]
     rows = pd.concat([manifest.table(split, columns=columns) for split in ("train", "val", "test")])
     if rows["image_path"].isna().any():
@@ -98,13 +101,13 @@ def _photos(manifest: Manifest) -> pd.DataFrame:
     rows = rows.reindex(columns=["image_path", "ocr_tokens", "ocr_boxes"]).astype(
         {"ocr_tokens": object, "ocr_boxes": object}
     )
-    photos = rows.groupby("image_path").first().reset_index()
-    tokens = [list(cell) if isinstance(cell, np.ndarray) else [] for cell in photos["ocr_tokens"]]
+    images = rows.groupby("image_path").first().reset_index()
+    tokens = [list(cell) if isinstance(cell, np.ndarray) else [] for cell in images["ocr_tokens"]]
     boxes = [
         np.array(list(cell) if isinstance(cell, np.ndarray) else [], np.float32).reshape(-1, 4)
-        for cell in photos["ocr_boxes"]
+        for cell in images["ocr_boxes"]
     ]
-    return photos.assign(ocr_tokens=tokens, ocr_boxes=pd.Series(boxes, dtype=object), tokens=list(map(len, tokens)))
+    return images.assign(ocr_tokens=tokens, ocr_boxes=pd.Series(boxes, dtype=object), tokens=list(map(len, tokens)))
 
 
 def extractor(settings: FeatureSettings) -> Extractor:
@@ -121,10 +124,10 @@ def extractor(settings: FeatureSettings) -> Extractor:
 
 
 def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
-    look = extractor(settings)
+    extract_regions = extractor(settings)
 
-    def read(photos: pd.DataFrame) -> list[Regions]:
+    def read(images: pd.DataFrame) -> list[Regions]:
         with ThreadPoolExecutor() as pool:
-            return look(list(pool.map(manifest.photo, photos["image_path"])), photos["ocr_boxes"].tolist())
+            return extract_regions(list(pool.map(manifest.image, images["image_path"])), images["ocr_boxes"].tolist())
 
     return read

@@ -1,4 +1,4 @@
-"""Predicts a scene graph from a photo's detections, and the relations that training graphs have between such things."""
+"""Predicts a scene graph from an image's detections, and the relations that training graphs have between such things."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from itertools import permutations
 
 from benchmark_builder import Manifest
 from reference_models.features.store import Array
-from reference_models.phrases import parse
+from reference_models.scene_graph_parser import parse
 
 LABELLED = 10  # detections in a graph, at most
 
@@ -19,7 +19,7 @@ _LEAST_SEEN = 2
 
 
 def training_graphs(manifest: Manifest) -> dict[str, list[str]]:
-    """By photo, without a question's facts. The only place where features meet a ground-truth graph."""
+    """By image, without a question's facts. The only place where features meet a ground-truth graph."""
     if "scene_graph" not in manifest.columns():
         return {}
     columns = [name for name in ("image_path", "scene_graph", "facts") if name in manifest.columns()]

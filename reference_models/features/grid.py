@@ -11,7 +11,7 @@ from torch import nn
 
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.phrases import parse
+from reference_models.scene_graph_parser import parse
 
 NAME = "grid"
 
@@ -28,18 +28,18 @@ class Grid:
     def __init__(self, settings: FeatureSettings) -> None:
         self._boxes, self._side = boxes(settings.regions), settings.side
 
-    def __call__(self, photos: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
+    def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
         found = []
-        for photo, words in zip(photos, ocr_boxes, strict=True):
-            photo = photo.resize((self._side, self._side))
-            described = np.array([_describe(photo, box * self._side) for box in (*self._boxes, *words.clip(0, 1))])
+        for image, words in zip(images, ocr_boxes, strict=True):
+            image = image.resize((self._side, self._side))
+            described = np.array([_describe(image, box * self._side) for box in (*self._boxes, *words.clip(0, 1))])
             found.append(Regions(described[: len(self._boxes)], self._boxes, [], described[len(self._boxes) :]))
         return found
 
 
-def _describe(photo: Image.Image, box: Array) -> Array:
+def _describe(image: Image.Image, box: Array) -> Array:
     left, top, right, bottom = box.round().astype(int).tolist()
-    crop = photo.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+    crop = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
     edges = np.asarray(crop.filter(ImageFilter.FIND_EDGES)).max(axis=2) > 100
     edges[[0, -1]] = edges[:, [0, -1]] = False  # the filter leaves the border as it was
     outline = Image.fromarray(edges.astype(np.float32)).resize((_EDGE_SIDE, _EDGE_SIDE), Image.Resampling.BOX)
@@ -50,7 +50,7 @@ def _describe(photo: Image.Image, box: Array) -> Array:
 
 
 def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:
-    """Label each cell "attributes|name", or "", with a classifier that learns from the training photos' graphs.
+    """Label each cell "attributes|name", or "", with a classifier that learns from the training images' graphs.
 
     A graph does not say which cell shows what, so a word counts as seen if some cell shows it.
     """
@@ -85,7 +85,7 @@ def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) 
         attributes = [words[at] for at in range(len(names), len(words)) if chances[at] >= confidence]
         return f"{' '.join(attributes)}|{names[name]}" if chances[name] >= confidence else ""
 
-    return [list(map(label, photo)) for photo in tagger.eval()(cells).sigmoid().detach().numpy()]
+    return [list(map(label, image)) for image in tagger.eval()(cells).sigmoid().detach().numpy()]
 
 
 def _commonest(words: list[str]) -> list[str]:

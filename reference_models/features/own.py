@@ -16,7 +16,7 @@ _GRAPHS_FILE = "graphs.json"
 
 
 class OwnFeatures:
-    """A folder with one `.npz` per photo, named like the photo's file, and perhaps `graphs.json`."""
+    """A folder with one `.npz` per image, named like the image's file, and perhaps `graphs.json`."""
 
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -28,7 +28,9 @@ class OwnFeatures:
             try:
                 graphs = msgspec.convert(json.loads(path.read_bytes()), dict[str, list[str]])
             except (ValueError, RecursionError) as error:
-                raise CvbError(f"{path} must be an object from a photo's name to a list of phrases: {error}.") from None
+                raise CvbError(
+                    f"{path} must be an object from an image's name to a list of phrases: {error}."
+                ) from None
             self._graphs = {_name(key): graph for key, graph in graphs.items()}
 
     def lacking(self, image_paths: Iterable[str]) -> list[str]:
@@ -39,15 +41,15 @@ class OwnFeatures:
             return None
         without = [_name(path) for path in image_paths if _name(path) not in self._graphs]
         if len(without) == len(image_paths):
-            raise CvbError(f"{self._folder / _GRAPHS_FILE} has none of the photos, such as {without[0]}.")
+            raise CvbError(f"{self._folder / _GRAPHS_FILE} has none of the images, such as {without[0]}.")
         if without:
-            log.warning(f"{_GRAPHS_FILE} lacks {len(without):,} photos, such as {without[0]}. They get empty graphs.")
+            log.warning(f"{_GRAPHS_FILE} lacks {len(without):,} images, such as {without[0]}. They get empty graphs.")
         return [
             [item.removesuffix("[SEP]").strip() for item in self._graphs.get(_name(path), [])] for path in image_paths
         ]
 
-    def read(self, photos: pd.DataFrame) -> list[Regions]:
-        return [self._regions(self._files[_name(path)]) for path in photos["image_path"]]
+    def read(self, images: pd.DataFrame) -> list[Regions]:
+        return [self._regions(self._files[_name(path)]) for path in images["image_path"]]
 
     def _regions(self, path: Path) -> Regions:
         try:
@@ -64,18 +66,18 @@ class OwnFeatures:
             raise CvbError(f"{path}: `features` has values that half precision cannot hold.")
         if not ((boxes < 1.5).all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
             raise CvbError(
-                f"{path}: a box is left, top, right and bottom, as fractions of the photo and not in pixels."
+                f"{path}: a box is left, top, right and bottom, as fractions of the image and not in pixels."
             )
         return Regions(features, boxes, labels, ocr)
 
 
-def _name(photo: str) -> str:
-    return PureWindowsPath(photo.rpartition(":")[2]).stem
+def _name(image: str) -> str:
+    return PureWindowsPath(image.rpartition(":")[2]).stem
 
 
 def _by_name(paths: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in sorted(paths):
         if (other := found.setdefault(_name(path), path)) != path:
-            raise CvbError(f"{other} and {path} have the same name, and features are matched to photos by name.")
+            raise CvbError(f"{other} and {path} have the same name, and features are matched to images by name.")
     return found

@@ -1,21 +1,24 @@
-"""The form of a preset's `[features]`."""
+"""The settings that decide a feature store's content."""
 
 from typing import Annotated, Any
 
 import msgspec
 
-from reference_models.forms import Positive, Section, Share
+from reference_models.config_types import Fraction, Positive, Section
 
 
 class FeatureSettings(Section, frozen=True):
     detector: str
     side: Annotated[int, msgspec.Meta(ge=32)]
     regions: Positive
-    confidence: Share
+    confidence: Fraction
     batch_size: Positive
     word_vectors: str
     attributes: str = ""
     same_name_relations: bool = True
+
+    def for_store(self) -> "FeatureSettings":
+        return self
 
     def identity(self) -> dict[str, Any]:
         """What decides a store's content. A setting at its default is left out, so a new one renames no store."""

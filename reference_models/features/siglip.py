@@ -4,7 +4,9 @@ import tomllib
 from functools import cache
 from importlib.resources import files
 from math import isqrt
+from typing import Annotated
 
+import msgspec
 import numpy as np
 import torch
 from PIL import Image
@@ -12,10 +14,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmark_builder import CvbError
+from reference_models.config_types import Positive, Section
 from reference_models.features import grid
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.runtime import device, fastest_dtype, pretrained
+from reference_models.hub import pretrained
+from reference_models.runtime import device, fastest_dtype
 
 PREFIX = "siglip:"
 
@@ -27,6 +31,19 @@ _TEMPLATES = {
     "colours": "a photo of a {} object.",
     "activities": "a photo of a person {}.",
 }
+
+
+class Embeddings(Section, frozen=True):
+    """The section `features` of a model that reads only embeddings, and no predicted graph."""
+
+    encoder: str
+    image_size: Annotated[int, msgspec.Meta(ge=32)]
+    regions: Positive
+    batch_size: Positive
+
+    def for_store(self) -> FeatureSettings:
+        detector = self.encoder if self.encoder == grid.NAME else PREFIX + self.encoder
+        return FeatureSettings(detector, self.image_size, self.regions, 1.0, self.batch_size, "")
 
 
 class Siglip:

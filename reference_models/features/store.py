@@ -1,7 +1,7 @@
 """Features on disk: NumPy files in half precision, mapped into memory."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from benchmark_builder import CvbError
-from reference_models.features.words import describe_words
+from reference_models.features.ocr_embeddings import describe_words
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "features.json"  # written last
@@ -21,20 +21,20 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Regions:
-    """One photo's. Boxes are left, top, right and bottom, as fractions."""
+    """One image's. Boxes are left, top, right and bottom, as fractions."""
 
     features: Array  # (regions, width)
     boxes: Array
-    labels: list[str]  # of the first few, which are the surest
+    labels: list[str]  # of the first few, which are the most_confident
     ocr: Array  # (tokens, width)
 
 
-def is_whole(folder: Path) -> bool:
+def is_complete(folder: Path) -> bool:
     return (folder / SUMMARY_FILE).exists()
 
 
 class Features:
-    """A finished store. A photo is known by its row."""
+    """A finished store. An image is known by its row."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -43,24 +43,29 @@ class Features:
             if summary["format_version"] > FORMAT_VERSION:
                 raise CvbError(f"{folder} was written by a newer cvb. Upgrade cvb.")
             self._arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
-            photos, words = pd.read_parquet(folder / "photos.parquet"), pd.read_parquet(folder / "words.parquet")
+            images, words = pd.read_parquet(folder / "photos.parquet"), pd.read_parquet(folder / "words.parquet")
             self.width: int = self._arrays["regions"].shape[-1]
         except (ValueError, KeyError, EOFError, FileNotFoundError) as error:
             raise CvbError(f"{folder} is damaged ({error}). Delete it, and it will be extracted again.") from None
-        self.row_of: dict[str, int] = {path: row for row, path in enumerate(photos["image_path"])}
-        self.graphs: list[tuple[str, ...]] = list(map(tuple, photos["graph"]))
-        self._ocr_starts = np.cumsum([0, *photos["tokens"]])
+        self.row_of: dict[str, int] = {path: row for row, path in enumerate(images["image_path"])}
+        self.graphs: list[tuple[str, ...]] = list(map(tuple, images["graph"]))
+        self._ocr_starts = np.cumsum([0, *images["tokens"]])
         self._word_rows = {word: row for row, word in enumerate(words["word"])}
+        self.revisions: dict[str, str] = summary.get("revisions", {})  # of the models from the hub that made it
         self._substitute = not summary["settings"]["word_vectors"]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process maps the files itself."""
+        return Features, (self.folder.absolute(),)
+
     def regions(self, row: int) -> tuple[Array, Array]:
-        """Features and boxes."""
+        """An image's features, (regions, width), and boxes, (regions, 4)."""
         count = self._arrays["counts"][row]
         return self._arrays["regions"][row, :count], self._arrays["boxes"][row, :count]
 
-    def maps(self, image_paths: list[str]) -> Array:
-        """(photos, regions, width), with zeros where a photo has fewer regions."""
-        return self._arrays["regions"][[self.row_of[path] for path in image_paths]]
+    def maps(self, rows: Sequence[int | None]) -> Array:
+        """(images, regions, width), with zeros where an image has fewer regions."""
+        return self._arrays["regions"][list(rows)]
 
     def mean(self, rows: Iterable[int | None]) -> Array:
         """The mean features of these images' regions."""
@@ -74,7 +79,7 @@ class Features:
         return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]
 
     def word(self, word: str) -> Array:
-        """Its vector and PHOC. One that no photo has, as a replay model may invent, has no fastText vector."""
+        """Its vector and PHOC. One that no image has, as a replay model may invent, has no fastText vector."""
         row = self._word_rows.get(word)
         return (
             describe_words([word], None if self._substitute else {})[0] if row is None else self._arrays["words"][row]

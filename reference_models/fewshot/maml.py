@@ -8,17 +8,20 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from reference_models.fewshot.asker import Asker
+from reference_models.config_types import Settings
 from reference_models.fewshot.examples import Batch, Examples
-from reference_models.fewshot.settings import Meta, Settings
-from reference_models.fitting import Plan, fit
+from reference_models.fewshot.networks.base import VqgNetwork
+from reference_models.fewshot.settings import Meta
+from reference_models.loop import Plan, fit
 
 
-def meta_train(model: Asker, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path) -> None:
+def meta_train(
+    model: VqgNetwork, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path
+) -> None:
     meta = settings.meta
 
     def task(_: list[int], rng: random.Random) -> list[Batch]:
-        return list(map(training.batch, training.task(settings.tasks, rng)))
+        return list(map(training.batch, training.tasks.draw(settings.tasks, rng)))
 
     def loss_of(task: list[Batch]) -> Tensor:
         return meta_loss(model, task[0], task[1], meta)
@@ -26,13 +29,15 @@ def meta_train(model: Asker, training: Examples, held_out: Examples, settings: S
     def cosine(update: int) -> float:
         return (1 + math.cos(math.pi * (update % meta.updates) / meta.updates)) / 2
 
-    plan = Plan(meta.epochs * meta.updates, meta.tasks, seed, rate=cosine, one_by_one=True, mixed_precision=False)
+    plan = Plan(
+        meta.epochs * meta.updates, meta.tasks, seed, lr_factor=cosine, accumulation=meta.tasks, mixed_precision=False
+    )
     fit(
         model, torch.optim.Adam(model.parameters(), meta.rate, fused=True), range(meta.tasks), task, loss_of, plan, path
     )
 
 
-def meta_loss(model: Asker, support: Batch, query: Batch, meta: Meta) -> Tensor:
+def meta_loss(model: VqgNetwork, support: Batch, query: Batch, meta: Meta) -> Tensor:
     """The loss on the queries after plain SGD on the support, as a function of the weights before it."""
     weights: dict[str, Tensor] = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     rate = meta.inner_rate / len(support.questions)

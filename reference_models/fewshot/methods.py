@@ -1,28 +1,33 @@
-"""Each method is a model and a trainer."""
+"""The few-shot methods. Each of the paper's is a network and a trainer."""
 
-from collections.abc import Callable
-from pathlib import Path
-
-from reference_models.fewshot.asker import Asker
-from reference_models.fewshot.examples import Examples
+from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.fewshot.generators.nearest import Nearest
+from reference_models.fewshot.generators.vlm import PromptedVlm
 from reference_models.fewshot.maml import meta_train
-from reference_models.fewshot.models.c3vqg import C3vqg
-from reference_models.fewshot.models.fsvqg import Fsvqg
-from reference_models.fewshot.models.fsvqg_noss import FsvqgNoss
-from reference_models.fewshot.models.iq import Iq
-from reference_models.fewshot.models.iqan import Iqan
-from reference_models.fewshot.models.selfsup import SelfSup
+from reference_models.fewshot.network_generator import NetworkGenerator, Trainer
+from reference_models.fewshot.networks.base import VqgNetwork
+from reference_models.fewshot.networks.c3vqg import C3vqg
+from reference_models.fewshot.networks.fsvqg import Fsvqg
+from reference_models.fewshot.networks.fsvqg_noss import FsvqgNoss
+from reference_models.fewshot.networks.iq import Iq
+from reference_models.fewshot.networks.iqan import Iqan
+from reference_models.fewshot.networks.selfsup import SelfSup
 from reference_models.fewshot.pretraining import pretrain
-from reference_models.fewshot.settings import Settings
 
-Trainer = Callable[[Asker, Examples, Examples, Settings, int, Path], None]
 
-METHODS: dict[str, tuple[type[Asker], Trainer]] = {
-    "meta-fsvqg": (Fsvqg, meta_train),
-    "meta-fsvqg-noss": (FsvqgNoss, meta_train),
-    "selfsup-fsvqg": (SelfSup, pretrain),
-    "iq": (Iq, pretrain),
-    "c3vqg": (C3vqg, pretrain),
-    "iqan": (Iqan, pretrain),
-    "meta-iqan": (Iqan, meta_train),
+def _generator(network: type[VqgNetwork], trainer: Trainer) -> type[QuestionGenerator]:
+    members = {"network_class": network, "trainer": trainer, "__module__": __name__}
+    return type(f"{network.__name__}Generator", (NetworkGenerator,), members)
+
+
+METHODS: dict[str, type[QuestionGenerator]] = {
+    "meta-fsvqg": _generator(Fsvqg, meta_train),
+    "meta-fsvqg-noss": _generator(FsvqgNoss, meta_train),
+    "selfsup-fsvqg": _generator(SelfSup, pretrain),
+    "iq": _generator(Iq, pretrain),
+    "c3vqg": _generator(C3vqg, pretrain),
+    "iqan": _generator(Iqan, pretrain),
+    "meta-iqan": _generator(Iqan, meta_train),
+    "nearest": Nearest,
+    "vlm": PromptedVlm,
 }

@@ -7,35 +7,37 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from reference_models.fewshot.asker import Asker
+from reference_models.config_types import Settings
 from reference_models.fewshot.examples import Batch, Examples
-from reference_models.fewshot.models.selfsup import ROTATED, SelfSup
-from reference_models.fewshot.settings import Settings
-from reference_models.fitting import Plan, fit
+from reference_models.fewshot.networks.base import VqgNetwork
+from reference_models.fewshot.networks.selfsup import ROTATED, SelfSup
+from reference_models.loop import Plan, fit
 
 _CHECK_EVERY, _PATIENCE, _CHECKED = 300, 10, 512
 
 
-def pretrain(model: Asker, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path) -> None:
+def pretrain(
+    model: VqgNetwork, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path
+) -> None:
     own = settings.pretraining
 
     def collate(rows: list[int], rng: random.Random) -> list[Batch]:
         if not isinstance(model, SelfSup):
             return [training.batch(rows)]
-        support, query = training.task(settings.tasks, rng)
+        support, query = training.tasks.draw(settings.tasks, rng)
         return [training.batch(support + query), training.batch(rows)]
 
     def loss_of(batches: list[Batch]) -> Tensor:
-        return model(batches[0]) + (model.rotation_loss(batches[1].photos) if isinstance(model, SelfSup) else 0)
+        return model(batches[0]) + (model.rotation_loss(batches[1].images) if isinstance(model, SelfSup) else 0)
 
     size, epoch = own.batch_size, len(training) / own.batch_size
     if isinstance(model, SelfSup):  # its epoch has a task for each set of categories
-        size, epoch = ROTATED, comb(len(training.categories(settings.tasks)), settings.tasks.ways)
+        size, epoch = ROTATED, comb(len(training.tasks.categories(settings.tasks)), settings.tasks.ways)
 
     # Kept with the weights, so that a resumed run has it.
     model.plateau = plateau = nn.Buffer(torch.tensor([torch.inf, 0, 1], dtype=torch.float64))
 
-    def rate(update: int) -> float:
+    def lr_factor(update: int) -> float:
         best, waited, factor = plateau.tolist()
         if update % _CHECK_EVERY == _CHECK_EVERY - 1 and own.on_plateau < 1 and len(held_out):
             with torch.no_grad():
@@ -48,6 +50,6 @@ def pretrain(model: Asker, training: Examples, held_out: Examples, settings: Set
         return factor
 
     optimizer = torch.optim.Adam(model.parameters(), own.rate, weight_decay=own.weight_decay, fused=True)
-    plan = Plan(ceil(own.epochs * epoch), size, seed, rate=rate, mixed_precision=False)
+    plan = Plan(ceil(own.epochs * epoch), size, seed, lr_factor=lr_factor, mixed_precision=False)
     fit(model, optimizer, range(len(training)), collate, loss_of, plan, path)
     del model.plateau

@@ -1,79 +1,75 @@
-"""The form of the presets. Their values, and what each means, are in `presets/fewshot/paper.toml`.
-
-A default is what a stored run means by leaving the setting out. It must never change.
-"""
+"""The sections of a few-shot run's settings. `presets/fewshot/paper.toml` says what each means."""
 
 from typing import Annotated, Literal
 
 import msgspec
 
+from reference_models.config_types import Count, Fraction, NonNegative, Positive, Section
 from reference_models.features import OWN, FeatureSettings, backbone, grid, siglip
-from reference_models.forms import Amount, Count, Positive, Section, Share
 
 Given = Literal["category", "answer", "both"]
 
 
-class Maps(Section, frozen=True):
+class FeatureMaps(Section, frozen=True):
     backbone: str
     side: Annotated[int, msgspec.Meta(ge=32)]
     cells: Positive
     batch_size: Positive
 
-    def as_regions(self) -> FeatureSettings:
+    def for_store(self) -> FeatureSettings:
         """A map is stored as any other regions are."""
         is_timm = self.backbone not in (grid.NAME, OWN) and not self.backbone.startswith(siglip.PREFIX)
         detector = backbone.PREFIX * is_timm + self.backbone
         return FeatureSettings(detector, self.side, self.cells, 1.0, self.batch_size, "")
 
 
-class Model(Section, frozen=True):
+class NetworkSettings(Section, frozen=True):
     given: Given
     width: Annotated[int, msgspec.Meta(ge=8)]
     words: str = ""
-    dropout: Share = 0.3
+    dropout: Fraction = 0.3
     length: Annotated[int, msgspec.Meta(ge=3)] = 20
     least_count: Positive = 1
-    attention_penalty: Amount = 0.0
+    attention_penalty: NonNegative = 0.0
     init: Literal["authors", "torch"] = "torch"
 
 
 class Tasks(Section, frozen=True):
-    ways: Positive
-    shots: Positive
-    queries: Positive
+    ways: Positive = 5
+    shots: Positive = 10
+    queries: Positive = 50
 
 
 class Meta(Section, frozen=True):
     epochs: Count
     updates: Positive
     tasks: Positive
-    rate: Amount
+    rate: NonNegative
     inner_steps: Count
-    inner_rate: Amount
+    inner_rate: NonNegative
     first_order: bool
 
 
 class Pretraining(Section, frozen=True):
-    epochs: Amount
+    epochs: NonNegative
     batch_size: Annotated[int, msgspec.Meta(ge=2)]
-    rate: Amount
-    weight_decay: Amount
-    on_plateau: Share
+    rate: NonNegative
+    weight_decay: NonNegative
+    on_plateau: Fraction
 
 
 class Adaptation(Section, frozen=True):
-    steps: Count
-    rate: Amount
-    selection: Literal["fixed", "validation", "best-test-cider"]
-    every: Positive
-    beams: Positive
-    episodes: Count
+    """For a generator that takes steps on the support."""
+
+    steps: Count = 21
+    rate: NonNegative = 1e-3
+    selection: Literal["fixed", "validation", "best-test-cider"] = "fixed"
+    every: Positive = 5
+    beams: Positive = 5
+    episodes: Count = 0
 
 
-class Settings(Section, frozen=True):
-    features: Maps
-    model: Model
-    tasks: Tasks
-    meta: Meta
-    pretraining: Pretraining
-    adaptation: Adaptation
+class Episodes(Section, frozen=True):
+    """The section `adaptation` of any other generator."""
+
+    episodes: Count = 0

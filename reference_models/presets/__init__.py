@@ -1,11 +1,13 @@
-"""Presets, in one folder per family of models. `paper.toml` has every setting, and the others only what they change.
+"""Presets. In each folder, `paper.toml` has every setting, and `small.toml` and `tiny.toml` only what they change.
 
-A new setting gets a default in its form, and that default is the behaviour from before the setting existed. So a
-stored run, which lacks the setting, stays what it was, and only the presets turn the new behaviour on.
+A new setting's default is the behaviour from before the setting existed. So a stored run, which lacks the setting,
+stays what it was, and only the presets turn the new behaviour on.
 """
 
+import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar
 
@@ -15,43 +17,110 @@ from benchmark_builder import CvbError, apply_settings
 
 S = TypeVar("S")
 
-VERSION_1 = "version-1/"  # before a family's name: its presets as they were for runs of format version 1
+VERSION_1 = "version-1"  # the folder with the presets as they were for runs of format version 1
 
 _PRESETS = ("paper", "small", "tiny")
+# The field's words, and the words that the stored keys have for them.
+_ALIASES = {
+    "lr": "rate",
+    "learning_rate": "rate",
+    "inner_lr": "inner_rate",
+    "pretrained_lr": "pretrained_rate",
+    "steps": "updates",
+    "hidden_size": "width",
+    "image_size": "side",
+    "min_count": "least_count",
+}
 
 
-def resolve(family: str, preset: str, circumstances: Sequence[str], changes: Mapping[str, Any], form: type[S]) -> S:
-    """A preset's `[when.X]` tables apply for each X among the `circumstances`. The user's `changes` come last."""
+def resolve(
+    folders: Sequence[str],
+    preset: str,
+    conditions: Sequence[str],
+    defaults: Sequence[Mapping[str, Any]],
+    changes: Mapping[str, Any],
+    settings_type: type[S],
+) -> S:
+    """A run's settings. Each of these overrules what comes before it:
+
+    1. In each of the `folders`, `paper.toml` and then the preset's own file. Within a file, a table `[when.X]` applies
+       for each X among the `conditions`. Settings that `settings_type` does not have are passed over.
+    2. The `defaults` of the model's and the method's classes.
+    3. The user's `changes`.
+    """
     if preset not in _PRESETS:
         raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
-    settings: dict[str, Any] = {}
-    for name in dict.fromkeys(["paper", preset]):
-        own = tomllib.loads((files(__package__) / f"{family}/{name}.toml").read_text(encoding="utf-8"))
-        when = own.pop("when", {})
-        settings = settings or completed(own, form)
-        for layer in (own, *(when.get(circumstance, {}) for circumstance in circumstances)):
-            apply_settings(settings, layer, f"the preset {name}", form)
-    return apply_settings(settings, changes, "--set", form)
+    known, settings = _keys(settings_type), {field.name: {} for field in _fields(settings_type)}  # type: ignore[var-annotated]
+    for table in (_read(folder, name) for folder in folders for name in dict.fromkeys(["paper", preset])):
+        for layer in (table, *(table.get("when", {}).get(condition, {}) for condition in conditions)):
+            for key, value in dotted(layer):
+                if key in known:
+                    section, name = key.split(".")
+                    settings[section][name] = value
+    try:
+        settings = as_json(msgspec.convert(settings, settings_type))
+    except msgspec.ValidationError as error:
+        raise CvbError(f"Every field of a class's `Settings` needs a default: {error}.") from None
+    for layer in defaults:
+        apply_settings(settings, canonical(layer, settings_type), "default_settings", settings_type)
+    return apply_settings(settings, canonical(changes, settings_type), "--set", settings_type)
 
 
-def amend(settings: Mapping[str, Any], changes: Mapping[str, Any], section: str, form: type[S]) -> S:
-    """A run's settings, with changes to one section."""
-    before, amended = completed(settings, form), completed(settings, form)
-    result = apply_settings(amended, changes, "--set", form)
+def canonical(changes: Mapping[str, Any], settings_type: type) -> dict[str, Any]:
+    """Nested or dotted changes under their stored keys: `training.lr` becomes `training.rate`."""
+    known, given, result = _keys(settings_type), dict[str, str](), {}
+    for key, value in dotted(changes):
+        section, _, name = key.rpartition(".")
+        alias = f"{section}.{_ALIASES.get(name)}"
+        stored = alias if key not in known and alias in known else key
+        if given.setdefault(stored, key) != key:
+            raise CvbError(f"{given[stored]} and {key} are the same setting. Give only one.")
+        result[stored] = value
+    return result
+
+
+def amend(settings: Mapping[str, Any], changes: Mapping[str, Any], section: str, settings_type: type[S]) -> S:
+    """A stored run's settings with the user's changes, which must all lie in one section."""
+    before, amended = completed(settings, settings_type), completed(settings, settings_type)
+    result = apply_settings(amended, canonical(changes, settings_type), "--set", settings_type)
     if any(amended[name] != before[name] for name in before if name != section):
         raise CvbError(f"Only {section}.* can change after training.")
     return result
 
 
-def completed(settings: Mapping[str, Any], form: type) -> dict[str, Any]:
-    """A copy in which every absent setting has its default."""
+def completed(settings: Mapping[str, Any], settings_type: type) -> dict[str, Any]:
+    """A copy of a stored run's settings in which every absent one has its default."""
     try:
-        return msgspec.to_builtins(msgspec.convert(settings, form))
+        sections = {field.name: {} for field in _fields(settings_type)} | dict(settings)  # type: ignore[var-annotated]
+        return as_json(msgspec.convert(sections, settings_type))
     except msgspec.ValidationError as error:
         raise CvbError(f"The run's settings are damaged, or come from a newer cvb: {error}.") from None
+
+
+def as_json(settings: object) -> dict[str, Any]:
+    """Settings as they are read back from `run.json`: in dictionaries, and with lists for tuples."""
+    return json.loads(json.dumps(msgspec.to_builtins(settings)))
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The values of nested tables, under names such as `training.rate`."""
     for key, value in table.items():
         yield from dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
+
+
+@cache
+def _read(folder: str, name: str) -> dict[str, Any]:
+    file = files(__package__) / f"{folder}/{name}.toml"
+    return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def _fields(settings_type: type) -> tuple[Any, ...]:
+    return getattr(msgspec.inspect.type_info(settings_type), "fields", ())
+
+
+@cache
+def _keys(settings_type: type) -> frozenset[str]:
+    sections = _fields(settings_type)
+    if not all(hasattr(section.type, "fields") for section in sections):
+        raise CvbError("A class's `Settings` must be a dataclass. Put @dataclass above it.")
+    return frozenset(f"{section.name}.{field.name}" for section in sections for field in section.type.fields)

@@ -2,24 +2,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference_models import Sample
-from reference_models.continual.samples import with_other_images
-from reference_models.controls import other_images
+from reference_models.controls import image_shuffler
 
 
 @given(st.lists(st.text(), min_size=2, unique=True))
-def test_every_image_gives_way_to_another_whatever_their_order(images):
-    others = other_images(images)
-    assert sorted(others.values()) == sorted(images)
-    assert not any(image == other for image, other in others.items())
-    assert others == other_images(images[::-1] * 2)
+def test_every_image_gives_way_to_another_whatever_their_order(paths):
+    samples = [Sample("t", "q", image_path=path) for path in paths]
+    shuffled = list(map(image_shuffler(samples), samples))
+    assert sorted(one.image_path for one in shuffled) == sorted(paths)
+    assert not any(one == other for one, other in zip(samples, shuffled, strict=True))
+    assert shuffled == list(map(image_shuffler(samples[::-1] * 2), samples))
 
 
 def test_all_that_comes_from_an_image_moves_with_it():
-    def sample(question, image):
-        return Sample("t", question, graph=(f"g{image}",), fact=question, ocr=(f"o{image}",), photo=image)
+    def sample(question, row):
+        return Sample(
+            "t", question, graph=(f"g{row}",), fact=question, ocr=(f"o{row}",), photo=row, image_path=str(row)
+        )
 
-    assert with_other_images([sample("a", 0), sample("b", 1), sample("c", 0)]) == [
-        sample("a", 1),
-        sample("b", 0),
-        sample("c", 1),
-    ]
+    samples = [sample("a", 0), sample("b", 1), sample("c", 0)]
+    assert list(map(image_shuffler(samples), samples)) == [sample("a", 1), sample("b", 0), sample("c", 1)]

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import threading
 import time
@@ -16,8 +17,9 @@ from ray.cluster_utils import Cluster
 import benchmark_builder as cvb
 import reference_models
 from benchmark_builder.cluster import on_loopback
-from reference_models.grids import read_sweep
+from reference_models.sweep_config import read_sweep
 from reference_models.sweeps import plan_sweep
+from tests.models.watching import EXAMPLES
 
 GRID = """
 manifest = '{manifest}'
@@ -32,11 +34,18 @@ method = "finetune"
 method = "Real-rnd"
 order = "oas"
 settings."memory.share" = [0.1, 0.5]
+
+[[grid]]
+method = "own_method:HardestReplay"
+model = "own_model.py:Thumbnail"
+order = "oas"
 """
 
 
 @pytest.fixture
 def file(few):
+    for name in ("own_method.py", "own_model.py"):
+        shutil.copy(EXAMPLES / name, name)
     Path("grid.toml").write_text(GRID.format(manifest=few.path), encoding="utf-8-sig")
     return Path("grid.toml")
 
@@ -73,7 +82,14 @@ def test_two_nodes_lose_a_worker_and_give_the_serial_table(file, one_thread, cli
     runs = plan_sweep(file, Path("serial"), None)
     for folder, (cell, manifest) in runs.items():
         reference_models.train(
-            cell.method, manifest, folder, preset="tiny", order=cell.order, label=cell.label, settings=cell.settings
+            cell.method,
+            manifest,
+            folder,
+            model=cell.model,
+            preset="tiny",
+            order=cell.order,
+            label=cell.label,
+            settings=cell.settings,
         )
     serial, killed = cvb.write_report(list(runs), "serial.md").read_text(), {}
 
@@ -87,10 +103,11 @@ def test_two_nodes_lose_a_worker_and_give_the_serial_table(file, one_thread, cli
             cluster.shutdown()
     assert table == serial
     assert "real-rnd memory.share=0.5 " in table
+    assert "HardestReplay model=Thumbnail " in table
     assert not killed["finished"]
     assert (killed["run"] / "stage-1/predictions.jsonl").stat().st_mtime_ns == killed["first_stage"]
     again = cli("sweep", file, "--out", "out")
-    assert ("0 of 4 runs are left" in again.stderr, again.stdout.strip()) == (True, serial.strip())
+    assert ("0 of 5 runs are left" in again.stderr, again.stdout.strip()) == (True, serial.strip())
 
 
 def test_a_local_instance_stays_on_loopback_and_shards_features(few, tmp_path):

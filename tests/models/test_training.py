@@ -1,4 +1,3 @@
-import ast
 import json
 import shutil
 import subprocess
@@ -12,9 +11,7 @@ import torch
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models import fitting, presets
-from reference_models.continual.settings import Settings as ContinualSettings
-from reference_models.fewshot.settings import Settings as FewShotSettings
+from reference_models import loop, presets
 
 
 def contents(run):
@@ -34,9 +31,9 @@ def test_a_run_that_is_cut_off_again_and_again_equals_an_unbroken_one(briefly, m
         return clip(*given, **options)
 
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", cut_off)
-    monkeypatch.setattr(fitting, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(fitting, "_AHEAD", 4)  # as on a GPU
-    monkeypatch.setattr(fitting, "_LOG_EVERY", 4)
+    monkeypatch.setattr(loop, "_SAVE_EVERY", 0)
+    monkeypatch.setattr(loop, "_PREFETCH", 4)  # as on a GPU
+    monkeypatch.setattr(loop, "_LOG_EVERY", 4)
     for cuts in range(20):  # noqa: B007
         try:
             briefly(method, "broken", settings=settings)
@@ -88,8 +85,8 @@ def test_a_folder_is_never_taken_over(briefly):
 def test_a_run_outlives_a_change_of_its_preset_but_not_of_its_command(briefly, monkeypatch):
     before, resolve = briefly("finetune", order="o", settings={"training.clip": 0.5}), presets.resolve
 
-    def with_another_rate(family, preset, circumstances, changes, form):
-        return resolve(family, preset, circumstances, {"training.rate": 0.5, **changes}, form)
+    def with_another_rate(folders, preset, conditions, defaults, *rest):
+        return resolve(folders, preset, conditions, [{"training.rate": 0.5}], *rest)
 
     monkeypatch.setattr(presets, "resolve", with_another_rate)
     shutil.rmtree("run/stage-1")
@@ -98,13 +95,6 @@ def test_a_run_outlives_a_change_of_its_preset_but_not_of_its_command(briefly, m
     for settings in ({}, {"training.clip": 0.25}, {"training.clip": 0.5, "training.rate": 0.5}):
         with pytest.raises(cvb.CvbError, match="holds another run"):
             briefly("finetune", order="o", settings=settings)
-
-
-@pytest.mark.parametrize(("family", "form"), [("continual", ContinualSettings), ("fewshot", FewShotSettings)])
-def test_the_paper_preset_names_every_setting(family, form):
-    listed = cvb.read_toml(Path(presets.__file__).with_name(family) / "paper.toml")
-    del listed["when"]
-    assert presets.completed(listed, form) == listed
 
 
 def test_the_paper_preset_takes_steps_with_the_pretrained_weights(hub, miniature):
@@ -121,14 +111,6 @@ def test_the_paper_preset_takes_steps_with_the_pretrained_weights(hub, miniature
     assert len(reference_models.train("sgp", manifest, "run", settings=brief).matrix) == 2
     losses = {one["model"]: one["loss"] for one in map(json.loads, Path("run/losses.jsonl").read_text().splitlines())}
     assert losses.keys() == {"univqa", "generator"}
-
-
-def test_the_models_use_only_the_builders_public_api():
-    for path in Path(reference_models.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("benchmark_builder"):
-                assert node.module == "benchmark_builder"
-                assert {name.name for name in node.names} <= set(cvb.__all__)
 
 
 def test_a_missing_extra_is_one_line():

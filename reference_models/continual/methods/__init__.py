@@ -1,12 +1,17 @@
-"""One file per method, named as in the paper."""
+"""One file per method, named as in its paper."""
 
 from reference_models.continual.method import Method
+from reference_models.continual.methods.der import DerPlusPlus
 from reference_models.continual.methods.ewc import Ewc
 from reference_models.continual.methods.lamol_m import LamolM
+from reference_models.continual.methods.lwf import Lwf
 from reference_models.continual.methods.mas import Mas
+from reference_models.continual.methods.o_lora import OLora
 from reference_models.continual.methods.offline import Offline
+from reference_models.continual.methods.question_replay import QuestionReplay
 from reference_models.continual.methods.real_kmeans import RealKmeans
 from reference_models.continual.methods.real_rnd import RealRnd
+from reference_models.continual.methods.ridge import Ridge
 from reference_models.continual.methods.sgp import Sgp
 from reference_models.continual.methods.vqg_replay import VqgReplay
 
@@ -19,5 +24,10 @@ METHODS: dict[str, type[Method]] = {
     "vqg-replay": VqgReplay,
     "real-rnd": RealRnd,
     "real-kmeans": RealKmeans,
+    "lwf": Lwf,
+    "der++": DerPlusPlus,
+    "question-replay": QuestionReplay,
+    "o-lora": OLora,
+    "ridge": Ridge,
     "offline": Offline,
 }

@@ -1,6 +1,7 @@
-"""Elastic Weight Consolidation: holds each weight near its last value, as firmly as the loss depended on it."""
+"""Elastic Weight Consolidation: a penalty on moving each weight, in proportion to its importance for the loss."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -8,24 +9,26 @@ from torch.nn.utils import parameters_to_vector
 
 from benchmark_builder import progress
 from reference_models.checkpoints import load_tensors, save_tensors
-from reference_models.continual.dataset import Batch
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.samples import Sample
-from reference_models.continual.univqa import UniVQA
+from reference_models.continual.model import VqaModel
+from reference_models.continual.settings import Penalty
 from reference_models.runtime import device
+from reference_models.samples import Sample
 
 _IMPORTANCE = "importance.safetensors"
 
 
 class Ewc(Method):
-    def objective(self, model: UniVQA, batch: Batch, as_authors: bool) -> Tensor:
-        """What a weight's importance is the gradient of."""
+    _sections: ClassVar = {"penalty": Penalty}
+
+    def objective(self, model: VqaModel, batch: Any, as_authors: bool) -> Tensor:
+        """The scalar whose gradient gives the weights' importance."""
         return model.loss(batch)
 
     def importance(self, gradient: Tensor) -> Tensor:
         return gradient.square()
 
-    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         """All weights are handled as one vector, so that the penalty takes a few operations and not hundreds."""
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._anchor = parameters_to_vector(self._weights.values()).detach()
@@ -36,13 +39,13 @@ class Ewc(Method):
             self._importance = parameters_to_vector(stored[name] for name in self._weights).to(device())
         return []
 
-    def extra_loss(self, model: UniVQA, batch: Batch) -> Tensor | float:
+    def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
         if not self._strength:
             return 0.0
         moves = parameters_to_vector(self._weights.values()) - self._anchor
         return self._strength * (self._importance * moves.square()).sum()
 
-    def after_task(self, stage: Stage, model: UniVQA) -> None:
+    def after_task(self, stage: Stage, model: VqaModel) -> None:
         """Add the mean over samples of each one's importance to that of the earlier tasks.
 
         The authors' code takes the gradient of a whole batch, in which those of the samples mostly cancel, and still

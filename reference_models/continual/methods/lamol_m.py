@@ -5,20 +5,22 @@ The paper gives only that sentence. This one shares SGP's backbone and schedule,
 
 import random
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference_models.continual.generative import GenerativeReplay
-from reference_models.continual.language import ANS, EOS, QUE, Language, question_and_answer
 from reference_models.continual.method import Stage
-from reference_models.continual.samples import Sample
+from reference_models.continual.replay.generative import GenerativeReplay
+from reference_models.continual.replay.language_model import ANS, EOS, QUE, ReplayLM, question_and_answer
+from reference_models.continual.settings import LamolSettings, Replay
 from reference_models.runtime import device
+from reference_models.samples import Sample
 
 
-class _Generator(Language):
+class _Generator(ReplayLM):
     """Its sequence: the task's marker, the regions, [que] question [ans] answer."""
 
     def __init__(self, stage: Stage) -> None:
@@ -70,6 +72,9 @@ class _Generator(Language):
 
 
 class LamolM(GenerativeReplay[_Generator, Sample]):
+    needs = ("reads_regions",)
+    _sections: ClassVar = {"replay": Replay, "lamol": LamolSettings}
+
     def new_generator(self, stage: Stage) -> _Generator:
         return _Generator(stage)
 

@@ -1,18 +1,26 @@
 """Memory Aware Synapses: EWC's penalty, with a weight's importance taken from the output and not from the loss."""
 
+from typing import Any
+
 from torch import Tensor
 
-from reference_models.continual.dataset import Batch
+from reference_models.continual.distillation import MASKED
 from reference_models.continual.methods.ewc import Ewc
-from reference_models.continual.univqa import UniVQA
+from reference_models.continual.model import VqaModel
 
 
 class Mas(Ewc):
-    def objective(self, model: UniVQA, batch: Batch, as_authors: bool) -> Tensor:
-        """The squared length of the output, which is each word's own probability. The authors take a softmax."""
-        if as_authors:
-            return model(batch).softmax(-1).square().mean()
-        return model(batch).sigmoid().square().sum(-1).mean()
+    needs = ("scores",)
+
+    def objective(self, model: VqaModel, batch: Any, as_authors: bool) -> Tensor:
+        """The squared length of the model's probabilities, as a mean over the real positions.
+
+        The authors take a softmax whatever the model, and the mean over the outputs too.
+        """
+        scores = model.scores(batch)
+        real, scores = scores.isfinite().any(-1), scores.clamp(min=MASKED)
+        lengths = scores.softmax(-1).square().mean(-1) if as_authors else model.probabilities(scores).square().sum(-1)
+        return (lengths * real).sum() / real.sum().clamp(min=1)
 
     def importance(self, gradient: Tensor) -> Tensor:
         return gradient.abs()

@@ -8,30 +8,32 @@ import torch
 
 from reference_models.continual.memory import groups_in_turn
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.samples import Sample
-from reference_models.continual.univqa import UniVQA
+from reference_models.continual.model import VqaModel
 from reference_models.features.store import Array
 from reference_models.json_files import read_lines, write_lines
+from reference_models.samples import Sample
 
 _MEMORY = "memory.jsonl"
 
 
 class RealKmeans(Method):
-    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+    needs = ("sample_embeddings",)
+
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         kept = read_lines(stage.earlier[-1].folder / _MEMORY) if stage.earlier else []
         by_id = {(one.task, one.question_id): one for earlier in stage.earlier for one in earlier.samples}
         self._memory = [by_id[record["task"], record["question_id"]] for record in kept]
         return self._memory
 
-    def after_task(self, stage: Stage, model: UniVQA) -> None:
+    def after_task(self, stage: Stage, model: VqaModel) -> None:
         with torch.inference_mode():
-            summaries = torch.cat([model.encode(batch).summary for batch in stage.batches(stage.samples)]).cpu().numpy()
+            embeddings = torch.cat(list(map(model.sample_embeddings, stage.batches(stage.samples)))).float().cpu()
         rng, settings = stage.random("memory"), stage.settings.memory
         size = settings.samples or int(settings.share * len(stage.samples))
         part, groups, new = size // stage.number, np.array([sample.group for sample in stage.samples]), []
         for number, group in enumerate(names := np.unique(groups)):
-            places, count = np.flatnonzero(groups == group), len(range(number, part, len(names)))
-            new += [stage.samples[at] for at in places[nearest_to_centres(summaries[places], count, rng)]]
+            indices, count = np.flatnonzero(groups == group), len(range(number, part, len(names)))
+            new += [stage.samples[at] for at in indices[nearest_to_centres(embeddings.numpy()[indices], count, rng)]]
         if settings.samples:
             shuffled = rng.sample(self._memory, len(self._memory))
             by_task = ([one for one in shuffled if one.task == earlier.task] for earlier in stage.earlier)
@@ -42,7 +44,7 @@ class RealKmeans(Method):
 
 
 def nearest_to_centres(points: Array, clusters: int, rng: random.Random) -> list[int]:
-    """The places of the points nearest to the centres that k-means finds. Two centres may share one."""
+    """The indices of the points nearest to the centres that k-means finds. Two centres may share one."""
     from sklearn.cluster import KMeans
 
     if not (clusters := min(clusters, len(points))):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from reference_models.continual.memory import remembered
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.samples import Sample
-from reference_models.continual.univqa import UniVQA
+from reference_models.continual.model import VqaModel
+from reference_models.samples import Sample
 
 
 class RealRnd(Method):
-    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         return remembered(stage, stage.settings.memory.share, stage.settings.memory.samples)

@@ -1,27 +1,32 @@
-"""SGP, Scene Graph as Prompt: replays graphs, questions and answers in place of photos."""
+"""SGP, Scene Graph as Prompt: replays graphs, questions and answers in place of images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
+from typing import ClassVar
 
 from benchmark_builder import CvbError, Manifest
-from reference_models.continual.generative import GenerativeReplay, save_replayed
+from reference_models.config_types import Settings
 from reference_models.continual.memory import remembered
 from reference_models.continual.method import Stage
-from reference_models.continual.prompts import draw_prompts
-from reference_models.continual.samples import Sample
-from reference_models.continual.settings import Settings
-from reference_models.continual.srm import ReplayModel, Story, read_stories
-from reference_models.continual.univqa import UniVQA
-from reference_models.features.words import clean
+from reference_models.continual.model import VqaModel
+from reference_models.continual.replay.generative import GenerativeReplay, save_replayed
+from reference_models.continual.replay.prompts import draw_prompts
+from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records
+from reference_models.continual.settings import Replay, SgpSettings
+from reference_models.features.ocr_embeddings import clean
 from reference_models.json_files import read_lines, write_lines
-from reference_models.phrases import OCR
 from reference_models.runtime import log, seed_of
+from reference_models.samples import Sample
+from reference_models.scene_graph_parser import OCR
 
 _PROMPTS = "prompts.jsonl"
 
 
-class Sgp(GenerativeReplay[ReplayModel, Story]):
+class Sgp(GenerativeReplay[ReplayModel, ReplayRecord]):
+    needs = ("reads_graphs",)
+    _sections: ClassVar = {"replay": Replay, "sgp": SgpSettings}
+
     def check(self, manifest: Manifest, settings: Settings) -> None:
         if settings.sgp.stored_qa:
             return
@@ -33,45 +38,45 @@ class Sgp(GenerativeReplay[ReplayModel, Story]):
     def new_generator(self, stage: Stage) -> ReplayModel:
         return ReplayModel(stage)
 
-    def real(self, stage: Stage) -> Sequence[Story]:
-        stories = read_stories(stage, [stage.task])
-        return stage.random("annotations").sample(stories, max(1, ceil(stage.settings.sgp.annotations * len(stories))))
+    def real(self, stage: Stage) -> Sequence[ReplayRecord]:
+        records = read_records(stage, [stage.task])
+        return stage.random("annotations").sample(records, max(1, ceil(stage.settings.sgp.annotations * len(records))))
 
     def own_replay(self, stage: Stage) -> int:
         return ceil(stage.settings.sgp.annotations * super().own_replay(stage))
 
-    def generate(self, generator: ReplayModel, stage: Stage, earlier: Stage, wanted: int) -> Sequence[Story]:
+    def generate(self, generator: ReplayModel, stage: Stage, earlier: Stage, wanted: int) -> Sequence[ReplayRecord]:
         prompts = read_lines(earlier.folder / _PROMPTS)
         stage.random(f"prompts of {earlier.task}").shuffle(prompts)
         # The database is a sample of prompts, so going through it again serves a ratio that it is too small for.
         seed, saved = seed_of(stage.seed, stage.number, "replay"), stage.folder / f"replay-{earlier.number}.partial"
-        stories = generator.replay(earlier.task, prompts, wanted, seed, saved)
-        return (list(stories) * ceil(wanted / len(stories)))[:wanted] if stories else []
+        records = generator.replay(earlier.task, prompts, wanted, seed, saved)
+        return (list(records) * ceil(wanted / len(records)))[:wanted] if records else []
 
-    def as_sample(self, made: Story, stage: Stage) -> Sample:
+    def as_sample(self, made: ReplayRecord, stage: Stage) -> Sample:
         items = [*made.related, *made.others]
         stage.random(made.question).shuffle(items)
         tokens = [word for item in items if OCR in item for word in clean(item.rpartition(OCR)[2]).split()[:1]]
         graph = tuple(items) if stage.settings.sgp.graph_replay else ()
         return Sample(made.task, made.question, made.answers, graph, ocr=tuple(tokens))
 
-    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         if not stage.settings.sgp.stored_qa:
             return super().before_task(stage, model)
         kept = remembered(stage, stage.settings.replay.ratio, stage.settings.replay.samples)
-        samples = [replace(sample, photo=None) for sample in kept]
+        samples = [replace(sample, photo=None, image_path=None) for sample in kept]
         save_replayed(stage, samples)
         return samples
 
-    def after_task(self, stage: Stage, model: UniVQA) -> None:
+    def after_task(self, stage: Stage, model: VqaModel) -> None:
         settings = stage.settings.sgp
         if settings.stored_qa:
             return
-        stories = self.real(stage)
+        records = self.real(stage)
         if settings.prompts == "ground-truth":
-            prompts = [story.related for story in stories if story.related]
+            prompts = [record.related for record in records if record.related]
         else:
-            prompts = draw_prompts(stories, _facts(stage), settings.stored_prompts, stage.random("prompts"))
+            prompts = draw_prompts(records, _facts(stage), settings.stored_prompts, stage.random("prompts"))
         write_lines(stage.folder / _PROMPTS, prompts)
         super().after_task(stage, model)
 

@@ -1,4 +1,4 @@
-"""VQG replay: keeps a few photos with their answers and tasks, and has a generator write their questions again.
+"""VQG replay: keeps a few images with their answers and tasks, and has a generator write their questions again.
 
 The paper gives no more. This one uses IQ, with the task as the category, and Real-rnd's memory.
 """
@@ -6,47 +6,54 @@ The paper gives no more. This one uses IQ, with the task as the category, and Re
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
-from statistics import mode
+from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from reference_models.checkpoints import load_tensors, load_weights
-from reference_models.continual.generative import GENERATOR_FILE, save_replayed
 from reference_models.continual.memory import remembered
 from reference_models.continual.method import Method, Stage
-from reference_models.continual.samples import Sample
-from reference_models.continual.univqa import UniVQA
+from reference_models.continual.model import VqaModel
+from reference_models.continual.replay.generative import GENERATOR_FILE, save_replayed
+from reference_models.continual.settings import VqgSettings
+from reference_models.fewshot.beam_search import beam_search
 from reference_models.fewshot.examples import Examples
-from reference_models.fewshot.models.iq import Iq
-from reference_models.fewshot.search import search
-from reference_models.fewshot.settings import Model
-from reference_models.fewshot.words import Lexicon
-from reference_models.fitting import Plan, fit
+from reference_models.fewshot.networks.iq import Iq
+from reference_models.fewshot.settings import NetworkSettings
+from reference_models.fewshot.vocabulary import Vocabularies
+from reference_models.loop import Plan, fit
 from reference_models.runtime import device, seed_of
+from reference_models.samples import Sample
 
 _BATCH, _RATE, _LENGTH = 128, 1e-3, 20
 
 
 class VqgReplay(Method):
-    def before_task(self, stage: Stage, model: UniVQA) -> Sequence[Sample]:
+    needs = ("reads_regions",)
+    _sections: ClassVar = {"vqg": VqgSettings}
+
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         every = [sample for task in stage.training.values() for sample in task]
-        self._lexicon = Lexicon.of([one.question for one in every], [mode(one.answers) for one in every], stage.order)
+        self._vocabularies = Vocabularies.of(
+            [one.question for one in every], [one.answer for one in every], stage.order
+        )
         torch.manual_seed(seed_of(stage.seed, stage.number, "iq"))
-        self._iq = Iq(Model("both", stage.settings.vqg.width), self._lexicon, stage.features.width).to(device())
+        self._iq = Iq(NetworkSettings("both", stage.settings.vqg.width), self._vocabularies, stage.features.width).to(
+            device()
+        )
         self._replayed: list[Sample] = []
         if stage.earlier:
             load_weights(self._iq, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
         if kept := remembered(stage, stage.settings.memory.share, stage.settings.memory.samples):
-            ids = search(self._iq, self._examples(kept, stage).batch(), 1, _LENGTH).tolist()
-            questions = map(self._lexicon.question_words.text, ids)
+            ids = beam_search(self._iq, self._examples(kept, stage).batch(), 1, _LENGTH).tolist()
+            questions = map(self._vocabularies.question_words.text, ids)
             self._replayed = [replace(one, question=question) for one, question in zip(kept, questions, strict=True)]
         save_replayed(stage, self._replayed)
         return self._replayed
 
-    def after_task(self, stage: Stage, model: UniVQA) -> None:
+    def after_task(self, stage: Stage, model: VqaModel) -> None:
         examples = self._examples([*stage.samples, *self._replayed], stage)
         updates = stage.settings.vqg.epochs * ceil(len(examples) / _BATCH) if len(examples) > 1 else 0  # a batch norm
         plan, iq = Plan(updates, _BATCH, seed_of(stage.seed, stage.number, "iq"), mixed_precision=False), self._iq
@@ -54,10 +61,8 @@ class VqgReplay(Method):
         fit(iq, optimizer, range(len(examples)), lambda rows, _: examples.batch(rows), iq, plan, path)
 
     def _examples(self, samples: Sequence[Sample], stage: Stage) -> Examples:
-        def mean_regions(photos: list[int]) -> Tensor:
-            regions = [stage.features.regions(photo)[0] for photo in photos]
+        def mean_regions(some: Sequence[Sample]) -> Tensor:
+            regions = [stage.features.regions(one.photo)[0] for one in some]
             return torch.from_numpy(np.stack([[rows.sum(0, np.float32) / max(1, len(rows))] for rows in regions]))
 
-        rows = [(one.photo, mode(one.answers), one.task, one.question) for one in samples]
-        table = pd.DataFrame(rows, columns=["image_path", "answer", "task", "question"])
-        return Examples(table, self._lexicon, mean_regions, _LENGTH)
+        return Examples(samples, self._vocabularies, mean_regions, _LENGTH)

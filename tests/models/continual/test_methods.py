@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.continual import srm
+from reference_models.continual.replay import srm
 
 
 def lines(path):
@@ -39,7 +39,7 @@ def test_finetune_forgets_and_sgp_forgets_less(function):
 
 
 @pytest.mark.parametrize(
-    ("method", "settings", "per_task", "with_photos"),
+    ("method", "settings", "per_task", "with_images"),
     [
         ("finetune", {}, 0, False),
         ("real-rnd", {}, 3, True),
@@ -52,11 +52,11 @@ def test_finetune_forgets_and_sgp_forgets_less(function):
         ("sgp", {"sgp.stored_qa": True, "replay.ratio": 0.5}, 6, False),
     ],
 )
-def test_what_each_method_replays(briefly, taught, method, settings, per_task, with_photos):
+def test_what_each_method_replays(briefly, taught, method, settings, per_task, with_images):
     assert len(briefly(method, settings=settings).matrix) == 3
     replayed = [sample for sample in taught[-1] if sample.task != "scenetext"]
     assert Counter(sample.task for sample in replayed) == Counter(object=per_task, knowledge=per_task)
-    assert all((sample.photo is not None) == with_photos for sample in replayed)
+    assert all((sample.photo is not None) == with_images for sample in replayed)
     assert any(sample.graph for sample in replayed) == (
         method not in ("finetune", "lamol-m") and settings.get("sgp.graph_replay", True)
     )
@@ -121,8 +121,8 @@ def test_replay_decodes_each_prompt_once_and_resumes(briefly, monkeypatch):
 
 
 def test_sampled_replay_has_more_questions_and_one_answer_to_each(briefly, monkeypatch):
-    decoded, story = [], srm.ReplayModel._story
-    monkeypatch.setattr(srm.ReplayModel, "_story", lambda *given: decoded.append(story(*given)) or decoded[-1])
+    decoded, record = [], srm.ReplayModel._record
+    monkeypatch.setattr(srm.ReplayModel, "_record", lambda *given: decoded.append(record(*given)) or decoded[-1])
     questions = {}
     for top_k in (0, 50):
         decoded.clear()

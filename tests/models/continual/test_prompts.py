@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from reference_models.continual.language import question_and_answer
-from reference_models.continual.prompts import draw_prompts
-from reference_models.continual.srm import Story
+from reference_models.continual.replay.language_model import question_and_answer
+from reference_models.continual.replay.prompts import draw_prompts
+from reference_models.continual.replay.srm import ReplayRecord
 
 GRAPH = ("cup", "red cup", "hat", "red hat", "table", "wooden table", "cup on table", "hat near table", "[OCR] exit")
 FACTS = [["cup", "is used for", "drinking"], ["cup", "is a type of", "container"]]
@@ -21,7 +21,7 @@ FACTS = [["cup", "is used for", "drinking"], ["cup", "is a type of", "container"
     ],
 )
 def test_each_tasks_rule(task, prompts):
-    assert set(draw_prompts([Story(task, GRAPH, (), "q", ("a",))], FACTS, 100, random.Random(0))) == prompts
+    assert set(draw_prompts([ReplayRecord(task, GRAPH, (), "q", ("a",))], FACTS, 100, random.Random(0))) == prompts
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.continual.dataset import QuestionDataset
 from reference_models.continual.methods import METHODS
+from reference_models.continual.models.univqa.dataset import QuestionDataset
 
 
 @pytest.fixture
@@ -84,8 +84,8 @@ def test_the_memory_is_even_among_tasks_and_then_groups(briefly, three, taught, 
         assert list(kept.values()) == [each] * 5 * stage
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_runs_the_novel_composition_protocol(briefly, three, taught, method, caplog):
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("o-lora", "ridge")])
+def test_every_method_for_univqa_runs_the_novel_composition_protocol(briefly, three, taught, method, caplog):
     score = briefly(method, order=None, manifest=three, settings={"training.novel_group": "g2"})
     assert {one.task for stage in taught for one in stage if one.group == "G2"} == {"count"}
     assert {"novel_accuracy", "seen_accuracy"} <= score.metrics.keys()

@@ -1,29 +1,34 @@
 import random
 import string
+import tempfile
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import reference_models
-from reference_models import presets
-from reference_models.continual.layers import TextEncoder
-from reference_models.continual.samples import Sample, read_samples
-from reference_models.continual.settings import Settings
-from reference_models.continual.univqa import UniVQA
-from reference_models.continual.vocabulary import END, START, Vocabulary
+from reference_models.context import Context
+from reference_models.continual.models.univqa.layers import TextEncoder
+from reference_models.continual.models.univqa.model import UniVQA
+from reference_models.continual.models.univqa.vocabulary import END, START
 from reference_models.features import prepare
 from reference_models.runtime import pretrained
+from reference_models.samples import Sample, SampleReader
+from tests.models.presets import univqa_settings
 
 
 def assemble(manifest, samples=None, **changes):
-    settings = presets.resolve("continual", "tiny", [], changes, Settings)
-    features = prepare(manifest, settings.features, False)
-    samples = samples or read_samples(manifest, features, "train", list(manifest.tasks), labelled=True)
-    vocabulary = Vocabulary.of(samples, settings.model)
+    settings = univqa_settings("tiny", changes)
+    reader = SampleReader(manifest, features := prepare(manifest, settings.features, False))
+    samples = samples or reader.read("train")
+    own = SimpleNamespace(read=lambda split: samples)
+    context = Context(reader, settings, list(manifest.tasks), Path(tempfile.mkdtemp(dir=".")), 0, lambda: own)
     torch.manual_seed(0)
-    model = UniVQA(settings.model, vocabulary, features.width)
+    model = UniVQA(settings.model, context)
+    vocabulary = model.vocabulary
     return (
         model,
         vocabulary,
@@ -45,7 +50,7 @@ def plain_scores(model, batch, previous):
     visible[:, inputs:, inputs:] = torch.ones(steps, steps).tril().bool()
     for layer in model.layers:
         x, _ = layer(x, visible[:, None])
-    return model.score(x[:, inputs:], model.pointer_key(x[:, inputs - ocr.shape[1] : inputs]), batch.ocr.mask)
+    return model._logits(x[:, inputs:], model.pointer_key(x[:, inputs - ocr.shape[1] : inputs]), batch.ocr.mask)
 
 
 def test_cached_decoding_equals_plain_decoding(few):
@@ -108,7 +113,7 @@ def test_targets_hold_every_spelling_with_its_soft_score(few):
 
 @torch.no_grad()
 def test_the_text_encoder_is_berts_first_layers(hub):
-    settings = presets.resolve("continual", "paper", [], {}, Settings).model
+    settings = univqa_settings("paper").model
     text = pretrained("AutoTokenizer", settings.text_encoder)(
         ["a red kiosk", "why?"], padding=True, return_tensors="pt"
     )
@@ -126,7 +131,7 @@ def test_a_training_step_never_reads_a_value_back(few):
 
 
 def test_the_input_norms_have_the_authors_eps_and_the_others_berts(few):
-    eps = presets.resolve("continual", "paper", [], {}, Settings).model.input_norm_eps
+    eps = univqa_settings("paper").model.input_norm_eps
     model = assemble(few, **{"model.input_norm_eps": eps})[0]
     loose = {name for name, one in model.named_modules() if isinstance(one, torch.nn.LayerNorm) and one.eps != 1e-12}
     assert loose == {f"{kind}.{part}.1" for kind in ("regions", "ocr") for part in ("content", "place")}

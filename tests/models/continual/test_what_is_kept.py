@@ -9,19 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from reference_models.continual.methods import METHODS
 from reference_models.continual.methods.real_kmeans import nearest_to_centres
-
-
-def watched(name, after_task):
-    """The method, calling `after_task` once it has done its own."""
-
-    class Watched(METHODS[name]):
-        def after_task(self, stage, model):
-            super().after_task(stage, model)
-            after_task(self, stage, model)
-
-    return Watched
+from tests.models.watching import watched
 
 
 def bias_gradient(name, importance, model, batch):

@@ -8,13 +8,13 @@ import torch
 from PIL import Image, ImageDraw
 
 import benchmark_builder as cvb
-from reference_models import extract_features, presets
-from reference_models.continual.settings import Settings
+from reference_models import extract_features
 from reference_models.features import Features, grid
 from reference_models.features.extracting import extractor
 from reference_models.features.graphs import predict_graphs
+from reference_models.features.ocr_embeddings import phoc
 from reference_models.features.siglip import Siglip
-from reference_models.features.words import phoc
+from tests.models.presets import univqa_settings
 
 SIZES = {"sizes.train": 6, "sizes.val": 0, "sizes.test": 2}
 
@@ -33,11 +33,11 @@ def test_an_interrupted_extraction_resumes(manifest, monkeypatch):
     whole = extract_features(manifest, **options).rename("whole")
     seen, look = [], grid.Grid.__call__
 
-    def cut_off_once(self, photos, boxes):
-        seen.append(len(photos))
+    def cut_off_once(self, images, boxes):
+        seen.append(len(images))
         if len(seen) == 3:
             raise KeyboardInterrupt
-        return look(self, photos, boxes)
+        return look(self, images, boxes)
 
     monkeypatch.setattr(grid.Grid, "__call__", cut_off_once)
     with pytest.raises(KeyboardInterrupt):
@@ -51,12 +51,12 @@ def test_an_interrupted_extraction_resumes(manifest, monkeypatch):
 def test_bad_photos_are_all_listed_first_or_skipped_and_recorded(manifest, miniature, tmp_path):
     missing, corrupt, *good = photos_of(manifest)
     for path in (corrupt, *good):
-        (tmp_path / "photos" / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(miniature / path, tmp_path / "photos" / path)
-    (tmp_path / "photos" / corrupt).write_bytes(b"not a photo")
-    with pytest.raises(cvb.CvbError, match=f"2 photos.*--skip-missing:\n  {missing}\n  {corrupt}"):
-        extract_features(manifest, preset="tiny", sources="photos")
-    features = Features(extract_features(manifest, preset="tiny", sources="photos", skip_missing=True))
+        (tmp_path / "images" / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(miniature / path, tmp_path / "images" / path)
+    (tmp_path / "images" / corrupt).write_bytes(b"not an image")
+    with pytest.raises(cvb.CvbError, match=f"2 images.*--skip-missing:\n  {missing}\n  {corrupt}"):
+        extract_features(manifest, preset="tiny", sources="images")
+    features = Features(extract_features(manifest, preset="tiny", sources="images", skip_missing=True))
     assert json.loads((features.folder / "features.json").read_text())["skipped"] == [missing, corrupt]
     assert [len(features.regions(features.row_of[path])[0]) for path in (missing, corrupt, good[0])] == [0, 0, 4]
 
@@ -123,11 +123,9 @@ def test_the_detector_finds_what_real_graphs_name(hub, data, preset, shape):
         if named[key] and (data / f"sources/gqa/images/{key}.jpg").exists()
     }
     keys = sorted(sizes, key=sizes.get)[-2:]
-    photos = [Image.open(data / f"sources/gqa/images/{key}.jpg").convert("RGB") for key in keys]
+    images = [Image.open(data / f"sources/gqa/images/{key}.jpg").convert("RGB") for key in keys]
     changes = {"features.side": 320, "features.regions": 12} if preset == "paper" else {}
-    found = extractor(presets.resolve("continual", preset, [], changes, Settings).features)(
-        photos, [np.zeros((0, 4))] * 2
-    )
+    found = extractor(univqa_settings(preset, changes).features)(images, [np.zeros((0, 4))] * 2)
     for key, regions in zip(keys, found, strict=True):
         attributes = {name: attribute for attribute, _, name in (label.rpartition("|") for label in regions.labels)}
         assert any(map(attributes.get, named[key]))
@@ -146,9 +144,9 @@ def test_a_box_gets_its_own_colour_and_not_the_images(hub):
 def test_features_of_photos_that_have_moved_are_refused(manifest, miniature, tmp_path):
     extract_features(manifest, preset="tiny")
     shutil.copytree(miniature, "moved")
-    Path("moved/gqa/images").rename("moved/gqa/photos")
+    Path("moved/gqa/images").rename("moved/gqa/images")
     rebuilt = cvb.build("clove-function", sources="moved", tasks="os", settings=SIZES)
-    with pytest.raises(cvb.CvbError, match="the photos have moved"):
+    with pytest.raises(cvb.CvbError, match="the images have moved"):
         extract_features(rebuilt, preset="tiny")
 
 

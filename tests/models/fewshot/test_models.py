@@ -5,30 +5,36 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from reference_models import presets
 from reference_models.features.backbone import Backbone
-from reference_models.fewshot.asker import Lstm
+from reference_models.fewshot.beam_search import beam_search
 from reference_models.fewshot.examples import Batch
-from reference_models.fewshot.family import METHODS
 from reference_models.fewshot.maml import meta_loss
-from reference_models.fewshot.search import search
-from reference_models.fewshot.settings import Model, Settings
-from reference_models.fewshot.words import END, PAD, START, Lexicon, Words
+from reference_models.fewshot.networks.base import Lstm
+from reference_models.fewshot.run import METHODS
+from reference_models.fewshot.settings import NetworkSettings
+from reference_models.fewshot.vocabulary import END, PAD, START, Vocabularies, Vocabulary
 from reference_models.runtime import pretrained
 from tests.models.fewshot.plain_search import plain_search
+from tests.models.presets import network_settings
 
-PAPER = presets.resolve("fewshot", "paper", [], {}, Settings)
-META = [(name, given) for name in ("meta-fsvqg", "meta-fsvqg-noss", "meta-iqan") for given in METHODS[name][0].accepts]
+PAPER = network_settings("paper")
+META = [
+    (name, given)
+    for name in ("meta-fsvqg", "meta-fsvqg-noss", "meta-iqan")
+    for given in METHODS[name].network_class.accepts
+]
 
 
-def lexicon(words, answer_words):
-    return Lexicon(*(Words.of(map(str, range(size - 4))) for size in (words, answer_words)), ["a", "b"], ["c"] * 16)
+def vocabularies(words, answer_words):
+    return Vocabularies(
+        *(Vocabulary.of(map(str, range(size - 4))) for size in (words, answer_words)), ["a", "b"], ["c"] * 16
+    )
 
 
 def small(name, given):
     torch.manual_seed(0)
-    settings = Model(given, 8, dropout=0.0, length=6, attention_penalty=1.0)
-    return METHODS[name][0](settings, lexicon(12, 8), 6).double()
+    settings = NetworkSettings(given, 8, dropout=0.0, length=6, attention_penalty=1.0)
+    return METHODS[name].network_class(settings, vocabularies(12, 8), 6).double()
 
 
 def batch(size=8):
@@ -54,9 +60,13 @@ def batch(size=8):
     ],
 )
 def test_parameter_counts_are_the_papers(monkeypatch, name, given, words, millions):
-    monkeypatch.setattr(Words, "table", lambda self, width, bert: nn.Embedding(len(self), width, _freeze=bool(bert)))
+    monkeypatch.setattr(
+        Vocabulary, "table", lambda self, width, bert: nn.Embedding(len(self), width, _freeze=bool(bert))
+    )
     with torch.device("meta"):
-        model = METHODS[name][0](replace(PAPER.model, given=given, words=words), lexicon(8860, 490), 2048)
+        model = METHODS[name].network_class(
+            replace(PAPER.model, given=given, words=words), vocabularies(8860, 490), 2048
+        )
     assert sum(one.numel() for one in model.parameters() if one.requires_grad) / 1e6 == pytest.approx(millions, 1e-3)
 
 
@@ -112,7 +122,7 @@ def test_batched_beam_search_equals_plain_search(name, given, beams):
         optimizer.step()
     found = [
         [at for at in ids[: [*ids, END].index(END) + 1] if at != PAD]
-        for ids in search(model, examples, beams, 7).tolist()
+        for ids in beam_search(model, examples, beams, 7).tolist()
     ]
     assert found == [[at for at in ids if at != PAD] for ids in plain_search(model, examples, beams, 7)]
     assert len(set(map(tuple, found))) > 1
@@ -130,7 +140,11 @@ def test_the_lstm_is_torchs():
 
 def test_selfsup_learns_rotations_through_its_backbone():
     torch.manual_seed(0)
-    model = METHODS["selfsup-fsvqg"][0](Model("category", 8), lexicon(12, 8), Backbone("grid", 32, 4)).train()
+    model = (
+        METHODS["selfsup-fsvqg"]
+        .network_class(NetworkSettings("category", 8), vocabularies(12, 8), Backbone("grid", 32, 4))
+        .train()
+    )
     optimizer, sky = torch.optim.Adam(model.backbone.parameters(), 1e-2), torch.linspace(255, 0, 32)[:, None]
     for _ in range(30):
         optimizer.zero_grad()
@@ -141,8 +155,10 @@ def test_selfsup_learns_rotations_through_its_backbone():
 
 @torch.no_grad()
 def test_bert_gives_both_tables_their_vectors(hub):
-    name, words = "google-bert/bert-base-uncased", Words.of(["a", "skateboarders"])
-    model = METHODS["meta-fsvqg"][0](Model("answer", 8, name), Lexicon(words, words, [], []), 6)
+    name, words = "google-bert/bert-base-uncased", Vocabulary.of(["a", "skateboarders"])
+    model = METHODS["meta-fsvqg"].network_class(
+        NetworkSettings("answer", 8, name), Vocabularies(words, words, [], []), 6
+    )
     pieces = pretrained("AutoModel", name)(**pretrained("AutoTokenizer", name)("skateboarders", return_tensors="pt"))
     for table in (model.words, model.sides["answers"][0].words):
         torch.testing.assert_close(table.weight[-1], pieces.last_hidden_state[0, 1:-1].mean(0), atol=1e-4, rtol=1e-4)
@@ -159,8 +175,8 @@ def test_a_pretrained_backbone_gives_timms_own_map(hub):
 
 
 def test_weights_start_as_the_authors_do():
-    model = METHODS["meta-fsvqg-noss"][0](replace(PAPER.model, given="both"), lexicon(20, 490), 8)
+    model = METHODS["meta-fsvqg-noss"].network_class(replace(PAPER.model, given="both"), vocabularies(20, 490), 8)
     assert model.sides["answers"].words.weight.abs().max().item() == pytest.approx((6 / 768) ** 0.5, rel=1e-2)
-    model = METHODS["meta-fsvqg-noss"][0](PAPER.model, lexicon(20, 8), 8)
+    model = METHODS["meta-fsvqg-noss"].network_class(PAPER.model, vocabularies(20, 8), 8)
     for part in (model.lstm.read, model.read_context, model.read_side):
         assert part.weight.abs().max().item() == pytest.approx(768**-0.5, rel=1e-2)

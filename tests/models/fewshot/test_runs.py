@@ -8,8 +8,9 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from benchmark_builder.report.baselines import blind_baselines
-from reference_models.fewshot import adapting, pretraining
-from reference_models.fewshot.family import METHODS
+from reference_models.fewshot import pretraining
+from reference_models.fewshot.network_generator import NetworkGenerator
+from reference_models.fewshot.run import METHODS
 from reference_models.json_files import read_lines
 
 BRIEF = {"meta.updates": 10, "pretraining.epochs": 3, "adaptation.episodes": 2, "adaptation.steps": 20}
@@ -42,7 +43,7 @@ def test_meta_training_beats_none_and_the_blind_baseline(vqg23):
     assert control.signature == trained.signature.replace("|cvb:", "|images:shuffled|cvb:")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, cls in METHODS.items() if issubclass(cls, NetworkGenerator)])
 def test_every_model_learns_the_wording_of_new_categories(visual7w, method):
     train(method, visual7w, adaptation__steps=40)
     asked = predictions()
@@ -63,15 +64,15 @@ def test_queries_questions_reach_neither_the_vocabulary_nor_the_predictions(visu
 def test_adaptation_resumes_by_episode(visual7w, monkeypatch):
     monkeypatch.setattr(pretraining, "_CHECK_EVERY", 2)
     train("iq", visual7w, "whole", adaptation__episodes=3)
-    adapted, questions = [], adapting.Adapter.questions
+    adapted, questions = [], NetworkGenerator.generate
 
-    def cut_off_once(self, episode, after):
-        adapted.append(episode.number)
+    def cut_off_once(self, support, query, seed):
+        adapted.append(seed)
         if len(adapted) == 2:
             raise KeyboardInterrupt
-        return questions(self, episode, after)
+        return questions(self, support, query, seed)
 
-    monkeypatch.setattr(adapting.Adapter, "questions", cut_off_once)
+    monkeypatch.setattr(NetworkGenerator, "generate", cut_off_once)
     with pytest.raises(KeyboardInterrupt):
         train("iq", visual7w, adaptation__episodes=3)
     train("iq", visual7w, adaptation__episodes=3)

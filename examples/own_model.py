@@ -1,0 +1,59 @@
+"""A model of your own: a bag of words and a thumbnail, through one hidden layer.
+
+Usage: cvb train der++ --model examples/own_model.py:Thumbnail --manifest MANIFEST --out OUT --set model.hidden_size=64
+"""
+
+import random
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import nn
+
+import benchmark_builder as cvb
+import reference_models
+
+
+class Thumbnail(reference_models.VqaModel):
+    @dataclass
+    class Settings:  # the section `model`, for --set, sweeps and run.json
+        hidden_size: int = 128
+        image_size: int = 8
+
+    default_settings: ClassVar = {"training.lr": 5e-3}
+
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        words = sorted({word for sample in context.samples for word in cvb.tokenise(sample.question)})
+        self.word_ids = {word: at for at, word in enumerate(words)}
+        self.answers = sorted({answer for sample in context.samples for answer in sample.answers})
+        self.answer_ids = {answer: at for at, answer in enumerate(self.answers)}
+        self.size = (settings.image_size, settings.image_size)
+        self.question = nn.Linear(len(words), settings.hidden_size)
+        self.image = nn.Linear(3 * settings.image_size**2, settings.hidden_size)
+        self.classifier = nn.Linear(settings.hidden_size, len(self.answers))
+
+    def collate(self, samples, rng):
+        words = torch.zeros(len(samples), len(self.word_ids))
+        for row, sample in zip(words, samples, strict=True):
+            row[[self.word_ids[word] for word in cvb.tokenise(sample.question) if word in self.word_ids]] = 1
+        pixels = np.stack([sample.image().resize(self.size) for sample in samples]) / 255 - 0.5
+        labels = [self.answer_ids.get(rng.choice(sample.answers or [""]), 0) for sample in samples]
+        return words, torch.from_numpy(pixels).float().flatten(1), torch.tensor(labels)
+
+    def loss(self, batch):
+        return nn.functional.cross_entropy(self.scores(batch)[:, 0], batch[2])
+
+    def generate(self, samples):
+        batch = [part.to(self.image.weight.device) for part in self.collate(samples, random.Random(0))]
+        return [self.answers[at] for at in self.scores(batch)[:, 0].argmax(-1).tolist()]
+
+    # The rest is optional. MAS, LwF, DER++ and question replay need the scores, and Real-kmeans the embeddings.
+
+    def scores(self, batch):
+        return self.classifier(self.sample_embeddings(batch))[:, None]
+
+    def sample_embeddings(self, batch):
+        words, pixels, _ = batch
+        return (self.question(words) + self.image(pixels)).relu()

@@ -1,0 +1,180 @@
+"""`extract_features`, `train`, `evaluate` and `predict`. A manifest's kind says which family of models serves it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import benchmark_builder as cvb
+from reference_models import hub, presets, processes
+from reference_models.context import Context, open_images
+from reference_models.continual.method import Method
+from reference_models.continual.model import VqaModel
+from reference_models.features import prepare
+from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.planning import FAMILIES, Request, stored_setup
+from reference_models.runs import PREDICTIONS_FILE, RUN_FILE, Record, open_run, read_record, write_scores
+from reference_models.runtime import environment
+from reference_models.samples import SampleReader
+
+PathLike = str | os.PathLike[str]
+
+
+def extract_features(
+    manifest: PathLike | cvb.Manifest,
+    *,
+    preset: str = "paper",
+    settings: Mapping[str, Any] | None = None,
+    own: PathLike | None = None,
+    sources: PathLike | None = None,
+    skip_missing: bool = False,
+    cluster: cvb.Cluster | None = None,
+    model: str | type[VqaModel] | None = None,
+) -> Path:
+    """Extract a model's features into the manifest's `features/`, or take them from the folder `own`.
+
+    Returns the store's folder.
+    """
+    manifest = cvb.load(manifest, sources=sources)
+    chosen = FAMILIES[manifest.kind].feature_settings(model, manifest, preset, settings or {}, own is not None)
+    return prepare(manifest, chosen, skip_missing, None if own is None else Path(own).expanduser(), cluster).folder
+
+
+def train(
+    method: str | type[Method] | type[QuestionGenerator],
+    manifest: PathLike | cvb.Manifest,
+    out: PathLike,
+    *,
+    model: str | type[VqaModel] | None = None,
+    preset: str = "paper",
+    order: str | Sequence[str] | None = None,
+    seed: int = 0,
+    label: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    sources: PathLike | None = None,
+    skip_missing: bool = False,
+) -> cvb.Score:
+    """Train a model by a method, leave the run in `out`, and return its test score. Calling again resumes.
+
+    `method` and `model` are each a shipped name, a class, or `file.py:Class` or `module:Class`. `model` may also be the
+    name of a vision-language model on the hub, and is UniVQA by default. A few-shot method is its own model.
+    """
+    manifest = cvb.load(manifest, sources=sources)
+    return _run(Request(method, model, manifest, preset, order, seed, label, settings or {}), out, skip_missing)
+
+
+def evaluate(
+    model: str | type[VqaModel] | type[QuestionGenerator],
+    manifest: PathLike | cvb.Manifest,
+    out: PathLike,
+    *,
+    preset: str = "paper",
+    split: str = "test",
+    limit: int | None = None,
+    tasks: str | Sequence[str] | None = None,
+    seed: int = 0,
+    label: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    sources: PathLike | None = None,
+    skip_missing: bool = False,
+) -> cvb.Score:
+    """Run a model without training it, leave the run in `out`, and return its score. Calling again resumes.
+
+    `limit` is a number of questions, shared evenly among the `tasks`; or, on a few-shot manifest, of episodes.
+    """
+    if limit is not None and limit < 1:
+        raise cvb.CvbError(f"The limit must be 1 or more, and is {limit}.")
+    manifest = cvb.load(manifest, sources=sources)
+    request = Request(None, model, manifest, preset, tasks, seed, label, settings or {}, split, limit or 0)
+    return _run(request, out, skip_missing)
+
+
+def predict(
+    run: PathLike,
+    *,
+    manifest: PathLike | cvb.Manifest | None = None,
+    split: str = "test",
+    stage: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    sources: PathLike | None = None,
+    skip_missing: bool = False,
+    shuffle_images: bool = False,
+    model: str | type[VqaModel] | type[QuestionGenerator] | None = None,
+) -> Path:
+    """Write a run's predictions for a split, and return the file's path.
+
+    For a continual run, `stage` chooses an earlier checkpoint. For a few-shot one, `settings` change `adaptation.*`.
+    `shuffle_images` gives each question another image, as a control: a model that uses its images then scores lower.
+    A model of your own is imported from where the run found it, unless `model` names its new place.
+    """
+    run = Path(run).expanduser()
+    record = read_record(run)
+    own_manifest = cache(lambda: cvb.load(record.manifest, fingerprint=record.fingerprint, sources=sources))
+    manifest = cvb.load(manifest or own_manifest(), sources=sources)
+    family, setup = FAMILIES[manifest.kind], stored_setup(run, record, manifest, model)
+    changes = presets.canonical(settings or {}, setup.settings_type)
+    chosen = family.prediction_settings(setup, record, stage, changes)
+    if out is None:
+        out = run / _predictions_name(record, manifest, split, stage, changes, shuffle_images)
+    with hub.pinned(dict(record.revisions)):
+        needed = family.images_needed(record, manifest, split)
+        reader = open_images((setup.model or setup.method).cls, chosen, manifest, skip_missing, needed)
+
+        def training_reader() -> SampleReader:
+            return reader if manifest.fingerprint == record.fingerprint else SampleReader(own_manifest())
+
+        context = Context(reader, chosen, record.order, run, record.seed, training_reader, is_training=False)
+        family.predict(setup, record, context, split, stage, shuffle_images, out := Path(out).expanduser())
+    return out
+
+
+def _run(request: Request, out: PathLike, skip_missing: bool) -> cvb.Score:
+    """Start or resume the run that `train` or `evaluate` asks for, and score it."""
+    out, setup, manifest = Path(out).expanduser(), request.setup, request.manifest
+    record = request.resuming(out) if (out / RUN_FILE).exists() else request.record
+    family = FAMILIES[manifest.kind]
+    settings = msgspec.convert(presets.completed(record.settings, setup.settings_type), setup.settings_type)
+    family.check(setup, manifest, settings)
+    needed = family.images_needed(record, manifest, record.split) if request.method is None else None
+    reader = open_images((setup.model or setup.method).cls, settings, manifest, skip_missing, needed)
+    with _recording(out, record, reader, family.MIXED_PRECISION) as note:
+        context = Context(reader, settings, record.order, out, record.seed, lambda: reader, note)
+        (family.evaluate if request.method is None else family.train)(setup, record, context)
+        processes.wait()
+        if processes.rank():
+            return cvb.score(out, manifest, split=record.split)
+        return write_scores(out, manifest, record.split)
+
+
+@contextmanager
+def _recording(out: Path, record: Record, reader: SampleReader, mixed: bool) -> Iterator[Callable[..., None]]:
+    """Open the run, and keep its environment and hub revisions in `run.json`. Yields `Context.note`."""
+    revisions, notes = (reader.features.revisions if reader.features else {}) | record.revisions, dict(record.notes)
+    with ExitStack() as stack:
+        with processes.main_first():
+            update = (lambda **fields: None) if processes.rank() else stack.enter_context(open_run(out, record))
+        if not (out / PREDICTIONS_FILE).exists():
+            update(environment=environment(mixed), revisions=revisions)
+        stack.enter_context(hub.pinned(revisions, lambda: update(revisions=revisions)))
+
+        def note(**more: Any) -> None:
+            notes.update(more)
+            update(notes=notes)
+
+        yield note
+
+
+def _predictions_name(
+    record: Record, manifest: cvb.Manifest, split: str, stage: int | None, changes: Mapping[str, Any], shuffled: bool
+) -> str:
+    """A file name that differs whenever the predictions may."""
+    parts = ["predictions", manifest.path.resolve().name]
+    parts += [manifest.fingerprint[:8]] * (manifest.fingerprint != record.fingerprint)
+    parts += [split, *filter(None, [stage]), *(f"{key.split('.')[-1]}={changes[key]}" for key in sorted(changes))]
+    return re.sub(r"[/\\:]", "_", "-".join(map(str, [*parts, *["shuffled"] * shuffled]))) + ".jsonl"

@@ -1,0 +1,47 @@
+"""The types that settings are checked against."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+NonNegative = Annotated[float, msgspec.Meta(ge=0)]
+AboveZero = Annotated[float, msgspec.Meta(gt=0)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One table of settings, such as `training`.
+
+    A field's default is what a stored run means by leaving the setting out, so a released default must never change.
+    """
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """All settings of a run, with one attribute per section. Which sections exist depends on its model and method."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, section: str) -> Any: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its class was made at run time, so `pickle` cannot find it by name."""
+        sections = {field.name: field.type for field in msgspec.structs.fields(self)}
+        return _rebuild, (sections, msgspec.structs.astuple(self))
+
+
+def settings_type(sections: Mapping[str, type]) -> type[Settings]:
+    """The subclass of `Settings` that has these sections."""
+    return _define(tuple(sections.items()))
+
+
+@cache
+def _define(sections: tuple[tuple[str, type], ...]) -> Any:
+    return msgspec.defstruct("Settings", sections, bases=(Settings,), frozen=True)
+
+
+def _rebuild(sections: Mapping[str, type], values: tuple[Any, ...]) -> Settings:
+    return settings_type(sections)(*values)

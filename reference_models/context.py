@@ -1,0 +1,98 @@
+"""What a model is built from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from benchmark_builder import Manifest
+from reference_models import processes
+from reference_models.components import Configurable
+from reference_models.config_types import Settings
+from reference_models.features import Features, FeatureSettings, prepare
+from reference_models.features.extracting import image_paths_of, refuse_unusable
+from reference_models.json_files import read_json, write_json
+from reference_models.runtime import log, seed_of
+from reference_models.samples import Sample, SampleReader
+
+T = TypeVar("T")
+M = TypeVar("M", bound="Model")
+
+
+@dataclass(frozen=True)
+class Context:
+    """A run, as its model sees it. A model is built again whenever the run resumes or predicts."""
+
+    reader: SampleReader  # of the manifest in use
+    settings: Settings  # every section
+    order: Sequence[str]  # the tasks; none in a few-shot run
+    folder: Path
+    seed: int
+    training_reader: Callable[[], SampleReader] = field(repr=False)  # of the manifest that the run was trained on
+    note: Callable[..., None] = field(default=lambda **notes: None, repr=False)  # adds its arguments to `run.json`
+    is_training: bool = True  # False when a checkpoint is about to be loaded
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.reader.manifest
+
+    @property
+    def features(self) -> Features:
+        """The feature store. Only a model with a section `features` has one."""
+        if self.reader.features is None:
+            raise AttributeError("This model has no feature store. Its samples' `image()` gives the images.")
+        return self.reader.features
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """The training samples of all the manifest's tasks, whatever the order, such as to build a vocabulary from."""
+        return self.training_reader().read("train")
+
+    def stored(self, name: str, kind: type[T], make: Callable[[], T]) -> T:
+        """The content of a JSON file in the run's folder. `make` gives it the first time."""
+        if not (self.folder / name).exists():
+            write_json(self.folder / name, make())
+        return read_json(self.folder / name, kind)
+
+
+class Model(Configurable):
+    """What the models of both families have in common."""
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        """`settings` is an instance of the class's own `Settings`, or None if it declares none."""
+        super().__init__()
+
+    @classmethod
+    def build(cls: type[M], settings: Any, context: Context) -> M:
+        """Make the untrained model. torch has been seeded, so the same run always gets the same one."""
+        return cls(settings, context)
+
+    @classmethod
+    def _feature_settings(cls, settings: Settings) -> FeatureSettings | None:
+        """The features to extract for it, or None if it opens the images itself."""
+        return settings.features.for_store() if hasattr(settings, "features") else None
+
+
+def build_model(cls: type[M], context: Context) -> M:
+    """Seed torch, and build the model. Of several processes the first goes ahead, since building may write files."""
+    with processes.main_first():
+        torch.manual_seed(seed_of(context.seed, "model"))
+        return cls.build(getattr(context.settings, "model", None), context)
+
+
+def open_images(
+    cls: type[Model], settings: Settings, manifest: Manifest, skip_missing: bool, needed: Iterable[str] | None = None
+) -> SampleReader:
+    """Extract the model's features; or, if it has none, check that the `needed` images (by default, all) open."""
+    if (wanted := cls._feature_settings(settings)) is not None:
+        with processes.main_first():
+            return SampleReader(manifest, prepare(manifest, wanted, skip_missing))
+    paths = image_paths_of(manifest) if needed is None else list(dict.fromkeys(needed))
+    unusable = manifest.unusable_images(paths)
+    refuse_unusable(unusable, skip_missing and len(unusable) < len(paths))
+    if unusable:
+        log.warning(f"{len(unusable):,} images are taken as black, such as {unusable[0]}.")
+    return SampleReader(manifest, unusable=frozenset(unusable))

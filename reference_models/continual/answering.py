@@ -1,0 +1,67 @@
+"""Has a model answer questions, in batches and resumably, and writes the predictions."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmark_builder import CvbError
+from reference_models import processes
+from reference_models.context import Context
+from reference_models.continual.model import VqaModel
+from reference_models.json_files import write_lines
+from reference_models.resumable import resumable_map
+from reference_models.runtime import mixed_precision, seed_of
+from reference_models.samples import Sample
+
+_MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth of the work, or one batch.
+
+
+def answer(model: VqaModel, samples: Sequence[Sample], batch_size: int) -> list[str]:
+    """The model's answer to each sample. It is left in evaluation mode."""
+    answers: list[str] = []
+    model.eval()
+    with torch.no_grad(), mixed_precision():
+        for start in range(0, len(samples), batch_size):
+            found = model.generate(some := samples[start : start + batch_size])
+            if isinstance(found, str) or len(found) != len(some) or not all(isinstance(one, str) for one in found):
+                raise CvbError(f"{type(model).__name__}.generate must return one string for each sample.")
+            answers += found
+    return answers
+
+
+def write_answers(
+    model: VqaModel, samples: Sequence[Sample], context: Context, label: dict[str, Any], out: Path, key: object = None
+) -> None:
+    """Write a prediction for each sample, with the `label` added. Finished parts wait beside `out` until all are there.
+
+    `key` tells this work from any other that may have been left unfinished for the same `out`.
+    """
+    size = context.settings.training.eval_batch_size
+    step = size * ceil(len(samples) / size / _MOST_FILES) or 1
+    parts = [samples[start : start + step] for start in range(0, len(samples), step)]
+    folder = out.with_name(f".predictions-{hashlib.sha256(repr([out.name, key, label]).encode()).hexdigest()[:12]}")
+
+    def answer_part(part: Sequence[Sample]) -> list[str]:
+        torch.manual_seed(seed_of(context.seed, part[0].question_id))
+        return answer(model, part, size)
+
+    files = [folder / f"{number}.jsonl" for number in range(len(parts))]
+    answers = (text for part in resumable_map(answer_part, parts, files, "Answering", " parts") for text in part)
+    if not processes.rank():
+        pairs = zip(samples, answers, strict=True)
+        write_lines(
+            out, ({"question_id": one.question_id, "task": one.task, "answer": text} | label for one, text in pairs)
+        )
+        shutil.rmtree(folder, ignore_errors=True)
+    processes.wait()
+
+
+def protocol(context: Context) -> dict[str, Any]:
+    """The keys by which a prediction says that it follows the novel-composition protocol, if it does."""
+    group = context.settings.training.novel_group
+    return {"novel_group": group} if group and "group" in context.manifest.columns() else {}

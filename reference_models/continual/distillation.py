@@ -1,0 +1,57 @@
+"""What the methods that match an earlier model's scores share."""
+
+import random
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from reference_models import processes
+from reference_models.checkpoints import trained_weights
+from reference_models.continual.method import Stage
+from reference_models.continual.model import VqaModel
+
+MASKED = -1e4  # stands for -inf, which has no gradient, in a softmax
+
+
+class Teacher(nn.Module):
+    """The model as it was when this was made. Only the trained weights are copied, so a large model costs little."""
+
+    def __init__(self, model: VqaModel) -> None:
+        super().__init__()
+        self.model = model
+        self._weights = {name: weight.detach().clone() for name, weight in trained_weights(model).items()}
+
+    def forward(self, batch: Any) -> Tensor:
+        return self.model.scores(batch)
+
+    @torch.no_grad()
+    def scores(self, batch: Any) -> Tensor:
+        """The old model's scores, without dropout."""
+        was_training, weights = self.model.training, {f"model.{name}": one for name, one in self._weights.items()}
+        scores = functional_call(self.eval(), weights, (batch,))
+        self.model.train(was_training)
+        return scores
+
+
+def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """The KL divergence from the teacher's softened outputs to the student's, as a mean over the real positions.
+
+    Both are a model's `scores`. The factor of the temperature squared keeps the gradient's size the same at any one.
+    """
+    real = teacher.isfinite()
+    student, teacher = (
+        (one.float() / temperature).masked_fill(~real, MASKED).log_softmax(-1) for one in (student, teacher)
+    )
+    divergence = (teacher.exp() * (teacher - student)).sum(-1).clamp(min=0)
+    return temperature**2 * divergence.sum() / real.any(-1).sum().clamp(min=1)
+
+
+def draw(stage: Stage, memory: Sequence[object]) -> tuple[list[int], random.Random]:
+    """The indices of a micro-batch from a memory, and a generator to collate it with. torch's seed decides both."""
+    rng, settings = random.Random(int(torch.randint(2**31, ()))), stage.settings.training
+    size = ceil(settings.batch_size / settings.accumulation / processes.count())
+    return rng.sample(range(len(memory)), min(size, len(memory))), rng

@@ -1,0 +1,30 @@
+"""Learning without Forgetting (Li and Hoiem, 2017): distils the last stage's model on the current task's samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from reference_models.config_types import AboveZero, NonNegative, Section
+from reference_models.continual.distillation import Teacher, distillation_loss
+from reference_models.continual.method import Method, Stage
+from reference_models.continual.model import VqaModel
+from reference_models.samples import Sample
+
+
+class Lwf(Method):
+    needs = ("scores",)
+
+    class Settings(Section, frozen=True):
+        weight: NonNegative = 1.0  # of the distillation loss
+        temperature: AboveZero = 2.0
+
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
+        self._settings, self._teacher = stage.settings.method, Teacher(model) if stage.earlier else None
+        return []
+
+    def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
+        if self._teacher is None:
+            return 0.0
+        old = self._teacher.scores(batch)
+        return self._settings.weight * distillation_loss(model.scores(batch), old, self._settings.temperature)

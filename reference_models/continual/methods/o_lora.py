@@ -1,0 +1,28 @@
+"""O-LoRA (Wang and others, 2023): one LoRA adapter per task, each kept orthogonal to the frozen ones before it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reference_models.config_types import NonNegative, Section
+from reference_models.continual.method import Method, Stage
+from reference_models.continual.model import VqaModel
+
+
+class OLora(Method):
+    needs = ("add_adapter",)
+
+    class Settings(Section, frozen=True):
+        strength: NonNegative = 0.5  # of the penalty
+
+    def extend_model(self, stage: Stage, model: VqaModel) -> VqaModel:
+        self._strength = stage.settings.method.strength
+        if stage.number > 1:
+            model.add_adapter()
+        return model
+
+    def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
+        """The summed squares of the dot products between the new adapter's input directions and the old ones'."""
+        overlaps = [(torch.cat(old) @ new.T).float().square().sum() for *old, new in model.adapter_inputs() if old]
+        return self._strength * torch.stack(overlaps).sum() if overlaps else 0.0

@@ -1,0 +1,52 @@
+"""Question replay: asks old questions of the current task's images, with the last stage's model as the teacher.
+
+It keeps no image and no answer. This is QUAD (Marouf and others, 2025) without its attention term.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from reference_models.config_types import AboveZero, NonNegative, Positive, Section
+from reference_models.continual.answering import answer
+from reference_models.continual.distillation import Teacher, distillation_loss, draw
+from reference_models.continual.memory import remembered
+from reference_models.continual.method import Method, Stage
+from reference_models.continual.model import VqaModel
+from reference_models.continual.replay.generative import save_replayed
+from reference_models.samples import Sample
+
+
+class QuestionReplay(Method):
+    needs = ("scores",)
+
+    class Settings(Section, frozen=True):
+        weight: NonNegative = 1.0  # of the distillation loss
+        temperature: AboveZero = 1.0
+        images: Positive = 1  # that each old question is asked of
+
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
+        """Where images have groups, a question gets an image of its own group. The teacher's answer is then forced."""
+        memory, rng = stage.settings.memory, stage.random("images")
+        by_group: dict[str, list[Sample]] = {}
+        for sample in stage.samples:
+            by_group.setdefault(sample.group, []).append(sample)
+        asked = [
+            replace(old, answers=()).with_image_of(rng.choice(by_group.get(old.group, stage.samples)))
+            for old in remembered(stage, memory.share, memory.samples) * stage.settings.method.images
+        ]
+        answers = answer(model, asked, stage.settings.training.eval_batch_size)
+        self._asked = [replace(sample, answers=(text,)) for sample, text in zip(asked, answers, strict=True)]
+        self._stage, self._teacher = stage, Teacher(model)
+        save_replayed(stage, self._asked)
+        return []
+
+    def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
+        if not self._asked:
+            return 0.0
+        settings, (indices, rng) = self._stage.settings.method, draw(self._stage, self._asked)
+        replayed = self._stage.batch([self._asked[at] for at in indices], rng)
+        old = self._teacher.scores(replayed)
+        return settings.weight * distillation_loss(model.scores(replayed), old, settings.temperature)

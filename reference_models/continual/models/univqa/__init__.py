@@ -1,0 +1,1 @@
+"""UniVQA, the CLOVE paper's model."""

@@ -1,0 +1,36 @@
+"""UniVQA's own settings. `presets/univqa/paper.toml` says what each means."""
+
+from reference_models.config_types import Count, Fraction, NonNegative, Positive, Section
+from reference_models.continual.settings import Training
+
+
+class UniVqaSettings(Section, frozen=True):
+    text_encoder: str
+    text_layers: Count
+    freeze_text: bool
+    width: Positive
+    heads: Positive
+    layers: Positive
+    dropout: Fraction
+    answer_words: Count
+    summary_slot: bool
+    question: Positive
+    graph: Positive
+    knowledge: Positive
+    ocr: Positive
+    steps: Positive
+    input_norm_eps: NonNegative = 1e-12
+    fc7: bool = True
+
+    def __post_init__(self) -> None:
+        if max(self.question, self.graph, self.knowledge) > 512:
+            raise ValueError("the text encoder has only 512 positions")
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+
+
+class UniVqaTraining(Training, frozen=True, kw_only=True):
+    pretrained_rate: NonNegative
+    image_masking: Fraction
+    masks_boxes: bool
+    compile: bool

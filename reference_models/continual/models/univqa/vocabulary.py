@@ -1,0 +1,83 @@
+"""The words that UniVQA reads and the words that it can answer with."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from reference_models.continual.models.univqa.settings import UniVqaSettings
+from reference_models.features.ocr_embeddings import clean
+from reference_models.hub import pretrained
+from reference_models.json_files import read_json, write_json
+from reference_models.samples import Sample
+from reference_models.scene_graph_parser import OCR
+from reference_models.tokenizer import word_tokenizer
+
+PAD, START, END, UNKNOWN = range(4)
+_MARKERS = ["<pad>", "<s>", "</s>", "<unk>"]
+_MAX_ENCODINGS = 20
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """An answer's id is a word's, or beyond the words an OCR slot's."""
+
+    tokenizer: Tokenizer
+    words: list[str]
+
+    @classmethod
+    def of(cls, training: Sequence[Sample], settings: UniVqaSettings) -> "Vocabulary":
+        """A word counts only where it could not be copied from the OCR tokens."""
+        counts = Counter(
+            word
+            for sample in training
+            for word in {word for answer in sample.answers for word in clean(answer).split()} - {*sample.ocr, *_MARKERS}
+        )
+        words = sorted(counts, key=lambda word: (-counts[word], word))[: settings.answer_words]
+        if settings.text_encoder:
+            tokenizer = pretrained("AutoTokenizer", settings.text_encoder).backend_tokenizer
+            tokenizer.add_special_tokens([OCR])
+        else:
+            texts = (text for sample in training for text in (sample.question, sample.fact, *sample.graph))
+            tokenizer = word_tokenizer(texts, ["[CLS]", "[SEP]", OCR])
+        return cls(tokenizer, _MARKERS + words)
+
+    @classmethod
+    def load(cls, path: Path) -> "Vocabulary":
+        content = read_json(path, dict[str, Any])
+        return cls(Tokenizer.from_str(content["tokenizer"]), content["answer_words"])
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"answer_words": self.words, "tokenizer": self.tokenizer.to_str()})
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: at for at, word in enumerate(self.words) if at >= len(_MARKERS)}
+
+    @cached_property
+    def _markers(self) -> list[int]:
+        return self.tokenizer.encode("[CLS][SEP]", add_special_tokens=False).ids
+
+    def text_ids(self, text: str, most: int) -> list[int]:
+        """Within `most`, the two markers included. No text gives no slots."""
+        ids = self.tokenizer.encode(text, add_special_tokens=False).ids[: max(0, most - 2)]
+        first, last = self._markers
+        return [first, *ids, last] if ids else []
+
+    def encodings(self, answer: str, ocr: Sequence[str]) -> list[tuple[int, ...]]:
+        """The ways to write a cleaned answer. There is none if a word is neither known nor among the tokens."""
+        choices = [
+            ([self._ids[word]] if word in self._ids else [])
+            + [len(self.words) + slot for slot, token in enumerate(ocr) if token == word]
+            for word in answer.split()
+        ]
+        return list(islice(product(*choices), _MAX_ENCODINGS)) if choices else []
+
+    def answer(self, ids: Sequence[int], ocr: Sequence[str]) -> str:
+        known = [*self.words, *ocr]
+        return " ".join(known[number] for number in ids[: [*ids, END].index(END)]).replace(" 's", "'s")

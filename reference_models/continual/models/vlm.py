@@ -1,0 +1,125 @@
+"""A Hugging Face vision-language model, tuned with LoRA."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmark_builder import CvbError
+from reference_models.config_types import AboveZero, Fraction, Positive
+from reference_models.context import Context
+from reference_models.continual.model import VqaModel
+from reference_models.samples import Sample
+from reference_models.vlm.chat import IGNORED, ChatSettings, Turn, last_logits, load, network_inputs
+
+Batch = dict[str, Tensor]  # the network's inputs, and `labels`, which are only as wide as the longest answer
+
+
+class Vlm(VqaModel):
+    class Settings(ChatSettings, frozen=True, kw_only=True):
+        instruction: str
+        lora_rank: Positive
+        lora_alpha: AboveZero
+        lora_dropout: Fraction
+        lora_modules: list[str]
+        lora_vision: bool
+        gradient_checkpointing: bool
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._settings, (self._chat, self.network) = settings, load(settings, context)
+        self._targets, self._adapters = _lora_targets(self.network, settings), list[str]()
+        self.add_adapter()
+        context.note(adapted_modules=self._targets)
+        if settings.gradient_checkpointing:
+            self.network.gradient_checkpointing_enable({"use_reentrant": False})
+            self.network.disable_input_require_grads()  # which would back-propagate through the frozen vision tower
+        if context.is_training and settings.max_length:
+            self._check_length(context)
+
+    def collate(self, samples: Sequence[Sample], rng: random.Random) -> Batch:
+        batch = self._chat.inputs([[self._turn(one, rng.choice(one.answers or [""]))] for one in samples])
+        return batch | {"labels": batch["labels"][:, -int((batch["labels"] != IGNORED).sum(1).max()) :]}
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Each answer counts the same, however many tokens it has, so that micro-batches add up to the whole one."""
+        labels = batch["labels"]
+        errors = functional.cross_entropy(self._logits(batch).flatten(0, 1), labels.flatten(), reduction="none")
+        return (errors.view_as(labels).sum(1) / (labels != IGNORED).sum(1)).mean()
+
+    def generate(self, samples: Sequence[Sample]) -> list[str]:
+        """A full stop at the end is dropped: a chat model adds it to any answer."""
+        replies = self._chat.replies(self.network, [[self._turn(one, None)] for one in samples])
+        return [reply.removesuffix(".") for reply in replies]
+
+    def scores(self, batch: Batch) -> Tensor:
+        real = batch["labels"] != IGNORED
+        real_first = (~real).byte().argsort(dim=1, stable=True)
+        return self._logits(batch).masked_fill(~real[..., None], -torch.inf).take_along_dim(real_first[..., None], 1)
+
+    def sample_embeddings(self, batch: Batch) -> Tensor:
+        """The last layer's output at the end of the prompt."""
+        inputs = network_inputs(self.network, batch)
+        hidden = self.network.base_model(**inputs, use_cache=False).last_hidden_state
+        return hidden[range(len(hidden)), -1 - (batch["labels"] != IGNORED).sum(1)]
+
+    def add_adapter(self) -> None:
+        from peft import LoraConfig, inject_adapter_in_model
+
+        settings, name = self._settings, f"task{len(self._adapters) + 1}"
+        shape = {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha, "lora_dropout": settings.lora_dropout}
+        vars(self.network).pop("peft_config", None)  # or peft warns of the earlier adapters
+        inject_adapter_in_model(LoraConfig(target_modules=self._targets, **shape), self.network, name)
+        self._adapters.append(name)
+        for layer in self._lora_layers():
+            layer.set_adapter(list(self._adapters))
+            for matrices in (layer.lora_A, layer.lora_B):
+                matrices.requires_grad_(False)
+                matrices[name].float().requires_grad_(True)  # small updates would vanish in bfloat16
+
+    def adapter_inputs(self) -> list[list[Tensor]]:
+        return [[layer.lora_A[name].weight for name in self._adapters] for layer in self._lora_layers()]
+
+    def frozen_to_keep(self) -> list[nn.Parameter]:
+        return [one for name, one in self.named_parameters() if ".lora_" in name]
+
+    def _lora_layers(self) -> list[Any]:
+        return list(map(self.network.get_submodule, self._targets))
+
+    def _logits(self, batch: Batch) -> Tensor:
+        """(batch, labels, vocabulary). Each label is predicted at the position before its own."""
+        return last_logits(self.network, batch, batch["labels"].shape[1] + 1)[:, :-1]
+
+    def _turn(self, sample: Sample, answer: str | None) -> Turn:
+        return Turn(self._question(sample), sample.image(), answer)
+
+    def _question(self, sample: Sample) -> str:
+        """LLaVA-1.5's wording, as in `cvb export`, with the fact that a knowledge question needs."""
+        hints = {"Reference OCR token": ", ".join(sample.ocr), "Fact": sample.fact}
+        lines = [sample.question, *(f"{kind}: {hint}" for kind, hint in hints.items() if hint)]
+        return "\n".join([*lines, self._settings.instruction]).strip()
+
+    def _check_length(self, context: Context) -> None:
+        """Encode the longest training and test samples, which raises an error if they pass `model.max_length`."""
+        training = [one for one in context.samples if one.task in context.order]
+        for samples in filter(None, (training, context.reader.read("test", context.order, labelled=False))):
+            answers = [max(one.answers, key=len, default=None) for one in samples]
+            ids = self._chat.token_ids(
+                [f"{self._question(one)} {text}" for one, text in zip(samples, answers, strict=True)]
+            )
+            longest = max(range(len(ids)), key=lambda at: len(ids[at]))
+            self._chat.inputs([[self._turn(samples[longest], answers[longest])]])
+
+
+def _lora_targets(network: Any, settings: Vlm.Settings) -> list[str]:
+    """The full names of the linear layers to adapt. A short name such as `q_proj` is in the vision tower too."""
+    allowed = set((network if settings.lora_vision else network.get_decoder()).modules())
+    allowed -= {network.get_output_embeddings()}
+    linear = [name for name, module in network.named_modules() if isinstance(module, nn.Linear) and module in allowed]
+    short_names = dict.fromkeys(name.rpartition(".")[2] for name in linear)
+    if absent := [name for name in settings.lora_modules if name not in short_names]:
+        raise CvbError(f"model.lora_modules names {absent[0]}, but the linear layers are {', '.join(short_names)}.")
+    return [name for name in linear if name.rpartition(".")[2] in (settings.lora_modules or short_names)]

@@ -1,0 +1,1 @@
+"""The generators of the two methods that replay with a language model: SGP and LAMOL-m."""

@@ -1,0 +1,71 @@
+"""What SGP and LAMOL-m share: a generator that goes from task to task, replaying the earlier ones to itself too."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from reference_models.checkpoints import load_tensors, load_weights
+from reference_models.continual.memory import quota
+from reference_models.continual.method import Method, Stage
+from reference_models.continual.model import VqaModel
+from reference_models.continual.replay.language_model import ReplayLM
+from reference_models.json_files import write_lines
+from reference_models.runtime import device, log, seed_of
+from reference_models.samples import Sample
+
+G = TypeVar("G", bound=ReplayLM)
+T = TypeVar("T")
+
+GENERATOR_FILE = "generator.safetensors"
+
+
+class GenerativeReplay(Method, Generic[G, T]):
+    """`T` is what the generator learns from and makes. No real sample outlives its task."""
+
+    _generator: G | None = None
+
+    def new_generator(self, stage: Stage) -> G:
+        raise NotImplementedError
+
+    def real(self, stage: Stage) -> Sequence[T]:
+        raise NotImplementedError
+
+    def generate(self, generator: G, stage: Stage, earlier: Stage, wanted: int) -> Sequence[T]:
+        raise NotImplementedError
+
+    def as_sample(self, made: T, stage: Stage) -> Sample:
+        raise NotImplementedError
+
+    def own_replay(self, stage: Stage) -> int:
+        return stage.settings.replay.own_replay
+
+    def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
+        generator = self._generator = self._generator or self.new_generator(stage).to(device())
+        if stage.earlier:
+            load_weights(generator, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
+        own = self.own_replay(stage) if stage.number < len(stage.order) else 0
+        samples: list[Sample] = []
+        self._made: list[T] = []
+        for earlier in stage.earlier:
+            wanted = quota(stage, earlier, stage.settings.replay.ratio, stage.settings.replay.samples)
+            made = self.generate(generator, stage, earlier, max(wanted, own))
+            if len(made) < wanted:
+                log.warning(f"{earlier.task} is replayed with {len(made):,} samples, not {wanted:,}.")
+            samples += [self.as_sample(one, stage) for one in made[:wanted]]
+            self._made += made[:own]
+        save_replayed(stage, samples)
+        return samples
+
+    def after_task(self, stage: Stage, model: VqaModel) -> None:
+        generator: Any = self._generator
+        seed = seed_of(stage.seed, stage.number, "generator")
+        generator.learn([*self.real(stage), *self._made], generator.loss, seed, stage.folder / GENERATOR_FILE)
+
+
+def save_replayed(stage: Stage, samples: Sequence[Sample]) -> None:
+    """For people to read."""
+    if stage.earlier:
+        records = (
+            {"task": one.task, "question": one.question, "answer": one.answers[0], "graph": one.graph}
+            for one in samples
+        )
+        write_lines(stage.folder / "replayed.jsonl", records)

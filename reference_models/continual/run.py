@@ -1,0 +1,205 @@
+"""A continual run from end to end: its model and method, its settings and its checks, around the trainer."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchmark_builder import CvbError, Manifest
+from reference_models import presets
+from reference_models.components import Component, Setup, find
+from reference_models.config_types import Settings, settings_type
+from reference_models.context import Context, build_model
+from reference_models.continual import trainer
+from reference_models.continual.answering import protocol, write_answers
+from reference_models.continual.method import Method
+from reference_models.continual.methods import METHODS
+from reference_models.continual.model import OPTIONAL, REQUIRED, VqaModel
+from reference_models.continual.models.siglip import SiglipHead
+from reference_models.continual.models.univqa.model import UniVQA
+from reference_models.continual.models.vlm import Vlm
+from reference_models.continual.settings import Memory, Training
+from reference_models.controls import SHUFFLED, image_shuffler
+from reference_models.features import OWN, FeatureSettings, has_own
+from reference_models.runs import DEFAULT_MODEL, PREDICTIONS_FILE, Record
+from reference_models.runtime import device, log, seed_of
+from reference_models.samples import Sample, SampleReader
+from reference_models.vlm import split_hub_name
+
+__all__ = ["METHODS", "MODELS"]
+
+MODELS: dict[str, type[VqaModel]] = {"univqa": UniVQA, "siglip": SiglipHead, "vlm": Vlm}
+MIXED_PRECISION = True
+
+_UNTRAINED = Component("untrained", Method, "", shipped=True)
+# The second of each pair would overrule the first. A user who sets only the first means it to count.
+_OVERRULED_BY = {
+    "training.updates": "training.epochs",
+    "memory.share": "memory.samples",
+    "replay.ratio": "replay.samples",
+}
+
+
+def set_up(method: str | type | None, model: str | type | None, manifest: Manifest) -> Setup:
+    """Find the classes, and refuse a pair that does not fit. A `method` of None stands for no training."""
+    name, implied = split_hub_name(model or DEFAULT_MODEL)
+    needed = f"for answering questions, as {manifest.name} needs"
+    learner = _UNTRAINED
+    if method is not None:
+        learner = find(method, Method, METHODS, f"{getattr(method, '__name__', method)!r} is no method {needed}")
+    chosen = find(name, VqaModel, MODELS, f"{getattr(name, '__name__', name)!r} is no model {needed}")
+    for member in REQUIRED if method is not None else ["generate"]:
+        if not chosen.overrides(VqaModel, member):
+            raise CvbError(f"{chosen.name} has no `{member}`. A model that is trained needs {', '.join(REQUIRED)}.")
+    for member in learner.cls.needs:
+        if not _offers(chosen.cls, member):
+            fit = [name for name, cls in MODELS.items() if all(_offers(cls, one) for one in learner.cls.needs)]
+            reason = f"{OPTIONAL[member]} (`{member}`)" if member in OPTIONAL else f"has `{member}`"
+            remedy = f" Use --model {' or '.join(fit)}." if fit else ""
+            raise CvbError(f"{learner.name} needs a model that {reason}, and {chosen.name} does not.{remedy}")
+    sections = {"training": Training, "memory": Memory} | learner.sections("method") | chosen.sections("model")
+    return Setup(learner, chosen, settings_type(sections), implied)
+
+
+def _offers(model: type, member: str) -> bool:
+    return getattr(model, member, None) not in (None, False, getattr(VqaModel, member, None))
+
+
+def plan(
+    setup: Setup,
+    manifest: Manifest,
+    preset: str,
+    changes: Mapping[str, Any],
+    order: str | Sequence[str] | None,
+    split: str,
+    version_1: bool,
+) -> tuple[Settings, list[str], list[str]]:
+    """The settings, the names of those that are not the preset's, and the tasks in order."""
+    assert setup.model is not None
+    tasks, is_trained = list(manifest.tasks) if order is None else manifest.order(order), setup.method is not _UNTRAINED
+    for task in manifest.metadata["tasks"]:
+        empty = [name for name in (("train", split) if is_trained else [split]) if not task["rows"].get(name)]
+        if task["name"] in tasks and empty:
+            flag = "--order" if is_trained else "--tasks"
+            raise CvbError(f"{task['name']} has no {empty[0]} questions. Leave it out with {flag}.")
+    changes = _with_overruled(changes)
+    if setup.model.cls.reads_regions and has_own(manifest):
+        changes = {"features.detector": OWN} | changes
+    if group := changes.get("training.novel_group"):
+        changes["training.novel_group"] = _novel_group(str(group), manifest, tasks)
+
+    columns, name = manifest.columns(), setup.method.name if version_1 else setup.method.parent
+    setting = "scene" if "answer_scope" in columns else "vqacl" if "group" in columns else "function"
+    conditions = [setting, name, f"{name} {setting}", *["no graphs"] * ("scene_graph" not in columns)]
+    resolve = partial(_resolve, setup, preset, changes, version_1)
+    if hasattr(settings := resolve(conditions), "penalty"):
+        settings = resolve([*conditions, f"{name} {settings.penalty.importance}"])
+    return settings, sorted(changes), tasks
+
+
+def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], version_1: bool, conditions: list[str]) -> Settings:
+    assert setup.model is not None
+    folders = [f"{presets.VERSION_1}/continual"] if version_1 else ["continual", *filter(None, [setup.model.parent])]
+    layers = (layer for one in setup.components.values() for layer in one.default_settings())
+    defaults = [_with_overruled(presets.canonical(layer, setup.settings_type)) for layer in layers]
+    return presets.resolve(folders, preset, conditions, defaults, changes, setup.settings_type)
+
+
+def _with_overruled(changes: Mapping[str, Any]) -> dict[str, Any]:
+    return {other: 0 for key, other in _OVERRULED_BY.items() if key in changes} | dict(changes)
+
+
+def _novel_group(given: str, manifest: Manifest, tasks: Sequence[str]) -> str:
+    """The group's name as the manifest spells it."""
+    if "group" not in manifest.columns():
+        raise CvbError(f"training.novel_group needs a manifest with groups, as VQACL's, and {manifest.name} has none.")
+    rows = manifest.table("train", tasks=tasks, columns=["task", "group"])
+    groups = {group.casefold(): group for group in sorted(rows["group"].dropna().unique())}
+    if (group := groups.get(given.strip().casefold())) is None:
+        raise CvbError(f"training.novel_group is {given!r}. Choose from {', '.join(groups.values())}.")
+    if empty := sorted(set(tasks[1:]) - set(rows.loc[rows["group"] != group, "task"])):
+        raise CvbError(f"Without {group}, {empty[0]} has no training questions. Leave it out with --order.")
+    return group
+
+
+def feature_settings(
+    model: str | type | None, manifest: Manifest, preset: str, changes: Mapping[str, Any], own: bool
+) -> FeatureSettings:
+    """What `cvb features` extracts for a model."""
+    setup = set_up(None, model, manifest)
+    assert setup.model is not None
+    if "features" not in setup.model.sections("model") or (own and not setup.model.cls.reads_regions):
+        raise CvbError(f"{setup.model.name} reads no {'region features' if own else 'features, but the images'}.")
+    changes = {**changes, **({"features.detector": OWN} if own else {})}
+    return _resolve(setup, preset, changes, False, []).features.for_store()
+
+
+def check(setup: Setup, manifest: Manifest, settings: Settings) -> None:
+    setup.method.cls().check(manifest, settings)
+
+
+def images_needed(record: Record, manifest: Manifest, split: str) -> list[str]:
+    """The paths of the images that predicting on a split opens."""
+    return [str(sample.image_path) for sample in _questions(record, SampleReader(manifest), split)[0]]
+
+
+def train(setup: Setup, record: Record, context: Context) -> None:
+    assert setup.model is not None
+    trainer.train(setup.method.cls(), setup.model.cls, context)
+
+
+def evaluate(setup: Setup, record: Record, context: Context) -> None:
+    assert setup.model is not None
+    if setup.model.shipped and setup.model.cls is not Vlm:
+        log.warning(f"Untrained, {setup.model.name} answers at random. `cvb train offline` gives its upper bound.")
+    if not (out := context.folder / PREDICTIONS_FILE).exists():
+        predict(setup, record, context, record.split, None, False, out)
+
+
+def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:
+    """A stored run's settings, without the sections of a user's method that is not loaded."""
+    if changes:
+        raise CvbError(f"--set changes how a few-shot model adapts, and {record.method} is none.")
+    if stage and record.method == _UNTRAINED.name:
+        raise CvbError("--stage chooses a checkpoint, and a run of `cvb eval` has none.")
+    known = {name: values for name, values in record.settings.items() if name in setup.settings_type.__struct_fields__}
+    return msgspec.convert(presets.completed(known, setup.settings_type), setup.settings_type)
+
+
+def predict(
+    setup: Setup, record: Record, context: Context, split: str, stage: int | None, shuffle_images: bool, out: Path
+) -> None:
+    assert setup.model is not None
+    if record.method == _UNTRAINED.name:
+        model, trained_at = build_model(setup.model.cls, context).to(device()), 0
+    else:
+        stage = stage or (1 if _pools_tasks(setup, context.folder) else len(record.order))
+        model = trainer.restore(setup.method.cls(), setup.model.cls, context, stage)
+        trained_at = (context.folder / f"stage-{stage}" / model._checkpoint_name).stat().st_mtime_ns
+    samples, is_subset = _questions(record, context.reader, split)
+    label = protocol(context) | ({"subset": True} if is_subset else {}) | (SHUFFLED if shuffle_images else {})
+    if shuffle_images:
+        samples = list(map(image_shuffler(samples), samples))
+    key = [str(context.folder.resolve()), trained_at, context.manifest.fingerprint, split]
+    write_answers(model, samples, context, label, out, key)
+
+
+def _pools_tasks(setup: Setup, run: Path) -> bool:
+    """A user's method may not be loaded. If it pooled the tasks, its finished run has one stage."""
+    return setup.method.cls.pools_tasks or ((run / PREDICTIONS_FILE).exists() and len(list(run.glob("stage-*"))) == 1)
+
+
+def _questions(record: Record, reader: SampleReader, split: str) -> tuple[list[Sample], bool]:
+    """The samples to answer, and whether they are only a part of the split, as `cvb eval` may have asked."""
+    every = reader.read(split, labelled=False)
+    if record.method != _UNTRAINED.name:
+        return every, False
+    by_task = ([one for one in every if one.task == task] for task in record.order)
+    drawn = (sorted(samples, key=lambda one: seed_of("limit", one.question_id)) for samples in by_task)
+    in_turn = sorted((pair for samples in drawn for pair in enumerate(samples)), key=lambda pair: pair[0])
+    chosen = {id(one) for _, one in in_turn[: record.limit or None]}
+    if not chosen:
+        raise CvbError(f"{reader.manifest.name} has no {split} questions of {', '.join(record.order)}.")
+    return [one for one in every if id(one) in chosen], len(chosen) < len(every)

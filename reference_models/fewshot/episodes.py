@@ -1,0 +1,147 @@
+"""Runs a question generator on episodes: it drops the queries' questions, selects the number of steps, and resumes."""
+
+import hashlib
+import random
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from benchmark_builder import CvbError, Episode, cider
+from reference_models import processes
+from reference_models.context import Context
+from reference_models.controls import SHUFFLED, image_shuffler
+from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.fewshot.tasks import TaskSampler
+from reference_models.json_files import write_lines
+from reference_models.resumable import resumable_map
+from reference_models.runtime import log, seed_of
+from reference_models.samples import Sample
+
+_HELD_OUT, _DRAWN_EPISODES = 0.05, 100  # for a release, which has no validation split
+
+
+@dataclass(frozen=True)
+class _Episode:
+    number: int
+    support: Sequence[Sample]
+    query: Sequence[Sample]  # with their questions, which are the references
+
+
+def train_and_val(context: Context) -> tuple[list[Sample], list[Sample]]:
+    """The samples to train on, and the held-out ones. Without a validation split, a twentieth of the images is held out."""
+    if val := context.training_reader().read("val"):
+        return context.samples, val
+    parts: tuple[list[Sample], list[Sample]] = [], []
+    for sample in context.samples:
+        parts[seed_of("held out", sample.image_path) < _HELD_OUT * 2**32].append(sample)
+    return parts
+
+
+def _evenly_spread(episodes: Iterable[Any], count: int) -> list[Any]:
+    """This many, evenly spread; or all, for a count of 0."""
+    every = list(episodes)
+    count = min(count, len(every)) or len(every)
+    return [every[at * len(every) // count] for at in range(count)]
+
+
+def write_questions(
+    generator: QuestionGenerator,
+    context: Context,
+    split: str,
+    count: int,
+    shuffle_images: bool,
+    key: list[Any],
+    out: Path,
+) -> None:
+    """Write the predictions for `count` of a split's episodes. Finished episodes wait beside `out` until all are there.
+
+    `key` tells this work from any other that may have been left unfinished for the same `out`.
+    """
+    adaptation, every = context.settings.adaptation, list(context.manifest.episodes(split))
+    episodes = _with_samples(_evenly_spread(every, count), context, split, shuffle_images)
+    label: dict[str, Any] = (SHUFFLED if shuffle_images else {}) | (
+        {"subset": True} if len(episodes) < len(every) else {}
+    )
+    work = [repr([*key, *SHUFFLED] if shuffle_images else key), msgspec.structs.replace(adaptation, episodes=0)]
+    folder = out.with_name(f".{out.stem}-{hashlib.sha256(msgspec.json.encode(work)).hexdigest()[:12]}")
+
+    def for_each(episodes: list[_Episode], name: str, do: Callable[[_Episode], list[Any]]) -> list[list[Any]]:
+        files = [folder / f"{name}-{episode.number}.jsonl" for episode in episodes]
+        return resumable_map(do, episodes, files, "Writing questions", " episodes")
+
+    steps = None
+    if (selection := getattr(adaptation, "selection", "fixed")) != "fixed":
+        label["selection"], steps = selection, sorted(range(adaptation.steps, 0, -adaptation.every)) or [0]
+        if selection == "validation":
+            ciders = for_each(_validation(context, count), "val", lambda one: _ciders(generator, one, steps, context))
+            steps = [steps[np.mean(ciders, axis=0).argmax()]]
+            log.info(f"The validation episodes choose {steps[0]} steps.")
+
+    asked = for_each(episodes, "test", lambda episode: _best(generator, episode, steps, context))
+    if not processes.rank():
+        records = (
+            {"episode": episode.number, "question_id": one.question_id, "task": one.task, "question": question} | label
+            for episode, questions in zip(episodes, asked, strict=True)
+            for one, question in zip(episode.query, questions, strict=True)
+        )
+        write_lines(out, records)
+        shutil.rmtree(folder)
+
+
+def _candidates(
+    generator: QuestionGenerator, episode: _Episode, steps: list[int] | None, context: Context
+) -> list[list[str]]:
+    """The questions after each number of steps; or, for None, just those of `generate`."""
+    given = episode.support, [replace(one, question="") for one in episode.query], context.seed + episode.number
+    found = [generator.generate(*given)] if steps is None else list(generator.generate_after(steps, *given))
+    if any(len(texts) != len(episode.query) or not all(isinstance(one, str) for one in texts) for texts in found):
+        raise CvbError(f"{type(generator).__name__}.generate must return one string for each query.")
+    return found
+
+
+def _ciders(generator: QuestionGenerator, episode: _Episode, steps: list[int] | None, context: Context) -> list[float]:
+    return [_cider(questions, episode) for questions in _candidates(generator, episode, steps, context)]
+
+
+def _best(generator: QuestionGenerator, episode: _Episode, steps: list[int] | None, context: Context) -> list[str]:
+    """Only the authors' oracle has more than one candidate. A tie goes to the earliest."""
+    found = _candidates(generator, episode, steps, context)
+    return max(found, key=lambda questions: _cider(questions, episode)) if found[1:] else list(found[0])
+
+
+def _cider(questions: list[str], episode: _Episode) -> float:
+    return cider(questions, [one.question for one in episode.query])
+
+
+def _with_samples(episodes: list[Episode], context: Context, split: str, shuffle_images: bool) -> list[_Episode]:
+    """The control shuffles the support's images too."""
+    samples = context.reader.read(split)
+    if shuffle_images:
+        samples = list(map(image_shuffler(samples), samples))
+    by_id = {(one.task, one.question_id): one for one in samples}
+    return [
+        _Episode(
+            episode.number,
+            *(
+                [by_id[key] for key in zip(rows["task"], rows["question_id"], strict=True)]
+                for rows in (episode.support, episode.query)
+            ),
+        )
+        for episode in episodes
+    ]
+
+
+def _validation(context: Context, count: int) -> list[_Episode]:
+    """The manifest's validation episodes, or some that are drawn from the held-out samples."""
+    if "val_episodes.parquet" in context.manifest.metadata["files"]:
+        return _with_samples(_evenly_spread(context.manifest.episodes("val"), count), context, "val", False)
+    samples, rng = train_and_val(replace(context, training_reader=lambda: context.reader))[1], random.Random(0)
+    sampler = TaskSampler(samples)
+    drawn = (sampler.draw(context.settings.tasks, rng) for _ in range(_DRAWN_EPISODES))
+    episodes = (_Episode(number, *([samples[at] for at in part] for part in task)) for number, task in enumerate(drawn))
+    return _evenly_spread(episodes, count)

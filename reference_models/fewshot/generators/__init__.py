@@ -1,0 +1,1 @@
+"""The few-shot methods that train nothing."""

@@ -1,0 +1,133 @@
+"""A few-shot run from end to end: its generator and settings, training, then the episodes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmark_builder import CvbError, Manifest
+from reference_models import presets, processes
+from reference_models.components import Setup, find
+from reference_models.config_types import Settings, settings_type
+from reference_models.context import Context, build_model
+from reference_models.features import OWN, FeatureSettings, has_own
+from reference_models.fewshot.episodes import train_and_val, write_questions
+from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.fewshot.maml import meta_train
+from reference_models.fewshot.methods import METHODS
+from reference_models.fewshot.network_generator import NetworkGenerator
+from reference_models.fewshot.settings import Adaptation, Episodes, Tasks
+from reference_models.runs import PREDICTIONS_FILE, Record, write_losses
+from reference_models.vlm import split_hub_name
+
+__all__ = ["METHODS"]
+
+MIXED_PRECISION = False
+
+_TRAINING = "training"  # the folder of `fit`, within the run's
+
+
+def set_up(method: str | type | None, model: str | type | None, manifest: Manifest) -> Setup:
+    """Find the generator. With a `method` of None it is the `model`, and must need no training."""
+    model, implied = split_hub_name(model)
+    given, kind = (model, "model") if method is None else (method, "method")
+    unknown = f"{getattr(given, '__name__', given)!r} is no {kind} for asking questions, as {manifest.name} needs"
+    untrained = {name: cls for name, cls in METHODS.items() if cls.fit is QuestionGenerator.fit}
+    generator = find(given, QuestionGenerator, untrained if method is None else METHODS, unknown)
+    if method is None and generator.overrides(QuestionGenerator, "fit"):
+        raise CvbError(f"{generator.name} has a `fit`, so it must be trained. Use `cvb train`.")
+    if method is not None and model is not None and str(model).strip().lower() != generator.cls._model_name:
+        raise CvbError(
+            f"{generator.name} needs no --model: a few-shot method is its own model. "
+            "Give a class of your own in the method's place, and a vision-language model to `cvb eval`."
+        )
+    if not generator.overrides(QuestionGenerator, "generate"):
+        raise CvbError(f"{generator.name} has no `generate`.")
+    takes_steps = generator.overrides(QuestionGenerator, "generate_after")
+    sections = {"tasks": Tasks, "adaptation": Adaptation} if takes_steps else {"adaptation": Episodes}
+    return Setup(generator, None, settings_type(sections | generator.sections("model")), implied)
+
+
+def plan(
+    setup: Setup,
+    manifest: Manifest,
+    preset: str,
+    changes: Mapping[str, Any],
+    order: str | Sequence[str] | None,
+    split: str,
+    version_1: bool,
+) -> tuple[Settings, list[str], list[str]]:
+    """The settings, the names of those that are not the preset's, and an empty task order."""
+    cls, name, first = setup.method.cls, setup.method.parent, next(manifest.episodes(split))
+    if order is not None:
+        raise CvbError(f"--order is for continual methods, as is --tasks. {setup.method.name} runs on whole episodes.")
+    if "tasks" in setup.settings_type.__struct_fields__:
+        changes = {"tasks.ways": len(first.tasks), "tasks.shots": len(first.support) // len(first.tasks), **changes}
+    if not issubclass(cls, NetworkGenerator):
+        return _resolve(setup, preset, changes, False, ["few-shot"]), sorted(changes), []
+    if has_own(manifest) and not cls.network_class.trains_backbone:
+        changes = {"features.backbone": OWN, **changes}
+    resolve = partial(_resolve, setup, preset, changes, version_1)
+    if (given := resolve([name]).model.given) not in cls.network_class.accepts:
+        raise CvbError(f'{setup.method.name} takes only model.given = "{cls.network_class.accepts[0]}".')
+    return resolve([name, f"meta {given}" if cls.trainer is meta_train else f"{name} {given}"]), sorted(changes), []
+
+
+def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], version_1: bool, conditions: list[str]) -> Settings:
+    folders = [f"{presets.VERSION_1}/fewshot" if version_1 else setup.method.cls._presets]
+    defaults = setup.method.default_settings()
+    return presets.resolve(list(filter(None, folders)), preset, conditions, defaults, changes, setup.settings_type)
+
+
+def feature_settings(
+    model: str | type | None, manifest: Manifest, preset: str, changes: Mapping[str, Any], own: bool
+) -> FeatureSettings:
+    """What `cvb features` extracts for a generator; by default, for FS-VQG."""
+    name = next((name for name, cls in METHODS.items() if cls._model_name == model), model)
+    setup = set_up(name or "meta-fsvqg", None, manifest)
+    if "features" not in setup.method.sections("model") or (own and not issubclass(setup.method.cls, NetworkGenerator)):
+        raise CvbError(f"{setup.method.name} reads no {'region features' if own else 'features, but the images'}.")
+    changes = {**changes, **({"features.backbone": OWN} if own else {})}
+    return _resolve(setup, preset, changes, False, [setup.method.parent]).features.for_store()
+
+
+def check(setup: Setup, manifest: Manifest, settings: Settings) -> None:
+    """`plan` has checked everything."""
+
+
+def images_needed(record: Record, manifest: Manifest, split: str) -> list[str] | None:
+    """The paths of the images that predicting on a split opens; None for all, if it may use validation episodes."""
+    if "tasks" in record.settings:
+        return None
+    return manifest.table(split, columns=["image_path"])["image_path"].tolist()
+
+
+def train(setup: Setup, record: Record, context: Context) -> None:
+    if not (out := context.folder / PREDICTIONS_FILE).exists():
+        predict(setup, record, context, record.split, None, False, out)
+
+
+evaluate = train  # `set_up` has made sure that there is nothing to fit
+
+
+def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:
+    if stage is not None:
+        raise CvbError(f"--stage is for continual methods, and {record.method} has none.")
+    return presets.amend(record.settings, changes, "adaptation", setup.settings_type)
+
+
+def predict(
+    setup: Setup, record: Record, context: Context, split: str, stage: None, shuffle_images: bool, out: Path
+) -> None:
+    generator, folder = build_model(setup.method.cls, context), context.folder / _TRAINING
+    with processes.main_first():
+        if setup.method.overrides(QuestionGenerator, "fit") and not generator.load(folder):
+            if not context.is_training and not (context.folder / PREDICTIONS_FILE).exists():
+                raise CvbError(f"{context.folder} has not finished training. Run `cvb train` again.")
+            folder.mkdir(exist_ok=True)
+            generator.fit(*train_and_val(context), folder)
+        if context.is_training and folder.exists():
+            write_losses(context.folder)
+    key = [context.manifest.fingerprint, split, *(file.stat().st_mtime_ns for file in folder.glob("*.safetensors"))]
+    count = record.limit or context.settings.adaptation.episodes
+    write_questions(generator, context, split, count, shuffle_images, key, out)

@@ -1,0 +1,72 @@
+"""Loads pretrained models from the Hugging Face hub or a folder, and keeps track of their revisions."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmark_builder import CvbError
+
+_PINNED: ContextVar[tuple[dict[str, str], Callable[[], None]]] = ContextVar("revisions")
+
+
+@contextmanager
+def pinned(revisions: dict[str, str], on_new: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Within the block, a model named in `revisions` loads at that commit. Any other is added, and `on_new` called.
+
+    A checkpoint holds only the trained weights, so it needs the very base model that it was trained on.
+    """
+    token = _PINNED.set((revisions, on_new))
+    try:
+        yield
+    finally:
+        _PINNED.reset(token)
+
+
+def pretrained(kind: str, name: str, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
+    """A model, tokenizer or processor, by the name of its `transformers` class. Weights never come from a pickle."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    folder = Path(name).expanduser()
+    options |= {"use_safetensors": True, "dtype": dtype} if "Model" in kind else {}
+    options |= {"trust_remote_code": False} if kind.startswith("Auto") else {}
+    try:
+        if folder.is_dir():
+            return getattr(transformers, kind).from_pretrained(folder, **options)
+        config = transformers.utils.cached_file(name, "config.json", revision=_pinned_revision(name))
+        _note(name, revision := Path(config).parent.name)
+        return getattr(transformers, kind).from_pretrained(name, revision=revision, **options)
+    except (OSError, ValueError) as error:
+        raise cannot_load(name, error) from None
+
+
+def download(name: str, files: list[str]) -> Path:
+    """The folder that holds these files of a model on the hub."""
+    from huggingface_hub import snapshot_download
+
+    folder = Path(snapshot_download(name, revision=_pinned_revision(name), allow_patterns=files))
+    _note(name, folder.name)
+    return folder
+
+
+def cannot_load(name: str, error: Exception) -> CvbError:
+    reason = str(error).strip().partition("\n")[0]
+    return CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.")
+
+
+def _pinned_revision(name: str) -> str | None:
+    return current[0].get(name) if (current := _PINNED.get(None)) else None
+
+
+def _note(name: str, revision: str) -> None:
+    if (current := _PINNED.get(None)) and name not in current[0]:
+        revisions, on_new = current
+        revisions[name] = revision
+        on_new()

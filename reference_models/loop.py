@@ -1,0 +1,155 @@
+"""The one training loop: schedule, gradient accumulation, clipping, the log of losses, and resuming."""
+
+import json
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark_builder import CvbError, progress
+from reference_models import processes
+from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
+from reference_models.runtime import mixed_precision, seed_of
+
+B = TypeVar("B")
+T = TypeVar("T")
+
+_SAVE_EVERY = 120  # seconds
+_LOG_EVERY = 20  # updates
+_PREFETCH = 4 if torch.cuda.is_available() else 0  # micro-batches; a CPU has no idle core to prepare them on
+_OPTIMIZER = "optimizer/"  # begins the names of the optimizer's state in an unfinished checkpoint
+
+
+@dataclass(frozen=True)
+class Plan:
+    updates: int
+    batch_size: int  # samples per update, over all micro-batches and processes
+    seed: int
+    clip: float | None = None  # the gradient's largest norm
+    lr_factor: Callable[[int], float] = lambda update: 1.0  # on each parameter group's learning rate
+    accumulation: int = 1  # micro-batches per update and process
+    mixed_precision: bool = True
+    batch: Callable[[int], list[int]] | None = None  # an update's sample indices, if not from shuffled epochs
+    distributed: bool = False  # whether all processes take part
+
+
+def fit(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    samples: Sequence[T],
+    collate: Callable[[list[T], random.Random], B],
+    loss_of: Callable[[B], Tensor],
+    plan: Plan,
+    path: Path,
+) -> None:
+    """Train, and save the weights at `path` with the losses as metadata. If they are there, load them instead."""
+    if path.exists():
+        load_weights(model, load_tensors(path)[0])
+        return
+    unfinished = path.with_suffix(".partial")
+    start, losses = _resume(model, optimizer, unfinished) if unfinished.exists() else (0, [])
+    base_lrs = [group["lr"] for group in optimizer.param_groups]
+    trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    rank, count = (processes.rank(), processes.count()) if plan.distributed else (0, 1)
+    ready = _micro_batches(samples, collate, plan, start, rank, count)
+    ready = _prefetch(ready) if _PREFETCH else ready
+    label, recent, saved_at = f"{path.parent.name}, {path.stem}", [], time.monotonic()
+    bar = {"initial": start, "total": plan.updates, "disable": bool(rank)}
+    model.train()
+    for update in progress(label, " updates", range(start, plan.updates), **bar):
+        torch.manual_seed(seed_of(plan.seed, update) + rank)
+        factor, loss = plan.lr_factor(update), trained[0].new_zeros((), dtype=torch.float32)
+        for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
+            group["lr"] = lr * factor
+        optimizer.zero_grad()
+        for batch, divisor in iter(partial(next, ready), None):
+            with mixed_precision(plan.mixed_precision):
+                part = loss_of(batch) / divisor
+            part.backward()
+            loss += part.detach()  # reading it would make the processor wait for the GPU
+        if count > 1:
+            processes.sum_in_place([loss, *map(_gradient, trained)])
+        if plan.clip is not None:
+            nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
+        optimizer.step()
+
+        recent.append(loss)
+        is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
+        if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
+            losses.append((update + 1, torch.stack(recent).mean().item()))
+            recent.clear()
+            if not np.isfinite(losses[-1][1]):
+                raise CvbError(f"{label}: the loss is not finite by update {update + 1}. Lower the learning rate.")
+            if is_due:
+                state = trained_weights(model) | _optimizer_state(optimizer)
+                save_tensors(unfinished, state, losses=json.dumps(losses))
+                saved_at = time.monotonic()
+    if not rank:
+        save_tensors(path, trained_weights(model), losses=json.dumps(losses))
+        unfinished.unlink(missing_ok=True)
+
+
+def _micro_batches(
+    samples: Sequence[T], collate: Callable[[list[T], random.Random], B], plan: Plan, start: int, rank: int, count: int
+) -> Iterator[tuple[B, float] | None]:
+    """This process's micro-batches, each with the number that divides its loss. None ends an update."""
+    indices, parts = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed), plan.accumulation
+    for update in range(start, plan.updates):
+        rng, batch = random.Random(seed_of(plan.seed, update) + rank), [samples[at] for at in indices(update)]
+        for part in filter(None, (batch[at :: parts * count] for at in range(rank, parts * count, count))):
+            yield collate(part, rng), len(batch) / len(part)
+        yield None
+
+
+def _prefetch(items: Iterator[T]) -> Iterator[T | None]:
+    """The same items, made in another thread while the last ones are in use, and then None for ever."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(next, items, None) for _ in range(_PREFETCH))
+        while True:
+            coming.append(thread.submit(next, items, None))
+            yield coming.popleft().result()
+
+
+def shuffled_batch(size: int, batch_size: int, seed: int, update: int) -> list[int]:
+    """The indices of an update's samples, out of `size`, in an endless series of shuffled epochs."""
+    width = min(batch_size, size)
+    return [_epoch(size, seed, at // size)[at % size] for at in range(update * width, (update + 1) * width)]
+
+
+@lru_cache(2)
+def _epoch(size: int, seed: int, number: int) -> list[int]:
+    return np.random.default_rng(seed_of(seed, "epoch", number)).permutation(size).tolist()
+
+
+def _gradient(parameter: Tensor) -> Tensor:
+    """Zeros for a parameter that this process's samples did not reach."""
+    parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    return parameter.grad
+
+
+def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"{_OPTIMIZER}{index}/{name}": value for index, values in state.items() for name, value in values.items()}
+
+
+def _resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> tuple[int, list[tuple[int, float]]]:
+    """Load an unfinished checkpoint. Returns the number of updates done, and the log of (update, loss)."""
+    tensors, metadata = load_tensors(path)
+    load_weights(model, tensors)
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, value in tensors.items():
+        if key.startswith(_OPTIMIZER):
+            _, index, name = key.split("/")
+            state.setdefault(int(index), {})[name] = value
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    losses = json.loads(metadata["losses"])
+    return losses[-1][0], losses

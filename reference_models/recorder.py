@@ -1,0 +1,88 @@
+"""Turns the answers from a training loop of your own into a run's folder."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import benchmark_builder as cvb
+from reference_models.json_files import read_lines, write_json, write_lines
+from reference_models.presets import as_json
+from reference_models.runs import OWN_LOOP, PREDICTIONS_FILE, SCORES_FILE, Record, open_run
+
+
+class Recorder:
+    """Takes the test answers after each task, and leaves a folder that `cvb score`, `compare` and `report` read.
+
+    `label` is the system's name in reports, and runs with the same one count as its seeds or orders. `settings` are
+    kept in `run.json`. A folder that holds a run with another label, order, seed or settings is refused.
+    """
+
+    def __init__(
+        self,
+        manifest: str | os.PathLike[str] | cvb.Manifest,
+        out: str | os.PathLike[str],
+        *,
+        label: str,
+        order: str | Sequence[str] | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._manifest, self._out = cvb.load(manifest), Path(out).expanduser()
+        if self._manifest.kind != "answering":
+            raise cvb.CvbError(f"{self._manifest.name} has episodes, and no sequence of tasks to record.")
+        self.order = list(self._manifest.tasks) if order is None else self._manifest.order(order)
+        self._record = Record(
+            label=label,
+            manifest=str(self._manifest.path.resolve()),
+            method=label,
+            model=OWN_LOOP,
+            preset="",
+            seed=seed,
+            order=self.order,
+            fingerprint=self._manifest.fingerprint,
+            settings=as_json(dict(settings or {})),
+            overrides=[],
+        )
+        with open_run(self._out, self._record):
+            pass
+
+    @property
+    def remaining(self) -> list[str]:
+        """The tasks of the order that have no answers yet, for a loop that resumes."""
+        return [task for number, task in enumerate(self.order, 1) if not self._stage_file(number).exists()]
+
+    def record(self, task: str, answers: Mapping[str, str] | Iterable[Mapping[str, Any]]) -> cvb.Score:
+        """Store the answers given after training on `task`, and return the score of the sequence so far.
+
+        `answers` maps each `question_id` to its answer, or is records with those two keys, and `task` where an id
+        occurs in two tasks. They must cover the tasks trained so far. Recording a task again discards the later ones.
+        """
+        [name] = self._manifest.order([task])
+        if name not in self.order:
+            raise cvb.CvbError(f"{name} is not in this run's order: {', '.join(self.order)}.")
+        seen = self.order[: self.order.index(name) + 1]
+        if skipped := [one for one in self.remaining if one in seen[:-1]]:
+            raise cvb.CvbError(f"Record {skipped[0]} before {name}. The order is {', '.join(self.order)}.")
+        if isinstance(answers, Mapping):
+            answers = ({"question_id": key, "answer": answer} for key, answer in answers.items())
+        kept = ("question_id", "task", "answer")
+        new = [{key: one[key] for key in kept if key in one} | {"trained_on": seen} for one in answers]
+        earlier = [line for number in range(1, len(seen)) for line in read_lines(self._stage_file(number))]
+        score = cvb.score([*earlier, *new], self._manifest, split="test") if new else None
+        if score is None or score.matrix is None or None in score.matrix[-1]:
+            raise cvb.CvbError(f"After {name}, answer the test questions of every task so far: {', '.join(seen)}.")
+
+        with open_run(self._out, self._record):
+            for file in (SCORES_FILE, PREDICTIONS_FILE):
+                (self._out / file).unlink(missing_ok=True)
+            for number in range(len(seen) + 1, len(self.order) + 1):
+                self._stage_file(number).unlink(missing_ok=True)
+            write_lines(self._stage_file(len(seen)), new)
+            if not self.remaining:
+                write_lines(self._out / PREDICTIONS_FILE, [*earlier, *new])
+                write_json(self._out / SCORES_FILE, score.to_dict())
+        return score
+
+    def _stage_file(self, number: int) -> Path:
+        return self._out / f"stage-{number}" / PREDICTIONS_FILE

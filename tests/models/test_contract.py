@@ -1,0 +1,105 @@
+"""Every model under every method, on the miniature sources and with random weights."""
+
+import json
+import pickle
+import random
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import benchmark_builder as cvb
+import reference_models
+from reference_models.continual.methods import METHODS
+from reference_models.json_files import read_lines
+from tests.models.watching import OWN_MODEL, watched
+
+MODELS = [*reference_models.MODELS, OWN_MODEL]
+ONLY = {
+    "sgp": ("univqa", "reads scene graphs as text"),
+    "lamol-m": ("univqa", "reads region features"),
+    "vqg-replay": ("univqa", "reads region features"),
+    "ridge": ("siglip", "has frozen features"),
+    "o-lora": ("vlm", "has LoRA adapters"),
+}
+PAIRS = [(model, method) for model in MODELS for method in METHODS]
+FIT = [(model, method) for model, method in PAIRS if ONLY.get(method, [model])[0] == model]
+
+
+def short(value):
+    return value.rpartition(":")[2]
+
+
+@pytest.mark.parametrize(("model", "method"), FIT, ids=short)
+def test_a_fit_pair_trains_resumes_and_predicts_from_its_checkpoint(briefly, few, model, method):
+    score = briefly(method, order="ok", model=model)
+    assert len(score.matrix) == 2
+    last = max(Path("run").glob("stage-*"))
+    stored = read_lines(last / "predictions.jsonl")
+    again = read_lines(reference_models.predict("run"))
+    answers = {(one["task"], one["question_id"]): one["answer"] for one in again}
+    assert [answers[one["task"], one["question_id"]] for one in stored] == [one["answer"] for one in stored]
+
+    weights = {path: path.read_bytes() for path in last.glob("*.safetensors")}
+    for path in [*last.iterdir(), Path("run/predictions.jsonl")]:
+        path.unlink()
+    assert briefly(method, order="ok", model=model) == score
+    assert {path: tensors(path.read_bytes()) for path in weights} == {
+        path: tensors(old) for path, old in weights.items()
+    }
+    record = json.loads(Path("run/run.json").read_text())
+    assert (record["method"], record["model"]) == (method, short(model))
+
+
+def tensors(file):
+    """A safetensors file without its header, whose keys come in any order."""
+    return file[8 + int.from_bytes(file[:8], "little") :]
+
+
+@pytest.mark.parametrize(("model", "method"), sorted(set(PAIRS) - set(FIT)), ids=short)
+def test_an_unfit_pair_is_refused_with_the_reason_before_any_work(briefly, model, method, monkeypatch):
+    monkeypatch.setattr("reference_models.context.prepare", None)
+    fit, reason = ONLY[method]
+    with pytest.raises(cvb.CvbError, match=f"{reason}.*and {short(model)} does not. Use --model {fit}."):
+        briefly(method, model=model)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("model", MODELS, ids=short)
+def test_what_a_model_promises(briefly, model):
+    def check(method, stage, model):
+        samples = [*stage.samples[:3], *stage.training["scenetext"][:3], reference_models.Sample("t", "why?", ("no",))]
+        first = type("First", (random.Random,), {"choice": lambda self, items: items[0]})
+        with torch.no_grad():
+            together = model.scores(stage.batch(samples, first()))
+            for sample, padded in zip(samples, together, strict=True):
+                [alone] = model.scores(stage.batch([sample], first()))
+                torch.testing.assert_close(alone[alone.isfinite()], padded[padded.isfinite()], atol=1e-3, rtol=1e-3)
+            assert model.generate(samples) == [model.generate([one])[0] for one in samples]
+            assert model.sample_embeddings(stage.batch(samples)).shape[0] == len(samples)
+        collate = partial(pickle.loads(pickle.dumps(model.collate)), rng=random.Random(0))
+        assert len(list(DataLoader(samples, 4, collate_fn=collate))) == 2
+        checked.append(stage.number)
+
+    checked = []
+    briefly(watched("finetune", check), order="os", model=model)
+    assert checked == [1]
+
+
+@pytest.mark.parametrize("model", ["siglip", OWN_MODEL], ids=short)
+def test_a_model_learns_from_the_images(function, model):
+    score = reference_models.train("offline", function, "run", model=model, preset="tiny", order="oa")
+    control = cvb.score(reference_models.predict("run", shuffle_images=True), function)
+    shuffled = sum(control.tasks[task]["accuracy"] for task in score.tasks) / 2
+    assert score.metrics["average_accuracy"] > shuffled + 10
+
+
+@pytest.mark.parametrize("model", ["siglip", "vlm"])
+def test_micro_batches_add_up_to_the_whole_batch(briefly, model):
+    for parts in (1, 3):
+        dropout = {"model.dropout": 0} if model == "siglip" else {}
+        briefly("finetune", str(parts), "o", model=model, settings={"training.accumulation": parts, **dropout})
+    whole, split = (read_lines(Path(run, "losses.jsonl"))[-1]["loss"] for run in "13")
+    assert split == pytest.approx(whole, rel=1e-4)

@@ -1,0 +1,107 @@
+"""The rules of docs/architecture.md that a program can check."""
+
+import ast
+import re
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import benchmark_builder as cvb
+from reference_models import presets
+from reference_models.continual import run as continual
+from reference_models.fewshot import run as fewshot
+
+ROOT = Path(__file__).parents[1]
+
+
+def sources(pattern):
+    return {path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8") for path in ROOT.glob(pattern)}
+
+
+def imports(text):
+    """Each as the module's name followed by the imported name."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (".".join(filter(None, [getattr(node, "module", ""), one.name])) for one in node.names)
+
+
+def importing(pattern, wanted):
+    return {path for path, text in sources(pattern).items() if any(re.match(wanted, one) for one in imports(text))}
+
+
+def containing(pattern, wanted):
+    return {path for path, text in sources(pattern).items() if re.search(wanted, text)}
+
+
+def test_the_builder_needs_neither_the_models_nor_torch():
+    assert importing("benchmark_builder/**/*.py", "reference_models") == set()
+    assert importing("benchmark_builder/**/*.py", "torch") == {"benchmark_builder/clove/scenes/encoder.py"}
+
+
+def test_the_models_use_only_the_builders_public_api():
+    assert importing("reference_models/**/*.py", rf"benchmark_builder\.(?!({'|'.join(cvb.__all__)})$)") == set()
+
+
+def test_the_examples_use_only_the_public_api():
+    assert importing("examples/*.py", r"(benchmark_builder|reference_models)\.[a-z]") == set()
+
+
+def test_only_the_registry_knows_the_shipped_vqa_models():
+    knowing = importing("reference_models/**/*.py", r"reference_models\.continual\.models")
+    assert {path for path in knowing if "/models/univqa/" not in path} == {
+        "reference_models/__init__.py",
+        "reference_models/continual/run.py",
+        "reference_models/continual/method.py",
+    }
+
+
+def test_no_model_knows_a_method():
+    assert importing("reference_models/continual/models/**/*.py", r"reference_models\.continual\.methods") == set()
+
+
+def test_there_is_one_training_loop_one_way_to_the_hub_and_no_pickle():
+    assert containing("reference_models/**/*.py", r"optimizer\.step\(") == {
+        "reference_models/loop.py",
+        "reference_models/fewshot/network_generator.py",
+        "reference_models/features/grid.py",
+    }
+    assert containing("reference_models/**/*.py", "from_pretrained\\((folder|name)|snapshot_download") == {
+        "reference_models/hub.py"
+    }
+    assert containing("[br]e*_*/**/*.py", r"import pickle|torch\.load|allow_pickle=True") == set()
+
+
+def test_every_package_is_installed():
+    listed = set(re.findall(r"^    ([\w.]+)$", (ROOT / "setup.cfg").read_text(), re.MULTILINE))
+    assert {
+        path.removesuffix("/__init__.py").replace("/", ".") for path in sources("[br]e*_*/**/__init__.py")
+    } <= listed
+
+
+def keys_of(folder):
+    """Those that runs with this folder's presets can have."""
+    manifest, keys = SimpleNamespace(name="any"), set()
+    for name, cls in fewshot.METHODS.items():
+        if cls._presets == folder:
+            keys |= presets._keys(fewshot.set_up(name, None, manifest).settings_type)
+    for model in continual.MODELS if folder == "continual" else {folder} & continual.MODELS.keys():
+        for method in continual.METHODS.values():
+            if all(continual._offers(continual.MODELS[model], member) for member in method.needs):
+                keys |= presets._keys(continual.set_up(method, model, manifest).settings_type)
+    return keys
+
+
+def listed_in(folder, preset="*"):
+    for file in (ROOT / "reference_models/presets" / folder).glob(f"{preset}.toml"):
+        table = tomllib.loads(file.read_text(encoding="utf-8"))
+        yield from (key for layer in (*table.pop("when", {}).values(), table) for key, _ in presets.dotted(layer))
+
+
+@pytest.mark.parametrize("folder", ["continual", "univqa", "siglip", "vlm", "fewshot", "nearest"])
+def test_a_preset_has_only_real_settings_and_paper_has_them_all(folder):
+    assert set(listed_in(folder)) <= keys_of(folder)
+    if folder != "continual":
+        unlisted = keys_of(folder) - {*listed_in(folder, "paper"), *listed_in("continual", "paper")}
+        assert {key for key in unlisted if not key.startswith("method.")} == set()
