@@ -32,7 +32,7 @@ bench: .venv/all
 gpu-check: .venv/models
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
-# Only classifying photos needs torch.
+# Only classifying images needs torch.
 clove-scene: $(if $(or $(filter-out 0,$(SAMPLE)),$(findstring scenes.classifier,$(ARGS))),.venv/base,.venv/models)
 $(BENCHMARKS): .venv/base
 	$(CVB) build $@ $(BUILD_OPTIONS)

@@ -52,7 +52,7 @@ def _print_once(result: object) -> None:
 @click.option("--from", "own", metavar="DIR", help="Your own region features and predicted graphs.")
 @_sources
 @_skip
-@click.option("--workers", type=click.IntRange(1), help="Fraction the images out among this many Ray workers.")
+@click.option("--workers", type=click.IntRange(1), help="Divide the images among this many Ray workers.")
 @_address
 def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address: str | None, **options: Any) -> None:
     """Extract a model's features of a manifest's images. An interrupted run resumes."""

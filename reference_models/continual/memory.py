@@ -13,7 +13,7 @@ def quota(stage: Stage, earlier: Stage, share: float, total: int) -> int:
 
 
 def groups_in_turn(samples: Sequence[Sample]) -> list[Sample]:
-    """The first of each group, then the second of each, and so on. Any beginning is thus even among the groups."""
+    """The samples, taking one of each group in turn. So the first N, for any N, are spread evenly over the groups."""
     counts: Counter[str] = Counter()
 
     def turn(sample: Sample) -> int:
@@ -29,6 +29,6 @@ def remembered(stage: Stage, share: float, total: int) -> list[Sample]:
 
 
 def remembered_of(stage: Stage, earlier: Stage, share: float, total: int) -> list[Sample]:
-    """Those of one earlier task. It is shuffled once, so each stage has the beginning of what the last one had."""
+    """The samples that a stage has of one earlier task. They are always among those that the stage before had."""
     shuffled = earlier.random("memory").sample(earlier.samples, len(earlier.samples))
     return groups_in_turn(shuffled)[: quota(stage, earlier, share, total)]

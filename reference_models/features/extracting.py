@@ -36,6 +36,7 @@ def extract(
     own: Path | None,
     cluster: Cluster | None,
 ) -> None:
+    """Write a store into `folder`, from the images or from the user's features in `own`. Calling again resumes."""
     images = _images(manifest)
     words = sorted({clean(token) for tokens in images["ocr_tokens"] for token in tokens})
     vectors = read_vectors(Path(settings.word_vectors), set(words)) if settings.word_vectors else None
@@ -86,6 +87,7 @@ def image_paths_of(manifest: Manifest) -> list[str]:
 
 
 def refuse_unusable(image_paths: list[str], skip_missing: bool) -> None:
+    """Raise a `CvbError` that lists these images, unless there are none or they are to be skipped."""
     if image_paths and not skip_missing:
         listing = "".join(f"\n  {path}" for path in image_paths)
         raise CvbError(

@@ -19,7 +19,7 @@ _LEAST_SEEN = 2
 
 
 def training_graphs(manifest: Manifest) -> dict[str, list[str]]:
-    """By image, without a question's facts. The only place where features meet a ground-truth graph."""
+    """The training images' ground-truth graphs, by path and without facts. Features read no other such graph."""
     if "scene_graph" not in manifest.columns():
         return {}
     columns = [name for name in ("image_path", "scene_graph", "facts") if name in manifest.columns()]

@@ -20,6 +20,7 @@ _UPDATES, _HIDDEN, _MOST_WORDS = 800, 96, 200
 
 
 def boxes(cells: int) -> Array:
+    """The boxes of the largest square grid with at most so many cells, as fractions of the image."""
     across = isqrt(cells)
     return np.array([(x, y, x + 1, y + 1) for y in range(across) for x in range(across)]) / across
 

@@ -19,12 +19,15 @@ _BIGRAM_BITS = {_BIGRAMS[at : at + 2]: at // 2 for at in range(0, len(_BIGRAMS),
 
 
 def clean(text: str) -> str:
-    """As M4C cleans tokens and answers."""
+    """An OCR token or an answer, normalised as M4C does."""
     return text.lower().replace(",", "").replace("?", "").replace("'s", " 's").strip()
 
 
 def describe_words(words: Sequence[str], vectors: Mapping[str, NDArray[Any]] | None) -> NDArray[np.float16]:
-    """Both parts have unit length. Without `vectors` the first is the substitute; a word that they lack has zeros."""
+    """Each word's vector and PHOC, both of unit length.
+
+    Without `vectors`, hashed n-grams stand in for the first. A word that `vectors` lacks gets zeros.
+    """
     rows = np.zeros((len(words), VECTOR_WIDTH + PHOC_WIDTH), np.float16)
     for row, word in zip(rows, words, strict=True):
         vector = _hashed_ngrams(word) if vectors is None else vectors.get(word, np.zeros(VECTOR_WIDTH))
@@ -33,7 +36,7 @@ def describe_words(words: Sequence[str], vectors: Mapping[str, NDArray[Any]] | N
 
 
 def phoc(word: str) -> NDArray[np.float64]:
-    """A pyramid of which symbols lie, by half or more, in which part of the word."""
+    """The pyramidal histogram of characters: which symbols lie, by half or more, in which part of the word."""
     word, bits = re.sub("[^a-z0-9]", "", word.lower()), np.zeros(PHOC_WIDTH)
 
     def lies_in(start: int, span: int, part: int, level: int) -> bool:  # in whole units of 1 / (length * level)
@@ -70,7 +73,7 @@ def read_vectors(path: Path, wanted: Collection[str]) -> dict[str, NDArray[Any]]
 
 
 def _hashed_ngrams(word: str) -> NDArray[np.float64]:
-    """Vocabulary that are spelt alike get alike vectors, as from fastText. They carry no meaning."""
+    """A vector from a word's character n-grams. Like spellings get like vectors, which carry no meaning."""
     vector, padded = np.zeros(VECTOR_WIDTH), f"<{word}>"
     for size in (2, 3, 4):
         for at in range(len(padded) - size + 1):

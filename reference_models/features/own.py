@@ -34,9 +34,11 @@ class OwnFeatures:
             self._graphs = {_name(key): graph for key, graph in graphs.items()}
 
     def lacking(self, image_paths: Iterable[str]) -> list[str]:
+        """Those of the images that have no file here."""
         return [path for name, path in _by_name(image_paths).items() if name not in self._files]
 
     def graphs(self, image_paths: pd.Series) -> list[list[str]] | None:
+        """Each image's phrases from `graphs.json`, or None without that file."""
         if self._graphs is None:
             return None
         without = [_name(path) for path in image_paths if _name(path) not in self._graphs]

@@ -63,7 +63,7 @@ class Siglip:
         self._prompts = cache(self._embed_concepts)
 
     def patches(self, images: list[Image.Image]) -> Tensor:
-        """(images, patches, width)."""
+        """The encoder's output for each patch: (images, patches, width)."""
         resized = np.stack([np.asarray(image.resize((self._side, self._side))) for image in images])
         pixels = (torch.from_numpy(resized).to(device()).permute(0, 3, 1, 2) / 127.5 - 1).to(fastest_dtype())
         return self._model.vision_model(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state.float()
@@ -85,7 +85,7 @@ class Siglip:
         return (self._head(every[:, None]) if len(every) else every).split(list(map(len, boxes)))
 
     def logits(self, embeddings: Tensor, kind: str) -> Tensor:
-        """(embeddings, concepts), for the "names", "places", "colours" or "activities"."""
+        """How well each embedding fits each of the "names", "places", "colours" or "activities": (embeddings, concepts)."""
         return functional.normalize(embeddings, dim=-1) @ self._prompts(kind).T
 
     def labels(self, names: list[str], embeddings: Tensor) -> list[str]:

@@ -21,7 +21,7 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Regions:
-    """One image's. Boxes are left, top, right and bottom, as fractions."""
+    """One image's features, boxes and labels. Boxes are left, top, right and bottom, as fractions of the image."""
 
     features: Array  # (regions, width)
     boxes: Array
@@ -76,10 +76,11 @@ class Features:
         return total / max(1, count)
 
     def ocr_appearance(self, row: int) -> Array:
+        """The features of an image's OCR boxes: (tokens, width)."""
         return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]
 
     def word(self, word: str) -> Array:
-        """Its vector and PHOC. One that no image has, as a replay model may invent, has no fastText vector."""
+        """An OCR token's vector and PHOC. A word that no image has, as a replay model may invent, has no fastText part."""
         row = self._word_rows.get(word)
         return (
             describe_words([word], None if self._substitute else {})[0] if row is None else self._arrays["words"][row]

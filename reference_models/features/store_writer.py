@@ -27,6 +27,7 @@ def fill(
     settings: FeatureSettings,
     state: dict[str, Any],
 ) -> dict[str, Array]:
+    """Write the regions that `read` gives for each batch of images, from `state["done"]` on. Returns the arrays."""
     begun = folder.glob("*.npy") if state["done"] else ()
     arrays = {file.stem: np.load(file, mmap_mode="r+") for file in begun if file.stem != "words"}
     left = images[state["done"] :].query("usable")

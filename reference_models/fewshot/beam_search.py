@@ -10,7 +10,7 @@ from reference_models.fewshot.vocabulary import END, PAD, START
 
 @torch.inference_mode()
 def beam_search(model: VqgNetwork, batch: Batch, beams: int, steps: int) -> Tensor:
-    """(questions, steps) ids, by summed log-probability.
+    """Each query's best question by summed log-probability, as (questions, steps) ids.
 
     A finished hypothesis leaves, and narrows its beam by one. If none finishes, the question is empty; but a greedy
     search, with one beam, keeps what it has.

@@ -43,7 +43,7 @@ def train_and_val(context: Context) -> tuple[list[Sample], list[Sample]]:
 
 
 def _evenly_spread(episodes: Iterable[Any], count: int) -> list[Any]:
-    """This many, evenly spread; or all, for a count of 0."""
+    """`count` of the items, evenly spread; or all, for a count of 0."""
     every = list(episodes)
     count = min(count, len(every)) or len(every)
     return [every[at * len(every) // count] for at in range(count)]
@@ -109,7 +109,7 @@ def _ciders(generator: QuestionGenerator, episode: _Episode, steps: list[int] | 
 
 
 def _best(generator: QuestionGenerator, episode: _Episode, steps: list[int] | None, context: Context) -> list[str]:
-    """Only the authors' oracle has more than one candidate. A tie goes to the earliest."""
+    """The candidate with the best CIDEr, or the earliest of equals. Only `best-test-cider` has more than one."""
     found = _candidates(generator, episode, steps, context)
     return max(found, key=lambda questions: _cider(questions, episode)) if found[1:] else list(found[0])
 
@@ -119,7 +119,7 @@ def _cider(questions: list[str], episode: _Episode) -> float:
 
 
 def _with_samples(episodes: list[Episode], context: Context, split: str, shuffle_images: bool) -> list[_Episode]:
-    """The control shuffles the support's images too."""
+    """Each episode with its support and queries as samples. The control shuffles the images of both."""
     samples = context.reader.read(split)
     if shuffle_images:
         samples = list(map(image_shuffler(samples), samples))

@@ -18,6 +18,7 @@ from reference_models.loop import Plan, fit
 def meta_train(
     model: VqgNetwork, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path
 ) -> None:
+    """Train the network on tasks drawn from the training examples, and save it at `path`."""
     meta = settings.meta
 
     def task(_: list[int], rng: random.Random) -> list[Batch]:

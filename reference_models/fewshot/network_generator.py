@@ -96,7 +96,7 @@ class NetworkGenerator(QuestionGenerator):
         return Examples(samples, self._vocabularies, self._images, self._settings.length)
 
     def _vocabularies_of(self, train: Sequence[Sample]) -> Vocabularies:
-        """From the training samples and the episodes' support questions, never from queries."""
+        """The words of the training samples and of the episodes' support questions, but never of queries."""
         members = self._context.manifest.table("episodes").query("role == 'support'")
         support = set(zip(members["task"], members["question_id"], strict=True))
         seen = [*train, *(one for one in self._context.reader.read("test") if (one.task, one.question_id) in support)]
@@ -104,7 +104,7 @@ class NetworkGenerator(QuestionGenerator):
         return Vocabularies.of(questions, answers, self._context.manifest.tasks, self._settings.least_count)
 
     def _image_loader(self) -> tuple[ImageLoader, int | Backbone]:
-        """With the width of the stored feature maps, or the backbone that the network is to train."""
+        """A function from samples to their feature maps, and the maps' width; or to their pixels, and a backbone."""
         context, maps = self._context, self._context.settings.features
         if not self.network_class.trains_backbone:
             store = context.features

@@ -37,7 +37,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
         return {word: at for at, word in enumerate(self.words) if at >= len(_MARKERS)}
 
     def ids(self, texts: Sequence[str], length: int) -> Tensor:
-        """(texts, length). One that is too long loses its end."""
+        """The texts' word ids, as (texts, length). A text that is too long loses its end."""
         rows = np.full((len(texts), length), PAD)
         for row, text in zip(rows, texts, strict=True):
             ids = [START, *(self._ids.get(word, UNKNOWN) for word in tokenise(text)), END][:length]
@@ -48,7 +48,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
         return " ".join(self.words[at] for at in takewhile(lambda at: at != END, ids) if at not in (PAD, START))
 
     def table(self, width: int, bert: str) -> nn.Embedding:
-        """To be learnt; or frozen, with the mean of BERT's last layer over each word's own pieces."""
+        """Word embeddings to be learnt. With `bert` they are frozen: its last layer's mean over each word's pieces."""
         if not bert:
             return nn.Embedding(len(self), width)
         tokenizer, model = pretrained("AutoTokenizer", bert), pretrained("AutoModel", bert).to(device()).eval()
@@ -63,7 +63,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
 
 
 class Vocabularies(msgspec.Struct, frozen=True):
-    """`vocabulary.json`."""
+    """The question words, answer words, answers and categories, as in `vocabulary.json`."""
 
     question_words: Vocabulary
     answer_words: Vocabulary

@@ -21,7 +21,7 @@ from reference_models.samples import Sample
 
 
 class _Generator(ReplayLM):
-    """Its sequence: the task's marker, the regions, [que] question [ans] answer."""
+    """A language model over the sequence: the task's marker, the regions, [que] question [ans] answer."""
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)

@@ -19,23 +19,28 @@ GENERATOR_FILE = "generator.safetensors"
 
 
 class GenerativeReplay(Method, Generic[G, T]):
-    """`T` is what the generator learns from and makes. No real sample outlives its task."""
+    """A method that replays generated records, of type `T`, from a language model of type `G`. It keeps no sample."""
 
     _generator: G | None = None
 
     def new_generator(self, stage: Stage) -> G:
+        """The language model before any task."""
         raise NotImplementedError
 
     def real(self, stage: Stage) -> Sequence[T]:
+        """The current task's training samples, as records for the generator to learn from."""
         raise NotImplementedError
 
     def generate(self, generator: G, stage: Stage, earlier: Stage, wanted: int) -> Sequence[T]:
+        """Up to `wanted` records of the `earlier` stage's task."""
         raise NotImplementedError
 
     def as_sample(self, made: T, stage: Stage) -> Sample:
+        """A generated record as a sample for the VQA model."""
         raise NotImplementedError
 
     def own_replay(self, stage: Stage) -> int:
+        """How many generated records of each earlier task go into the generator's own training."""
         return stage.settings.replay.own_replay
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
@@ -62,7 +67,7 @@ class GenerativeReplay(Method, Generic[G, T]):
 
 
 def save_replayed(stage: Stage, samples: Sequence[Sample]) -> None:
-    """For people to read."""
+    """List the samples in the stage's `replayed.jsonl`, for people to read."""
     if stage.earlier:
         records = (
             {"task": one.task, "question": one.question, "answer": one.answers[0], "graph": one.graph}

@@ -26,7 +26,7 @@ _UPDATES_PER_EPOCH, _WARM_UP = 1500, 0.005
 
 
 class ReplayLM(nn.Module):
-    """`more_texts` are for the vocabulary of one that is trained from scratch."""
+    """A GPT-2, pretrained or new. A new one's vocabulary is the training texts' words, and those of `more_texts`."""
 
     def __init__(self, stage: Stage, more_texts: Callable[[], list[str]] = list) -> None:
         import transformers  # takes seconds, which the other methods are spared
@@ -59,6 +59,7 @@ class ReplayLM(nn.Module):
         return self.tokenizer.token_to_id(marker)
 
     def start(self, task: str) -> str:
+        """The marker that begins a task's sequences."""
         return self._starts[task]
 
     def ids(self, text: str) -> list[int]:
@@ -80,13 +81,13 @@ class ReplayLM(nn.Module):
         )
 
     def after(self, marker: str, ids: Tensor) -> Tensor:
-        """Which ids follow the marker."""
+        """A mask, in the shape of `ids`, of the positions that follow the marker in their row."""
         found = ids == self.id(marker)
         return found.cumsum(1) > found
 
     @torch.inference_mode()
     def generate(self, tokens: int, **options: Any) -> list[list[int]]:
-        """Only what is new."""
+        """Each row's new ids, `tokens` at most and without its prompt. `options` go to GPT-2's `generate`."""
         ends = {"eos_token_id": self.id(EOS), "pad_token_id": self.id(PAD)}
         with mixed_precision():
             ids = self.gpt.eval().generate(max_new_tokens=tokens, **ends, **options)
@@ -95,6 +96,7 @@ class ReplayLM(nn.Module):
     def learn(
         self, samples: Sequence[T], loss_of: Callable[[list[T], random.Random], Tensor], seed: int, path: Path
     ) -> None:
+        """Train on the samples, with the checkpoint at `path`."""
         settings = self.settings
         size = max(settings.least_batch, len(samples) // _UPDATES_PER_EPOCH)
         updates, warm_up = ceil(settings.epochs * len(samples) / size), _WARM_UP * len(samples) / size
@@ -108,7 +110,7 @@ class ReplayLM(nn.Module):
 
 
 def question_and_answer(text: str) -> tuple[str, str] | None:
-    """From what was generated after [que]. It must have one [ans], then an end, and no other [que]."""
+    """Split the text after [que]. Returns None unless it has one [ans], then an end, and no other [que]."""
     body, end, _ = text.partition(EOS)
     if not end or QUE in body or body.count(ANS) != 1:
         return None

@@ -25,7 +25,7 @@ _SAVE_EVERY = 60  # seconds
 
 @dataclass(frozen=True)
 class ReplayRecord:
-    """What it learns from, and what it makes. `related` are the items that the question is about."""
+    """A graph, question and answer, real or generated. `related` are the graph's items that the question is about."""
 
     task: str
     related: tuple[str, ...]
@@ -35,7 +35,7 @@ class ReplayRecord:
 
 
 def read_records(stage: Stage, tasks: Sequence[str]) -> list[ReplayRecord]:
-    """From the training rows, with their ground-truth graphs or their predicted ones."""
+    """These tasks' training rows as records, with their ground-truth graphs or their predicted ones."""
     if stage.settings.sgp.graphs == "predicted":
         return [_with_predicted_graph(sample) for task in tasks for sample in stage.training[task]]
     columns = ["task", "scene_graph", "scene_graph_mask", "question", "answers"]
@@ -47,7 +47,7 @@ def read_records(stage: Stage, tasks: Sequence[str]) -> list[ReplayRecord]:
 
 
 def _with_predicted_graph(sample: Sample) -> ReplayRecord:
-    """No mask says which items the question is about. They are taken to be those that share most words with it."""
+    """The sample as a record. The items that share most words with its question and answers count as related."""
     asked = _content_words(" ".join([sample.question, *sample.answers]))
     fit = {item: (len(words & asked), -len(words - asked)) for item in sample.graph for words in [_content_words(item)]}
     best = max(fit.values(), default=None)
@@ -119,7 +119,7 @@ class ReplayModel(ReplayLM):
         return records
 
     def _decode(self, openings: list[str]) -> list[tuple[str, str]]:
-        """Each one's question and answer, and its graph. They are separate: the question never sees the whole graph."""
+        """For each opening, the text of a question with its answer, and of a graph. The two are decoded apart."""
         sgp, asked = self._sgp, self._continue([opening + QUE for opening in openings], self.settings.qa_tokens)
         graphs = [""] * len(openings)
         if sgp.graph_replay:
@@ -128,7 +128,7 @@ class ReplayModel(ReplayLM):
         return list(zip(asked, graphs, strict=True))
 
     def _record(self, task: str, prompt: Sequence[str], asked: str, graph: str) -> ReplayRecord | None:
-        """None if the texts do not pass the filter."""
+        """The decoded texts as a record, or None if they are malformed."""
         if not (pair := question_and_answer(asked)) or QUE in graph or ANS in graph:
             return None
         items = [item.strip() for item in graph.partition(EOS)[0].split(SEP)[:-1]]

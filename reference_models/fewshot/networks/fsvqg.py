@@ -10,7 +10,7 @@ from reference_models.fewshot.vocabulary import Vocabularies
 
 
 class AnswerEncoder(nn.Module):
-    """It reads the padding too, as the authors' does."""
+    """Encodes an answer's words as one vector. It reads the padding too, as the authors' does."""
 
     def __init__(self, settings: NetworkSettings, vocabularies: Vocabularies) -> None:
         super().__init__()

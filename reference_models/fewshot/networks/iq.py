@@ -25,7 +25,7 @@ class _Answer(nn.Module):
 
 
 class Iq(VqgNetwork):
-    """Each side has a latent. It decodes from the answer's, if it is given one."""
+    """It has one latent for the answer and one for the category, and decodes from the answer's if it is given one."""
 
     def __init__(self, settings: NetworkSettings, vocabularies: Vocabularies, channels: int) -> None:
         super().__init__()

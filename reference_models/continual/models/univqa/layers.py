@@ -20,7 +20,7 @@ def norm(width: int) -> nn.LayerNorm:
 
 
 def initialise(module: nn.Module, width: int) -> None:
-    """BERT's 0.02 at its own width, and the same gain at any other."""
+    """Draw a module's weights: with BERT's deviation of 0.02 at its width, and with the same gain at any other."""
     if isinstance(module, nn.Linear | nn.Embedding):
         nn.init.normal_(module.weight, std=0.02 * (768 / width) ** 0.5)
     if isinstance(module, nn.Linear):

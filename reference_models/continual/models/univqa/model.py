@@ -26,7 +26,7 @@ _MASKED = -10_000.0
 
 
 class Encoded(NamedTuple):
-    """The inputs never see the decoder's slots, so one pass over them serves every step."""
+    """The transformer's pass over the inputs. They never attend to the decoder's slots, so it serves every step."""
 
     pasts: list[KeyValues]  # by layer
     mask: Tensor  # (batch, slots)
@@ -168,7 +168,7 @@ class UniVQA(VqaModel):
         return torch.cat(slots, 1), mask, ocr
 
     def encode(self, batch: Batch, summary: bool = True) -> Encoded:
-        """Of the last layer's output, only the pointer and the summary read anything. Without them it is skipped."""
+        """Run the transformer over the inputs. Its last layer's output is computed only if something reads it."""
         x, mask, ocr = self.embed(batch)
         packing, pasts = Packing(mask, batch.filled), []
         x = packing.pack(x)
@@ -193,7 +193,7 @@ class UniVQA(VqaModel):
         return x + self.dropout(self.step_norm(steps + self.kinds(copied.long())))
 
     def _logits(self, x: Tensor, ocr_keys: Tensor, ocr_mask: Tensor) -> Tensor:
-        """(batch, steps, words + tokens)."""
+        """The scores of the vocabulary's words and of the OCR tokens: (batch, steps, words + tokens)."""
         pointed = self.pointer_query(x) @ ocr_keys.mT / math.sqrt(x.shape[-1])
         return torch.cat([self.classifier(x), pointed.masked_fill(~ocr_mask[:, None], _MASKED)], -1).float()
 

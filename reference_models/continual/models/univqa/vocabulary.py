@@ -25,14 +25,14 @@ _MAX_ENCODINGS = 20
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """An answer's id is a word's, or beyond the words an OCR slot's."""
+    """The text encoder's tokenizer, and the answer words. An id past the last word means an OCR token to copy."""
 
     tokenizer: Tokenizer
     words: list[str]
 
     @classmethod
     def of(cls, training: Sequence[Sample], settings: UniVqaSettings) -> "Vocabulary":
-        """A word counts only where it could not be copied from the OCR tokens."""
+        """Build it from training samples. An answer word counts only where it could not be copied from the OCR tokens."""
         counts = Counter(
             word
             for sample in training
@@ -64,7 +64,7 @@ class Vocabulary:
         return self.tokenizer.encode("[CLS][SEP]", add_special_tokens=False).ids
 
     def text_ids(self, text: str, most: int) -> list[int]:
-        """Within `most`, the two markers included. No text gives no slots."""
+        """A text's token ids, with its start and end markers, and `most` in all at most. An empty text has none."""
         ids = self.tokenizer.encode(text, add_special_tokens=False).ids[: max(0, most - 2)]
         first, last = self._markers
         return [first, *ids, last] if ids else []
@@ -79,5 +79,6 @@ class Vocabulary:
         return list(islice(product(*choices), _MAX_ENCODINGS)) if choices else []
 
     def answer(self, ids: Sequence[int], ocr: Sequence[str]) -> str:
+        """The answer that these decoded ids spell."""
         known = [*self.words, *ocr]
         return " ".join(known[number] for number in ids[: [*ids, END].index(END)]).replace(" 's", "'s")
