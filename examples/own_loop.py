@@ -1,6 +1,7 @@
 """A training loop of your own, which leaves a run that cvb can score, compare and report.
 
-Its model is a linear classifier on a question's hashed words and the image's mean colour. Usage: own_loop.py MANIFEST OUT
+Its model is a linear classifier on a question's hashed words and the image's mean colour.
+Usage: own_loop.py MANIFEST OUT
 """
 
 import sys

@@ -157,6 +157,7 @@ def _recording(out: Path, record: Record, reader: SampleReader, mixed: bool) -> 
     """Open the run, and keep its environment and hub revisions in `run.json`. Yields `Context.note`."""
     revisions, notes = (reader.features.revisions if reader.features else {}) | record.revisions, dict(record.notes)
     with ExitStack() as stack:
+        update: Callable[..., None]
         with processes.main_first():
             update = (lambda **fields: None) if processes.rank() else stack.enter_context(open_run(out, record))
         if not (out / PREDICTIONS_FILE).exists():
@@ -176,5 +177,5 @@ def _predictions_name(
     """A file name that differs whenever the predictions may."""
     parts = ["predictions", manifest.path.resolve().name]
     parts += [manifest.fingerprint[:8]] * (manifest.fingerprint != record.fingerprint)
-    parts += [split, *filter(None, [stage]), *(f"{key.split('.')[-1]}={changes[key]}" for key in sorted(changes))]
-    return re.sub(r"[/\\:]", "_", "-".join(map(str, [*parts, *["shuffled"] * shuffled]))) + ".jsonl"
+    parts += [split, *[str(stage)] * bool(stage), *(f"{key.split('.')[-1]}={changes[key]}" for key in sorted(changes))]
+    return re.sub(r"[/\\:]", "_", "-".join([*parts, *["shuffled"] * shuffled])) + ".jsonl"

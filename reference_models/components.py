@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from benchmark_builder import CvbError
 from reference_models.presets import dotted
@@ -42,7 +42,7 @@ class Component:
 
     @cached_property
     def sha256(self) -> str:
-        return source_hash(self.cls)
+        return source_hash(cast(type, self.cls))
 
     def sections(self, own: str) -> dict[str, type]:
         """The types of its sections of the settings, by name. `own` names the section of its `Settings`."""
@@ -97,6 +97,7 @@ def already_loaded(base: type, name: str, sha256: str) -> type | None:
 
 
 def _subclasses(base: type) -> Iterator[type]:
+    one: type
     for one in base.__subclasses__():
         yield one
         yield from _subclasses(one)

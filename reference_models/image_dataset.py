@@ -15,7 +15,7 @@ from reference_models.samples import SampleReader
 class ImageDataset(Dataset[dict[str, Any]]):
     """The questions of a split, or of some of its tasks.
 
-    An item has `image` (upright and in RGB, or what `transform` makes of that), `question`, `answer`, `answers` (one per
+    An item has `image` (upright, in RGB, or what `transform` makes of that), `question`, `answer`, `answers` (one per
     annotator), `question_id` and `task`. Give a `DataLoader` `collate_fn=ImageDataset.collate`.
     """
 

@@ -19,7 +19,9 @@ _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "timm", "tokenizers
 
 
 def device() -> torch.device:
-    return torch.device("cuda", processes.local_rank()) if torch.cuda.is_available() else torch.device("cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda" if (index := processes.local_rank()) is None else f"cuda:{index}")
 
 
 def to_device(batch: Any) -> Any:

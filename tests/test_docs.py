@@ -29,6 +29,8 @@ def test_the_examples_run(cli, miniature, monkeypatch):
         elif program == "python":
             monkeypatch.setattr(sys, "argv", list(arguments))
             runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+        elif program == "accelerate":
+            run("cvb", *arguments[arguments.index("benchmark_builder") + 1 :], really=really)
         elif really:
             result = cli(*arguments)
             assert (program, result.exit_code) == ("cvb", 0), f"{arguments}: {result.stderr}"

@@ -87,7 +87,7 @@ class Method(Configurable):
         """Raise a `CvbError`, before any work, if it cannot run on these."""
 
     def extend_model(self, stage: Stage, model: Any) -> VqaModel:
-        """The model for this stage, with any new layers. It is called for finished stages too, and before predicting."""
+        """The model for this stage, with any new layers. Also called for finished stages, and before predicting."""
         return model
 
     def before_task(self, stage: Stage, model: Any) -> Sequence[Sample]:

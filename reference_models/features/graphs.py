@@ -1,4 +1,4 @@
-"""Predicts a scene graph from an image's detections, and the relations that training graphs have between such things."""
+"""Predicts a scene graph from an image's detections, and the training graphs' relations between such things."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

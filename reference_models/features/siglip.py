@@ -85,7 +85,7 @@ class Siglip:
         return (self._head(every[:, None]) if len(every) else every).split(list(map(len, boxes)))
 
     def logits(self, embeddings: Tensor, kind: str) -> Tensor:
-        """How well each embedding fits each of the "names", "places", "colours" or "activities": (embeddings, concepts)."""
+        """(embeddings, concepts): how well each fits each of the "names", "places", "colours" or "activities"."""
         return functional.normalize(embeddings, dim=-1) @ self._prompts(kind).T
 
     def labels(self, names: list[str], embeddings: Tensor) -> list[str]:

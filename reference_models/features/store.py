@@ -65,7 +65,7 @@ class Features:
 
     def maps(self, rows: Sequence[int | None]) -> Array:
         """(images, regions, width), with zeros where an image has fewer regions."""
-        return self._arrays["regions"][list(rows)]
+        return self._arrays["regions"][np.array(rows, np.intp)]
 
     def mean(self, rows: Iterable[int | None]) -> Array:
         """The mean features of these images' regions."""
@@ -80,7 +80,7 @@ class Features:
         return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]
 
     def word(self, word: str) -> Array:
-        """An OCR token's vector and PHOC. A word that no image has, as a replay model may invent, has no fastText part."""
+        """An OCR token's vector and PHOC. A word that no image has, such as a replayed one, has only the PHOC."""
         row = self._word_rows.get(word)
         return (
             describe_words([word], None if self._substitute else {})[0] if row is None else self._arrays["words"][row]

@@ -33,7 +33,7 @@ class _Episode:
 
 
 def train_and_val(context: Context) -> tuple[list[Sample], list[Sample]]:
-    """The samples to train on, and the held-out ones. Without a validation split, a twentieth of the images is held out."""
+    """The training and validation samples. Without a validation split, a twentieth of the images is held out."""
     if val := context.training_reader().read("val"):
         return context.samples, val
     parts: tuple[list[Sample], list[Sample]] = [], []

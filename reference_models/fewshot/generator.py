@@ -15,7 +15,7 @@ class QuestionGenerator(Model):
     _model_name: ClassVar[str] = ""  # the `--model` that it is built on
 
     def fit(self, train: Sequence[Sample], val: Sequence[Sample], folder: Path) -> None:
-        """Learn from the training categories, and save what is learnt in `folder`. A model that only prompts does not."""
+        """Learn from the training categories, and save the result in `folder`. A model that only prompts does not."""
 
     def load(self, folder: Path) -> bool:
         """Restore what a finished `fit` saved, and say whether it was there. If not, `fit` is called again."""

@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -50,7 +50,7 @@ def resolve(
     """
     if preset not in _PRESETS:
         raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
-    known, settings = _keys(settings_type), {field.name: {} for field in _fields(settings_type)}  # type: ignore[var-annotated]
+    known, settings = _keys(cast(type, settings_type)), _empty_sections(settings_type)
     for table in (_read(folder, name) for folder in folders for name in dict.fromkeys(["paper", preset])):
         for layer in (table, *(table.get("when", {}).get(condition, {}) for condition in conditions)):
             for key, value in dotted(layer):
@@ -91,8 +91,7 @@ def amend(settings: Mapping[str, Any], changes: Mapping[str, Any], section: str,
 def completed(settings: Mapping[str, Any], settings_type: type) -> dict[str, Any]:
     """A copy of a stored run's settings in which every absent one has its default."""
     try:
-        sections = {field.name: {} for field in _fields(settings_type)} | dict(settings)  # type: ignore[var-annotated]
-        return as_json(msgspec.convert(sections, settings_type))
+        return as_json(msgspec.convert(_empty_sections(settings_type) | dict(settings), settings_type))
     except msgspec.ValidationError as error:
         raise CvbError(f"The run's settings are damaged, or come from a newer cvb: {error}.") from None
 
@@ -112,6 +111,10 @@ def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 def _read(folder: str, name: str) -> dict[str, Any]:
     file = files(__package__) / f"{folder}/{name}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def _empty_sections(settings_type: type) -> dict[str, Any]:
+    return {field.name: {} for field in _fields(settings_type)}
 
 
 def _fields(settings_type: type) -> tuple[Any, ...]:

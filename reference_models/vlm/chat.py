@@ -142,7 +142,7 @@ class Chat:
 
     def _resized(self, image: Image.Image) -> Image.Image:
         if 0 < (size := self._settings.image_size) < max(image.size):
-            return image.resize([max(1, round(side * size / max(image.size))) for side in image.size])  # type: ignore[arg-type]
+            return image.resize([max(1, round(side * size / max(image.size))) for side in image.size])
         return image
 
 
@@ -164,7 +164,7 @@ def _shared_length(one: list[int], other: list[int]) -> int:
 
 
 def _use_one_tile(processor: Any, size: int) -> None:
-    """SmolVLM and Idefics3 would enlarge any image and cut it into 17 tiles. This makes it one tile of `size` pixels."""
+    """SmolVLM and Idefics3 would enlarge any image and cut it into 17 tiles. Make it one tile of `size` pixels."""
     images = processor.image_processor
     native = images.max_image_size["longest_edge"]
     pixels_per_token = native // round(processor.image_seq_len**0.5)

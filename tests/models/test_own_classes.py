@@ -155,7 +155,8 @@ def test_a_mistake_is_named_and_leaves_no_run(train, arguments, message):
 
 def test_a_sweep_has_models_as_an_axis_and_a_new_folder_for_edited_code(few):
     Path("mine.py").write_text(METHOD)
-    grid = f"manifest = '{few.path}'\npreset = 'tiny'\nmethod = ['LwF', 'mine.py:Decay']\nmodel = ['SigLIP', '{OWN_MODEL}']"
+    grid = f"manifest = '{few.path}'\npreset = 'tiny'\nmethod = ['LwF', 'mine.py:Decay']\n"
+    grid += f"model = ['SigLIP', '{OWN_MODEL}']"
     Path("grid.toml").write_text(grid)
     before = plan_sweep(Path("grid.toml"), Path("out"), None)
     assert [cell.label.lower() for cell, _ in before.values()] == [

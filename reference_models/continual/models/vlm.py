@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,11 +12,38 @@ from torch.nn import functional
 from benchmark_builder import CvbError
 from reference_models.config_types import AboveZero, Fraction, Positive
 from reference_models.context import Context
-from reference_models.continual.model import VqaModel
+from reference_models.continual.model import Collate, VqaModel
 from reference_models.samples import Sample
-from reference_models.vlm.chat import IGNORED, ChatSettings, Turn, last_logits, load, network_inputs
+from reference_models.vlm.chat import IGNORED, Chat, ChatSettings, Turn, last_logits, load, network_inputs
 
 Batch = dict[str, Tensor]  # the network's inputs, and `labels`, which are only as wide as the longest answer
+
+
+@dataclass(frozen=True)
+class _Prompts:
+    """Samples as conversations. It holds no weights, so a `DataLoader` can send `collate` to its workers."""
+
+    chat: Chat
+    instruction: str
+
+    def collate(self, samples: Sequence[Sample], rng: random.Random) -> Batch:
+        batch = self.chat.inputs([self.conversation(one, rng.choice(one.answers or [""])) for one in samples])
+        return batch | {"labels": batch["labels"][:, -int((batch["labels"] != IGNORED).sum(1).max()) :]}
+
+    def conversation(self, sample: Sample, answer: str | None) -> list[Turn]:
+        return [Turn(self._text(sample), sample.image(), answer)]
+
+    def check_length(self, samples: Sequence[Sample]) -> None:
+        """Encode the longest sample, which raises an error if it passes `model.max_length`."""
+        pairs = [(one, max(one.answers, key=len, default=None)) for one in samples]
+        lengths = list(map(len, self.chat.token_ids([f"{self._text(one)} {answer}" for one, answer in pairs])))
+        self.chat.inputs([self.conversation(*pairs[lengths.index(max(lengths))])])
+
+    def _text(self, sample: Sample) -> str:
+        """LLaVA-1.5's wording, as in `cvb export`, with the fact that a knowledge question needs."""
+        hints = {"Reference OCR token": ", ".join(sample.ocr), "Fact": sample.fact}
+        lines = [sample.question, *(f"{kind}: {hint}" for kind, hint in hints.items() if hint)]
+        return "\n".join([*lines, self.instruction]).strip()
 
 
 class Vlm(VqaModel):
@@ -31,18 +59,22 @@ class Vlm(VqaModel):
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self._settings, (self._chat, self.network) = settings, load(settings, context)
+        self._prompts = _Prompts(self._chat, settings.instruction)
         self._targets, self._adapters = _lora_targets(self.network, settings), list[str]()
         self.add_adapter()
         context.note(adapted_modules=self._targets)
         if settings.gradient_checkpointing:
-            self.network.gradient_checkpointing_enable({"use_reentrant": False})
+            renamed = getattr(self.network, "activation_checkpointing_enable", None)  # in later transformers
+            (renamed or self.network.gradient_checkpointing_enable)({"use_reentrant": False})
             self.network.disable_input_require_grads()  # which would back-propagate through the frozen vision tower
         if context.is_training and settings.max_length:
-            self._check_length(context)
+            training = [one for one in context.samples if one.task in context.order]
+            for samples in filter(None, (training, context.reader.read("test", context.order, labelled=False))):
+                self._prompts.check_length(samples)
 
-    def collate(self, samples: Sequence[Sample], rng: random.Random) -> Batch:
-        batch = self._chat.inputs([[self._turn(one, rng.choice(one.answers or [""]))] for one in samples])
-        return batch | {"labels": batch["labels"][:, -int((batch["labels"] != IGNORED).sum(1).max()) :]}
+    @property
+    def collate(self) -> Collate:
+        return self._prompts.collate
 
     def loss(self, batch: Batch) -> Tensor:
         """Each answer counts the same, however many tokens it has, so that micro-batches add up to the whole one."""
@@ -52,7 +84,7 @@ class Vlm(VqaModel):
 
     def generate(self, samples: Sequence[Sample]) -> list[str]:
         """A full stop at the end is dropped: a chat model adds it to any answer."""
-        replies = self._chat.replies(self.network, [[self._turn(one, None)] for one in samples])
+        replies = self._chat.replies(self.network, [self._prompts.conversation(one, None) for one in samples])
         return [reply.removesuffix(".") for reply in replies]
 
     def scores(self, batch: Batch) -> Tensor:
@@ -92,26 +124,6 @@ class Vlm(VqaModel):
     def _logits(self, batch: Batch) -> Tensor:
         """(batch, labels, vocabulary). Each label is predicted at the position before its own."""
         return last_logits(self.network, batch, batch["labels"].shape[1] + 1)[:, :-1]
-
-    def _turn(self, sample: Sample, answer: str | None) -> Turn:
-        return Turn(self._question(sample), sample.image(), answer)
-
-    def _question(self, sample: Sample) -> str:
-        """LLaVA-1.5's wording, as in `cvb export`, with the fact that a knowledge question needs."""
-        hints = {"Reference OCR token": ", ".join(sample.ocr), "Fact": sample.fact}
-        lines = [sample.question, *(f"{kind}: {hint}" for kind, hint in hints.items() if hint)]
-        return "\n".join([*lines, self._settings.instruction]).strip()
-
-    def _check_length(self, context: Context) -> None:
-        """Encode the longest training and test samples, which raises an error if they pass `model.max_length`."""
-        training = [one for one in context.samples if one.task in context.order]
-        for samples in filter(None, (training, context.reader.read("test", context.order, labelled=False))):
-            answers = [max(one.answers, key=len, default=None) for one in samples]
-            ids = self._chat.token_ids(
-                [f"{self._question(one)} {text}" for one, text in zip(samples, answers, strict=True)]
-            )
-            longest = max(range(len(ids)), key=lambda at: len(ids[at]))
-            self._chat.inputs([[self._turn(samples[longest], answers[longest])]])
 
 
 def _lora_targets(network: Any, settings: Vlm.Settings) -> list[str]:

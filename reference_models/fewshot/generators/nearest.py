@@ -1,4 +1,4 @@
-"""Nearest: for each query, the support question that agrees best with those whose images and answers are like its own."""
+"""Nearest: for each query, the support question that agrees best with those of similar images and answers."""
 
 from collections.abc import Sequence
 from typing import ClassVar

@@ -26,7 +26,7 @@ class PromptedVlm(QuestionGenerator):
         self._network = network.to(device())
 
     def generate(self, support: Sequence[Sample], query: Sequence[Sample], seed: int) -> list[str]:
-        settings, questions = self._settings, []
+        settings, questions = self._settings, list[str]()
         shuffled = random.Random(seed).sample(support, len(support))
         examples = {
             task: [

@@ -24,7 +24,7 @@ class AnswerEncoder(nn.Module):
 
 
 class AttentionDecoder(VqgNetwork):
-    """An LSTM with attention. A subclass encodes the image as cells of width `cell_width`, and a vector of width `side`."""
+    """An LSTM with attention. A subclass encodes the image as cells `cell_width` wide, and a vector `side` wide."""
 
     def __init__(self, settings: NetworkSettings, vocabularies: Vocabularies, cell_width: int, side: int) -> None:
         super().__init__()

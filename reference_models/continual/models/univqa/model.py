@@ -132,7 +132,7 @@ class UniVQA(VqaModel):
 
     def frozen_to_keep(self) -> list[nn.Parameter]:
         """A frozen text encoder is random, if it is not BERT; and so is the row for [OCR] in BERT's table."""
-        return [self.text.words.weight] if self._settings.model.text_encoder else list(self.text.parameters())
+        return list((self.text.words if self._settings.model.text_encoder else self.text).parameters())
 
     def generate(self, samples: Sequence[Sample]) -> list[str]:
         decoded = self.decode(to_device(self.collate(samples, random.Random(0)))).tolist()
@@ -170,11 +170,12 @@ class UniVQA(VqaModel):
     def encode(self, batch: Batch, summary: bool = True) -> Encoded:
         """Run the transformer over the inputs. Its last layer's output is computed only if something reads it."""
         x, mask, ocr = self.embed(batch)
-        packing, pasts = Packing(mask, batch.filled), []
+        packing, pasts = Packing(mask, batch.filled), list[KeyValues]()
         x = packing.pack(x)
         for layer in self.layers:
             if layer is self.layers[-1] and not summary and not ocr.shape[1]:
-                past = cast(Layer, layer).project(x, packing)[1:].unbind()
+                _, keys, values = cast(Layer, layer).project(x, packing)
+                past = keys, values
             else:
                 x, past = layer(x, mask[:, None, None], packing=packing)
             pasts.append(past)

@@ -32,7 +32,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, training: Sequence[Sample], settings: UniVqaSettings) -> "Vocabulary":
-        """Build it from training samples. An answer word counts only where it could not be copied from the OCR tokens."""
+        """Build it from training samples. An answer word counts only where it is not among the OCR tokens."""
         counts = Counter(
             word
             for sample in training
