@@ -1,37 +1,64 @@
 """The `small` preset on real questions and images, beside its controls.
 
-Usage: real_tables.py SOURCES FOLDER [BENCHMARK]... It resumes, and prints one table per benchmark.
+Usage: real_tables.py SOURCES FOLDER [TABLE]... It resumes, and prints each table with its runs' times.
 """
 
 import sys
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import benchmark_builder as cvb
 import reference_models
 
-SEEDS = range(1)
 BUILDS = {
     "vqacl": {},
     "clove-function": {"tasks": "oarls"},
     "vqg23": {"settings": {"photos.required": True, "episodes.queries": 14}},
 }
-METHODS = {
-    "vqacl": ["finetune", "ewc", "mas", "sgp", "real-rnd", "offline"],
-    "clove-function": ["offline"],
-    "vqg23": ["meta-fsvqg"],
+CONTROLLED = ("offline", "ridge", "meta-fsvqg", "nearest")  # these also predict with shuffled images
+
+
+@dataclass
+class Table:
+    benchmark: str
+    methods: str
+    model: str | None = None
+    seeds: int = 1
+    settings: dict = field(default_factory=dict)
+
+
+TABLES = {
+    "siglip": Table(
+        "vqacl", "offline finetune der++ ridge real-rnd real-kmeans question-replay lwf ewc mas", "siglip", seeds=3
+    ),
+    "univqa": Table("vqacl", "finetune ewc sgp real-rnd offline"),
+    "clove-function": Table("clove-function", "offline"),
+    "fsvqg": Table("vqg23", "meta-fsvqg", settings={"adaptation.episodes": 126}),
+    "nearest": Table("vqg23", "nearest", "siglip", settings={"adaptation.episodes": 126}),
 }
-SETTINGS = {"vqg23": {"adaptation.episodes": 126}}
+
+
+def measure(table, sources, folder):
+    """Trains what is missing, and yields the runs and their controls' predictions."""
+    name = table.benchmark
+    manifest = cvb.build(name, sources=sources, out=folder.parent / "manifests" / name, **BUILDS[name])
+    reference_models.extract_features(manifest, preset="small", model=table.model)
+    for seed in range(table.seeds):
+        for method in table.methods.split():
+            run, start = folder / f"{method}-{seed}", time.perf_counter()
+            options = {"model": table.model, "preset": "small", "seed": seed, "settings": table.settings}
+            is_new = not run.exists()
+            reference_models.train(method, manifest, run, label=method, **options)
+            if is_new:
+                print(f"{run.name}: {time.perf_counter() - start:.0f} s", flush=True)
+            yield run
+            if method in CONTROLLED:
+                control = run / f"predictions-{name}-test-shuffled.jsonl"
+                yield control if control.exists() else reference_models.predict(run, shuffle_images=True, out=control)
+
 
 sources, folder = map(Path, sys.argv[1:3])
-for name in sys.argv[3:] or BUILDS:
-    manifest, paths = cvb.build(name, sources=sources, out=folder / "manifests" / name, **BUILDS[name]), []
-    for method in METHODS[name]:
-        for seed in SEEDS:
-            paths.append(run := folder / name / f"{method}-{seed}")
-            options = {"preset": "small", "seed": seed, "label": method, "settings": SETTINGS.get(name)}
-            reference_models.train(method, manifest, run, **options)
-            if method in ("offline", "meta-fsvqg"):
-                paths.append(control := run / f"predictions-{name}-test-shuffled.jsonl")
-                if not control.exists():
-                    reference_models.predict(run, shuffle_images=True, out=control)
+for name in sys.argv[3:] or TABLES:
+    paths = list(measure(TABLES[name], sources, folder / name))
     print(f"\n{name}\n\n{cvb.write_report(paths, folder / f'{name}.md').read_text()}")

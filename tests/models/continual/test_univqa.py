@@ -15,7 +15,7 @@ from reference_models.continual.models.univqa.layers import TextEncoder
 from reference_models.continual.models.univqa.model import UniVQA
 from reference_models.continual.models.univqa.vocabulary import END, START
 from reference_models.features import prepare
-from reference_models.runtime import pretrained
+from reference_models.hub import pretrained
 from reference_models.samples import Sample, SampleReader
 from tests.models.presets import univqa_settings
 

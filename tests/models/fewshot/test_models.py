@@ -13,7 +13,7 @@ from reference_models.fewshot.networks.base import Lstm
 from reference_models.fewshot.run import METHODS
 from reference_models.fewshot.settings import NetworkSettings
 from reference_models.fewshot.vocabulary import END, PAD, START, Vocabularies, Vocabulary
-from reference_models.runtime import pretrained
+from reference_models.hub import pretrained
 from tests.models.fewshot.plain_search import plain_search
 from tests.models.presets import network_settings
 
