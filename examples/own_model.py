@@ -56,4 +56,4 @@ class Thumbnail(reference_models.VqaModel):
 
     def sample_embeddings(self, batch):
         words, pixels, _ = batch
-        return self.question(words) * (1 + self.image(pixels).relu())
+        return (self.question(words) + self.image(pixels)).relu()

@@ -37,6 +37,7 @@ def test_the_examples_run(cli, miniature, monkeypatch):
         else:
             main.get_command(click.Context(main), arguments[0]).make_context(program, list(arguments[1:]))
 
+    Path("examples").symlink_to(ROOT / "examples")
     for language, mark, text in (block for page in PAGES for block in blocks(page)):
         if language == "sh":
             for line in text.splitlines():

@@ -4,6 +4,7 @@ A new setting's default is the behaviour from before the setting existed. So a s
 stays what it was, and only the presets turn the new behaviour on.
 """
 
+import dataclasses
 import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -96,9 +97,14 @@ def completed(settings: Mapping[str, Any], settings_type: type) -> dict[str, Any
         raise CvbError(f"The run's settings are damaged, or come from a newer cvb: {error}.") from None
 
 
-def as_json(settings: object) -> dict[str, Any]:
+def as_json(settings: Any) -> dict[str, Any]:
     """Settings as they are read back from `run.json`: in dictionaries, and with lists for tuples."""
-    return json.loads(json.dumps(msgspec.to_builtins(settings)))
+    given = settings if isinstance(settings, Mapping) else msgspec.structs.asdict(settings)
+    sections = {
+        name: dataclasses.asdict(one) if dataclasses.is_dataclass(type(one)) else one  # msgspec may skip its defaults
+        for name, one in given.items()
+    }
+    return json.loads(json.dumps(msgspec.to_builtins(sections)))
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

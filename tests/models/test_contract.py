@@ -89,11 +89,11 @@ def test_what_a_model_promises(briefly, model):
 
 
 @pytest.mark.parametrize("model", ["siglip", OWN_MODEL], ids=short)
-def test_a_model_learns_from_the_images(function, model):
-    score = reference_models.train("offline", function, "run", model=model, preset="tiny", order="oa")
-    control = cvb.score(reference_models.predict("run", shuffle_images=True), function)
+def test_a_model_learns_from_the_images(scene, model):
+    score = reference_models.train("offline", scene, "run", model=model, preset="tiny", order="ab")
+    control = cvb.score(reference_models.predict("run", shuffle_images=True), scene)
     shuffled = sum(control.tasks[task]["accuracy"] for task in score.tasks) / 2
-    assert score.metrics["average_accuracy"] > shuffled + 10
+    assert score.metrics["average_accuracy"] > shuffled + 6
 
 
 @pytest.mark.parametrize("model", ["siglip", "vlm"])

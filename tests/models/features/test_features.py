@@ -144,7 +144,7 @@ def test_a_box_gets_its_own_colour_and_not_the_images(hub):
 def test_features_of_photos_that_have_moved_are_refused(manifest, miniature, tmp_path):
     extract_features(manifest, preset="tiny")
     shutil.copytree(miniature, "moved")
-    Path("moved/gqa/images").rename("moved/gqa/images")
+    Path("moved/gqa/images").rename("moved/gqa/unpacked")
     rebuilt = cvb.build("clove-function", sources="moved", tasks="os", settings=SIZES)
     with pytest.raises(cvb.CvbError, match="the images have moved"):
         extract_features(rebuilt, preset="tiny")

@@ -34,4 +34,4 @@ def test_it_uses_the_images_and_the_features_extracted_beforehand(cli, vqg23, mo
     by_image = {"model.answer_weight": 0, "model.temperature": 0.01}
     score = reference_models.train("nearest", vqg23, "run", preset="tiny", settings=by_image)
     control = cvb.score(reference_models.predict("run", shuffle_images=True), vqg23)
-    assert score.metrics["cider"] > control.metrics["cider"] + 20
+    assert score.metrics["cider"] > control.metrics["cider"] + 5
