@@ -33,7 +33,7 @@ class _Regression(VqaModel):
         normal = np.random.RandomState(seed).standard_normal  # the same in every NumPy, so no checkpoint need hold them
         self.of_question, self.of_image = (
             nn.Buffer(torch.from_numpy(normal(shape)).float(), persistent=False)
-            for shape in ((question.shape[1], features), (image.shape[1], features - features // 4))
+            for shape in ((question.shape[1], features), (image.shape[1], features * 3 // 5))
         )
 
     def collate(self, samples: Sequence[Sample], rng: random.Random) -> Any:
@@ -45,7 +45,7 @@ class _Regression(VqaModel):
             return [self.base.answers[at] for at in (features @ self.weight).argmax(-1).tolist()]
 
     def features_and_targets(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """A quarter of the features are projections of the question, and the rest products of such with the image's.
+        """Two fifths of the features project the question. The rest are products of that and the image's projection.
 
         RanPAC's ReLU of one projection could hardly let the question choose what to read from the image.
         """
@@ -60,7 +60,7 @@ class Ridge(Method):
 
     class Settings(Section, frozen=True):
         features: Positive = 6000
-        penalty: AboveZero = 0.5  # on the squared weights. It is fixed, because a tuned one would depend on the order.
+        penalty: AboveZero = 1.5  # on the squared weights. It is fixed, because a tuned one would depend on the order.
 
     def extend_model(self, stage: Stage, model: VqaModel) -> VqaModel:
         if isinstance(model, _Regression):
