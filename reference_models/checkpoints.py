@@ -1,8 +1,11 @@
-"""Tensors on disk, as safetensors with a version."""
+"""Tensors on disk, as safetensors with a version and a checksum."""
 
+import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -11,26 +14,45 @@ from benchmark_builder import CvbError, new_file
 
 FORMAT_VERSION = 1
 
+_CHECKSUM = "crc32"  # its key in the metadata
+
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata["format_version"] = str(FORMAT_VERSION)
     with new_file(path) as draft:
+        draft.touch()
+        usual = draft.stat().st_mode  # by the umask; safetensors would leave 0600
         try:
-            plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-            save_file(plain, draft, {"format_version": str(FORMAT_VERSION), **metadata})
+            save_file(plain, draft, metadata | {_CHECKSUM: _checksum(plain, metadata)})
         except SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
+        draft.chmod(usual)
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """A file's tensors by name, on the CPU, and its metadata."""
+    """A file's tensors by name, on the CPU, and its metadata. A file of the first release has no checksum."""
+    remedy = "Restore it from a copy, or delete its folder and train again."
     try:
         with safe_open(path, "pt") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            if int(metadata.get("format_version", 0)) != FORMAT_VERSION:
-                raise CvbError(f"{path} has a format version that this cvb does not read. Upgrade cvb.")
-            return {name: file.get_tensor(name).clone() for name in names}, metadata
-    except SafetensorError as error:
-        raise CvbError(f"{path} is damaged: {error}") from None
+            metadata, names = dict(file.metadata() or {}), file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+    except (SafetensorError, ValueError, RuntimeError) as error:
+        raise CvbError(f"{path} is damaged: {error}. {remedy}") from None
+    if (stored := metadata.pop(_CHECKSUM, None)) and stored != _checksum(tensors, metadata):
+        raise CvbError(f"{path} is damaged: its content does not have its checksum. {remedy}")
+    if metadata.get("format_version") != str(FORMAT_VERSION):
+        raise CvbError(f"{path} has a format version that this cvb does not read. Upgrade cvb.")
+    return tensors, metadata
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    """The CRC-32 of the metadata, and of each tensor's name, type, shape and bytes."""
+    crc = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc) if tensor.numel() else crc
+    return f"{crc:08x}"
 
 
 def trained_weights(model: nn.Module) -> dict[str, Tensor]:

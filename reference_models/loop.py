@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from math import inf
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,13 +19,14 @@ from torch import Tensor, nn
 from benchmark_builder import CvbError, progress
 from reference_models import processes
 from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
-from reference_models.runtime import mixed_precision, seed_of
+from reference_models.runtime import log, mixed_precision, seed_of
 
 B = TypeVar("B")
 T = TypeVar("T")
 
 _SAVE_EVERY = 120  # seconds
 _LOG_EVERY = 20  # updates
+_EXPLOSION = 10  # times the first update's loss
 _PREFETCH = 4 if torch.cuda.is_available() else 0  # micro-batches; a CPU has no idle core to prepare them on
 _OPTIMIZER = "optimizer/"  # begins the names of the optimizer's state in an unfinished checkpoint
 
@@ -64,6 +66,7 @@ def fit(
     ready = _prefetch(ready) if _PREFETCH else ready
     label, recent, saved_at = f"{path.parent.name}, {path.stem}", [], time.monotonic()
     bar = {"initial": start, "total": plan.updates, "disable": bool(rank)}
+    first: Tensor | float | None = losses[0][1] if losses else None
     model.train()
     for update in progress(label, " updates", range(start, plan.updates), **bar):
         torch.manual_seed(seed_of(plan.seed, update) + rank)
@@ -83,12 +86,19 @@ def fit(
         optimizer.step()
 
         recent.append(loss)
+        first = loss if first is None else first
         is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
         if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
             losses.append((update + 1, torch.stack(recent).mean().item()))
             recent.clear()
             if not np.isfinite(losses[-1][1]):
                 raise CvbError(f"{label}: the loss is not finite by update {update + 1}. Lower the learning rate.")
+            if not rank and losses[-1][1] > _EXPLOSION * max(1, abs(float(first))):
+                log.warning(
+                    f"{label}: the loss has exploded, from {float(first):.3g} to {losses[-1][1]:.3g} by update "
+                    f"{update + 1}. The result is likely worthless: lower the learning rate."
+                )
+                first = inf  # say it once
             if is_due:
                 state = trained_weights(model) | _optimizer_state(optimizer)
                 save_tensors(unfinished, state, losses=json.dumps(losses))

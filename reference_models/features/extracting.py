@@ -19,7 +19,7 @@ from reference_models.features.graphs import predict_graphs, training_graphs
 from reference_models.features.ocr_embeddings import clean, describe_words, read_vectors
 from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
-from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Regions
+from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Features, Regions, checksums
 from reference_models.features.store_writer import PROGRESS_FILE, fill
 from reference_models.json_files import write_json
 from reference_models.runtime import log
@@ -46,10 +46,11 @@ def extract(
     state = json.loads(progress_file.read_bytes()) if progress_file.exists() else {}
     state = state if state.get("origin") == origin else {"origin": origin, "done": 0, "skipped": []}
     left = images["image_path"][state["done"] :]
+    left = left[left.isin(state["only"])] if "only" in state else left
     unusable = given.lacking(left) if given else manifest.unusable_images(left)
-    refuse_unusable(unusable, skip_missing and len(unusable) < len(images))
+    refuse_unusable(unusable, (skip_missing or "only" in state) and len(unusable) < len(images))
     state["skipped"] = sorted(set(state["skipped"]) - set(left) | set(unusable))
-    images["usable"] = ~images["image_path"].isin(state["skipped"])
+    images["usable"] = images["image_path"].isin(set(left) - set(unusable))
     if state["skipped"]:
         log.warning(f"{len(state['skipped']):,} images get no regions. {folder / SUMMARY_FILE} lists them.")
 
@@ -75,9 +76,16 @@ def extract(
     (folder / "words.npy").write_bytes(buffer.getbuffer())
     pd.DataFrame({"word": pd.Series(words, dtype="str")}).to_parquet(folder / "words.parquet")
     images[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
-    summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings)}
+    summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings), "crc32": checksums(folder)}
     write_json(folder / SUMMARY_FILE, summary | {key: state[key] for key in ("skipped", "revisions")})
     progress_file.unlink(missing_ok=True)
+
+
+def reopen(features: Features) -> None:
+    """Turn a finished store into an unfinished one, in which `extract` has only the skipped images left to do."""
+    state = {"origin": str(None), "done": 0, "revisions": features.revisions}
+    write_json(features.folder / PROGRESS_FILE, state | {"skipped": features.skipped, "only": features.skipped})
+    (features.folder / SUMMARY_FILE).unlink()
 
 
 def image_paths_of(manifest: Manifest) -> list[str]:

@@ -1,9 +1,11 @@
 """Features on disk: NumPy files in half precision, mapped into memory."""
 
 import json
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -33,26 +35,45 @@ def is_complete(folder: Path) -> bool:
     return (folder / SUMMARY_FILE).exists()
 
 
+def checksums(folder: Path) -> dict[str, str]:
+    """The CRC-32 of each of a store's data files, by name. It is quick enough to check before every run."""
+    found = {}
+    for path in sorted([*folder.glob("*.npy"), *folder.glob("*.parquet")]):
+        with path.open("rb") as file:
+            crc = 0
+            while block := file.read(1 << 22):
+                crc = zlib.crc32(block, crc)
+        found[path.name] = f"{crc:08x}"
+    return found
+
+
 class Features:
     """A finished store. An image is known by its row."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, verify: bool = False) -> None:
+        """With `verify`, the files must have their checksums. A store of the first release has none."""
         self.folder = folder
         try:
             summary = json.loads((folder / SUMMARY_FILE).read_bytes())
             if summary["format_version"] > FORMAT_VERSION:
                 raise CvbError(f"{folder} was written by a newer cvb. Upgrade cvb.")
+            actual = checksums(folder) if verify and "crc32" in summary else None
+            if actual is not None and (
+                changed := [name for name, crc in summary["crc32"].items() if actual.get(name) != crc]
+            ):
+                raise ValueError(f"{changed[0]} does not have its checksum")
             self._arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
             images, words = pd.read_parquet(folder / "photos.parquet"), pd.read_parquet(folder / "words.parquet")
             self.width: int = self._arrays["regions"].shape[-1]
-        except (ValueError, KeyError, EOFError, FileNotFoundError) as error:
+            self._substitute = not summary["settings"]["word_vectors"]
+        except (ValueError, KeyError, TypeError, EOFError, FileNotFoundError, SyntaxError, TokenError) as error:
             raise CvbError(f"{folder} is damaged ({error}). Delete it, and it will be extracted again.") from None
         self.row_of: dict[str, int] = {path: row for row, path in enumerate(images["image_path"])}
         self.graphs: list[tuple[str, ...]] = list(map(tuple, images["graph"]))
         self._ocr_starts = np.cumsum([0, *images["tokens"]])
         self._word_rows = {word: row for row, word in enumerate(words["word"])}
         self.revisions: dict[str, str] = summary.get("revisions", {})  # of the models from the hub that made it
-        self._substitute = not summary["settings"]["word_vectors"]
+        self.skipped: list[str] = summary.get("skipped", [])  # images that have no regions, by --skip-missing
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the files itself."""

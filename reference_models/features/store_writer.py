@@ -28,7 +28,7 @@ def fill(
     state: dict[str, Any],
 ) -> dict[str, Array]:
     """Write the regions that `read` gives for each batch of images, from `state["done"]` on. Returns the arrays."""
-    begun = folder.glob("*.npy") if state["done"] else ()
+    begun = folder.glob("*.npy") if state["done"] or "only" in state else ()
     arrays = {file.stem: np.load(file, mmap_mode="r+") for file in begun if file.stem != "words"}
     left = images[state["done"] :].query("usable")
     batches = [left[start : start + settings.batch_size] for start in range(0, len(left), settings.batch_size)]

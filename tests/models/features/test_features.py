@@ -61,6 +61,29 @@ def test_bad_photos_are_all_listed_first_or_skipped_and_recorded(manifest, minia
     assert [len(features.regions(features.row_of[path])[0]) for path in (missing, corrupt, good[0])] == [0, 0, 4]
 
 
+def test_skipped_images_are_named_on_every_use_and_extracted_once_they_are_back(manifest, miniature, caplog):
+    whole = extract_features(manifest, preset="tiny").rename("whole")
+    for path in (paths := photos_of(manifest)):
+        Path("images", path).parent.mkdir(parents=True, exist_ok=True)
+    for count, message in ((-2, "2 images get no regions"), (-2, "2 images are blank"), (-1, "1 images are blank")):
+        for path in paths[:count]:
+            shutil.copy(miniature / path, Path("images", path))
+        caplog.clear()
+        extract_features(manifest, preset="tiny", sources="images", skip_missing="get" in message)
+        assert message in caplog.text
+    mended = extract_features(manifest, preset="tiny")
+    assert "1 skipped images are back" in caplog.text
+    assert all((mended / file.name).read_bytes() == file.read_bytes() for file in whole.glob("*.*"))
+
+
+@pytest.mark.parametrize("name", ["regions.npy", "counts.npy", "photos.parquet"])
+def test_a_changed_byte_in_a_store_is_refused(manifest, name):
+    file = extract_features(manifest, preset="tiny") / name
+    file.write_bytes((data := file.read_bytes())[:-9] + bytes([data[-9] ^ 1]) + data[-8:])
+    with pytest.raises(cvb.CvbError, match=f"damaged .{name} does not have its checksum"):
+        extract_features(manifest, preset="tiny")
+
+
 def own_features(manifest, box=(0, 0, 1, 1)):
     Path("own").mkdir()
     for number, path in enumerate(photos_of(manifest)):
