@@ -15,7 +15,8 @@ from benchmark_builder.errors import unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.manifest.metadata import Origin
 from benchmark_builder.manifest.reading import Manifest
-from benchmark_builder.manifest.writing import Content, check_destination, write_manifest
+from benchmark_builder.manifest.replacing import check_destination
+from benchmark_builder.manifest.writing import Content, write_manifest
 from benchmark_builder.sample import is_miniature
 from benchmark_builder.vqacl import pipeline as vqacl
 from benchmark_builder.vqacl.recipe import VqaclRecipe

@@ -6,6 +6,8 @@ from pathlib import Path
 import platformdirs
 
 MANIFESTS = Path("manifests")
+RUNS = Path("runs")
+RUN_FILE = "run.json"  # in a run's folder
 
 PathLike = str | os.PathLike[str]
 

@@ -19,6 +19,7 @@ class Server(ThreadingHTTPServer):
         self.statuses = []  # errors to answer the next requests with
         self.pause = "0"  # that they ask for
         self.redirects = {}
+        self.token = None  # that every request must bear
         self.requests = []  # path and Range header
 
     def __enter__(self):
@@ -34,6 +35,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, self.server.root / unquote(self.path).lstrip("/")
         server.requests.append((self.path, self.headers["Range"]))
+        if server.token and self.headers["Authorization"] != f"Bearer {server.token}":
+            server.statuses.append(401)
         if server.statuses or self.path in server.redirects or not path.is_file():
             moved = server.redirects.get(self.path)
             self.send_response(302 if moved else server.statuses.pop(0) if server.statuses else 404)

@@ -70,7 +70,7 @@ def test_there_is_one_training_loop_one_way_to_the_hub_and_no_pickle():
     assert containing("reference_models/**/*.py", "from_pretrained\\((folder|name)|snapshot_download") == {
         "reference_models/hub.py"
     }
-    assert containing("[br]e*_*/**/*.py", r"import pickle|torch\.load|allow_pickle=True") == set()
+    assert containing("[br]e*_*/**/*.py", r"pickle\.load|Unpickler|torch\.load|allow_pickle=True") == set()
 
 
 def test_every_package_is_installed():

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import click
@@ -42,11 +43,25 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (CvbError, OSError) as error:
-            full = os.strerror(errno.ENOSPC) in str(error)
-            remedy = "\nFree some space and run the command again. Finished work is kept." * full
-            raise click.ClickException(f"{error}{remedy}") from None
+            raise click.ClickException(_explained(error)) from None
         finally:
             log.removeHandler(notices)
+
+
+def _explained(error: Exception) -> str:
+    """The error's message, with a remedy for a full disk or a refused file."""
+    if os.strerror(errno.ENOSPC) in str(error):
+        return f"{error}\nFree some space and run the command again. Finished work is kept."
+    if not isinstance(error, OSError) or not isinstance(error.filename, str | os.PathLike):
+        return str(error)
+    path = Path(error.filename).absolute()
+    is_unreadable = os.path.lexists(path) and not os.access(path, os.R_OK)
+    if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS) or is_unreadable:
+        return f"Cannot use {path}: {error.strerror}."
+    return (
+        f"Cannot write in {path.parent}: {error.strerror}. Make that folder writable, or choose another --out. "
+        "Features go into their manifest's folder, downloads into $CVB_DATA, and caches into $CVB_CACHE."
+    )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -10,15 +10,23 @@ _SPLITS = ("train", "val", "test")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace another manifest that is in the way.")
 
 
-def _settings(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _pairs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+            raise click.BadParameter(f"{pair!r} is not {parameter.metavar}.")
     return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
 set_option = click.option(
-    "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_settings, help="One change to the recipe."
+    "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="One change to the recipe."
+)
+column_option = click.option(
+    "--column",
+    "columns",
+    metavar="OURS=THEIRS",
+    multiple=True,
+    callback=_pairs,
+    help="The file's name for one of cvb's columns, as in answer=final.",
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import benchmark_builder as cvb
+from benchmark_builder.cli.manifests import column_option
 from benchmark_builder.cli.printing import print_table
 
 _OPTIONS = [
@@ -17,15 +18,28 @@ _OPTIONS = [
         help="How answers are normalised.  [default: vqacl on VQACL, else textvqa]",
     ),
     click.option("--novel-group", metavar="GROUP", help="VQACL: the group left out of training, such as G5."),
+    click.option(
+        "--order", metavar="TASKS", help="The task order, such as oarlks, of the files or the pattern's stages."
+    ),
+    click.option("--pattern", help="Of one file per task and stage, such as 'results/{task}/after-{stage}.jsonl'."),
+    column_option,
+    click.option("--clean", is_flag=True, help="Remove reasoning, tags and special tokens from the outputs."),
+    click.option("--ignore-unknown", is_flag=True, help="Drop and count the predictions whose ids the split lacks."),
     click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong."),
     click.option("--subset", is_flag=True, help="Score only the questions, or the episodes, that have predictions."),
+    click.option("--tasks", metavar="TASKS", help="Score only these, as letters or names."),
+    click.option(
+        "--tokens",
+        type=click.Choice(["paper", "coco"], case_sensitive=False),
+        help="VQG: the paper's tokens, or pycocoevalcap's, which lack punctuation.  [default: paper]",
+    ),
     click.option(
         "--references-as-published",
         metavar="VOCABULARY",
         help="VQG: cut references to 19 tokens and this vocabulary, as the authors did.",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded."),
 ]
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, unrounded.")
 
 
 def _scoring_options(command: Any) -> Any:
@@ -35,16 +49,18 @@ def _scoring_options(command: Any) -> Any:
 
 
 @click.command()
-@click.argument("predictions", nargs=-1, required=True)
-@click.option("--order", metavar="TASKS", help="The task order, such as oarlks, with one file per stage.")
+@click.argument("predictions", nargs=-1)
 @_scoring_options
+@_json_option
 def score(predictions: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score predictions with the official metrics.
 
-    PREDICTIONS are JSON Lines, JSON, CSV, TSV or Parquet files with question_id and answer, and trained_on for a
-    sequence of tasks; or with episode, question_id and question. GQA submissions, LLaVA's answers and
-    lmms-eval's logs are read as they are.
+    PREDICTIONS are JSON Lines, JSON, CSV, TSV, xlsx or Parquet files, or - for standard input. They have question_id
+    and answer, and trained_on for a sequence of tasks; or episode, question_id and question. The files of GQA, LLaVA,
+    lmms-eval, VLMEvalKit and COCO are read as they are.
     """
+    if not predictions and not options["pattern"]:
+        raise click.UsageError("Give PREDICTIONS, or --pattern.")
     result = cvb.score(predictions, **options)
     if as_json:
         click.echo(json.dumps(result.to_dict()))
@@ -56,10 +72,11 @@ def score(predictions: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.argument("a")
 @click.argument("b")
 @_scoring_options
+@_json_option
 def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
     """Test whether two systems differ, by a paired bootstrap.
 
-    A and B are predictions files, or run folders, on one manifest.
+    A and B are predictions files, or run folders, on one manifest. With --pattern they are folders.
     """
     from benchmark_builder.scoring.result import shown_metrics
 
@@ -89,12 +106,13 @@ def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
     show_default=True,
     help="With .md, .csv or .tex, only the results table.",
 )
-@click.option("--manifest", metavar="DIR", help="The runs' manifest.  [default: the one that holds their ids]")
 @click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
+@_scoring_options
 def report(paths: tuple[str, ...], **options: Any) -> None:
     """Write an HTML report on manifests and runs.
 
-    A path is a manifest, a run's folder, a predictions file, or a folder of those.
+    A path is a manifest, a run's folder, a predictions file, or a folder of those. With --pattern, each folder is
+    one system.
     """
     click.echo(f"Wrote {cvb.write_report(paths, **options)}")
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import benchmark_builder as cvb
-from benchmark_builder.cli.manifests import overwrite_option, print_summary, set_option
+from benchmark_builder.cli.manifests import column_option, overwrite_option, print_summary, set_option
 
 
 @click.command()
@@ -35,14 +35,16 @@ def download(name: str, **options: Any) -> None:
 )
 @click.option("--benchmark", metavar="NAME", help="Which benchmark, if the release holds several.")
 @click.option("--sources", metavar="DIR", help="Where the images are, and for VQACL its category map.")
+@column_option
 @set_option
 @overwrite_option
 def import_(path: str, **options: Any) -> None:
     """Turn an authors' release, or your own table, into a manifest.
 
     A release is a zip or a folder: CLOVE's, VQG-23's, or any of VQACL's Partition_Q files. A table is JSON Lines,
-    JSON, CSV, TSV or Parquet, with question_id and answer or answers; for asking, question or questions. It may also
-    have task, split, image_id, image_path and ocr_tokens.
+    JSON, CSV, TSV, xlsx or Parquet, with question_id and answer or answers; for asking, question or questions. It may
+    also have task, split, image_id, image_path and ocr_tokens. The annotations of VQA, TextVQA and GQA, LLaVA's files
+    and VLMEvalKit's are read as they are.
     """
     print_summary(cvb.import_manifest(path, **options))
 
@@ -62,6 +64,7 @@ def publish(manifests: tuple[str, ...], to: str) -> None:
 @click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True)
 @click.option("--tasks", metavar="LIST", help="Only these tasks.")
 @click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
+@click.option("--ocr/--no-ocr", default=True, show_default=True, help="Whether prompts list the OCR tokens.")
 def export(manifest: str, **options: Any) -> None:
     """Write a manifest's questions for another tool."""
     click.echo(f"Wrote {cvb.export(manifest, **options)}")

@@ -25,7 +25,8 @@ def build(recipe: FunctionRecipe, context: BuildContext) -> Content:
         pd.concat([train, test]), tasks, recipe, context, "Leave it out with --tasks, or use fuller sources."
     )
     funnel = context.funnel.in_order("assign", "split", "top up", "sample")
-    return Content("answering", annotate(rows, context.sources), tasks, funnel, warnings=context.warnings)
+    rows = annotate(rows, context.sources).drop(columns=["sort_key", "place"])
+    return Content("answering", rows, tasks, funnel, warnings=context.warnings)
 
 
 def _files(upstream: str, tasks: Collection[str], recipe: FunctionRecipe) -> Iterator[str]:

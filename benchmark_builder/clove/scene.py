@@ -66,7 +66,8 @@ def build(recipe: SceneRecipe, context: BuildContext) -> Content:
         "answers": distributions(before=rows, smoothed=smoothed, kept=sampled),
     }
     funnel = funnel.in_order("scenes", "split", "top up", "answers", "smooth", "sample")
-    return Content("answering", annotate(sampled, context.sources), tasks, funnel, tables, context.warnings)
+    rows = annotate(sampled, context.sources).drop(columns=["sort_key", "place"])
+    return Content("answering", rows, tasks, funnel, tables, context.warnings)
 
 
 def _images(context: BuildContext) -> pd.DataFrame:

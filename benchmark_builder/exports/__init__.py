@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.exports import clove, llava, lmms_eval
+from benchmark_builder.exports.selection import Selection
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.manifest.schema import SPLITS
@@ -20,8 +21,12 @@ def export(
     split: str = "test",
     tasks: str | Sequence[str] | None = None,
     sources: PathLike | None = None,
+    ocr: bool = True,
 ) -> Path:
-    """Write `llava` questions to a file, or an `lmms-eval` task or the authors' `clove` JSON to a folder."""
+    """Write `llava` questions to a file, or an `lmms-eval` task or the authors' `clove` files to a folder.
+
+    With `ocr`, a prompt lists its image's OCR tokens, as LLaVA-1.5's does.
+    """
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if split not in SPLITS:
@@ -32,5 +37,6 @@ def export(
         *((manifest.path / name).resolve() for name in manifest._metadata.files),
     ):
         raise CvbError(f"{out} is the manifest's own. Choose another --out.")
-    FORMATS[format](manifest, out, split, list(manifest.tasks) if tasks is None else manifest.order(tasks))
+    chosen = list(manifest.tasks) if tasks is None else manifest.order(tasks)
+    FORMATS[format](Selection(manifest, split, chosen, ocr), out)
     return out

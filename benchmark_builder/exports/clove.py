@@ -1,26 +1,33 @@
-"""The JSON files of the authors' CLOVE release, so that code written for it runs on a rebuild."""
+"""The files of the authors' CLOVE release, so that code written for it runs on a rebuild."""
 
+import io
+import pickle
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
-from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.exports.selection import Selection
 from benchmark_builder.sharing.clove_release import SEPARATOR, SPLITS, file_name, stage
 
 
-def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
-    """Write two files per task under `out/json`. The authors' `train` is ours, and their `val` is `split`."""
+def write(selection: Selection, out: Path) -> None:
+    """Write two files per task under `out/json`, and under `out/npy` for the authors' trainer.
+
+    Their `train` is ours, and their `val` is the selected split.
+    """
+    manifest, split = selection.manifest, selection.split
     known = manifest.columns()
     if "scene_graph" not in known:
         raise CvbError(f"{manifest.name} is no CLOVE manifest: it has no scene graphs.")
     if "predicted_scene_graph" not in known:
         log.warning("A rebuild has no predicted scene graphs, so pred_scene_graph_seq is empty.")
     benchmark = "clove-scene" if "answer_scope" in known else "clove-function"
-    for task in tasks:
+    for task in selection.tasks:
         letter = manifest.tasks[task]
         for role, ours in (("train", "train"), ("test", split)):
             rows = manifest._arrow(ours, filters=[("task", "==", task)]).to_pylist()
@@ -32,6 +39,24 @@ def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
                 raise CvbError(f"The task {task!r} cannot be part of a file's name.")
             with new_file(out / "json" / name) as draft:
                 draft.write_bytes(msgspec.json.encode(records))
+            array = f"fcl_mmf_{stage(benchmark, task, letter)}_{SPLITS[role]}.npy"
+            with new_file(out / "npy" / Path(name).parent / array) as draft:
+                draft.write_bytes(_as_npy(records))
+
+
+def _as_npy(records: list[dict[str, Any]]) -> bytes:
+    """A .npy file of these records as objects, which the authors' code loads with NumPy 1.
+
+    `numpy.save` would pickle a module name that only NumPy 2 has. So the pickle calls `numpy.array` instead.
+    """
+
+    class Array:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return np.array, (records, "O")
+
+    header = {"descr": "|O", "fortran_order": False, "shape": (len(records),)}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    return file.getvalue() + pickle.dumps(Array(), protocol=3)
 
 
 def _record(row: dict[str, Any]) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
 from benchmark_builder.exports.prompts import prompts
-from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.exports.selection import Selection
 from benchmark_builder.scoring import accuracy, normalise
-from benchmark_builder.scoring.predictions import LMMS_EVAL_KEY
+from benchmark_builder.sources import rgb
+from benchmark_builder.tables.layouts import LMMS_EVAL_KEY
 
 _TASK = """\
 task: {name}
@@ -41,9 +42,7 @@ metadata:
 _HOOKS = """
 
 def doc_to_visual(doc):
-    from PIL import Image, ImageOps
-
-    return [ImageOps.exif_transpose(Image.open(doc["image"])).convert("RGB")]
+    return [upright_rgb(Image.open(doc["image"]))] if doc["image"] else []
 
 
 def doc_to_text(doc, lmms_eval_specific_kwargs=None):
@@ -64,14 +63,17 @@ def aggregate(results):
 """
 
 
-def write(manifest: Manifest, out: Path, split: str, tasks: list[str]) -> None:
+def write(selection: Selection, out: Path) -> None:
+    manifest = selection.manifest
     if manifest.kind != "answering":
         raise CvbError(f"The lmms-eval task is for answers. Export {manifest.name} with --format llava.")
     name, root = "cvb_" + re.sub(r"\W", "_", manifest.name, flags=re.ASCII), manifest._sources.root.resolve()
-    rows = [row | {"image": str(root / row["image"])} for row in prompts(manifest, split, tasks)]
+    rows = [row | {"image": str(root / row["image"]) if row["image"] else ""} for row in prompts(selection)]
     questions = out.resolve() / f"{name}.jsonl"
-    # The scorer's two modules need only the standard library, so the task carries their source.
-    scorer = "\n\n".join(Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy))
+    # These modules need nothing of cvb, so the task carries their source.
+    scorer = "\n\n".join(
+        Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy, rgb)
+    )
     task = _TASK.format(
         name=name,
         questions=json.dumps(str(questions), ensure_ascii=False),

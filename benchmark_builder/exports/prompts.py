@@ -2,38 +2,36 @@
 
 from typing import Any
 
+import pandas as pd
+
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.exports.selection import Selection
 
 
-def prompts(manifest: Manifest, split: str, tasks: list[str]) -> list[dict[str, Any]]:
-    """Rows with `question_id`, `image`, `text`, `task` and `answers`. An ambiguous id gets its task in front."""
-    known = manifest.columns(split)
-    columns = [
-        name
-        for name in ("question_id", "task", "image_path", "question", "answer", "answers", "ocr_tokens")
-        if name in known
-    ]
-    rows = manifest.table(split, columns=columns)
+def prompts(selection: Selection) -> list[dict[str, Any]]:
+    """Rows with `question_id`, `image`, `text`, `reply`, `task` and `answers`.
+
+    An ambiguous id gets its task in front. `image` is None for a question without one.
+    """
+    manifest, split, is_vqa = selection.manifest, selection.split, selection.manifest.kind == "answering"
+    wanted = ("question_id", "task", "image_path", "question", "answer", "answers", "ocr_tokens")
+    rows = manifest.table(split, columns=[name for name in wanted if name in manifest.columns(split)])
     ids = rows["question_id"]
     rows = rows.assign(question_id=ids.mask(ids.duplicated(keep=False), rows["task"] + "/" + ids))
-    rows = rows[rows["task"].isin(tasks)]
-    if rows.empty:
-        raise CvbError(f"The {split} split of {manifest.name} has no such questions.")
-    if rows["image_path"].isna().any():
-        raise CvbError(f"{manifest.name} has rows without an image_path. Import a table that has that column.")
+    rows = rows[rows["task"].isin(selection.tasks)]
+    _check(rows, selection)
 
     sources = manifest._sources
-    places = {path: sources.locate(path) for path in rows["image_path"].unique()}
+    places = {path: sources.locate(path) for path in rows["image_path"].dropna().unique()}
     if absent := [place for place in places.values() if not (sources.root / place).is_file()]:
         log.warning(f"{counted(len(absent), 'image')} not unpacked under {sources.root}: {a_few(absent, 3)}.")
-    text = _vqa_prompt if manifest.kind == "answering" else _vqg_prompt
     return [
         {
             "question_id": row["question_id"],
-            "image": places[row["image_path"]],
-            "text": text(row),
+            "image": places.get(row["image_path"]),
+            "text": _vqa_prompt(row, selection.ocr) if is_vqa else _vqg_prompt(row),
+            "reply": row["answer" if is_vqa else "question"],
             "task": row["task"],
             "answers": list(row["answers"]),
         }
@@ -41,9 +39,29 @@ def prompts(manifest: Manifest, split: str, tasks: list[str]) -> list[dict[str, 
     ]
 
 
-def _vqa_prompt(row: dict[str, Any]) -> str:
+def _check(rows: pd.DataFrame, selection: Selection) -> None:
+    """Refuse rows that make no prompt, and say what will differ among the prompts."""
+    name, is_vqa = selection.manifest.name, selection.manifest.kind == "answering"
+    if rows.empty:
+        raise CvbError(f"The {selection.split} split of {name} has no such questions.")
+    if is_vqa and len(empty := rows.loc[rows["question"].str.strip() == "", "question_id"]):
+        raise CvbError(
+            f"{name} has {counted(len(empty), 'empty question')}: {a_few(empty)}. "
+            "Import it again, and name the questions' column with --column question=NAME."
+        )
+    without_image = int(rows["image_path"].isna().sum())
+    if without_image == len(rows) or (without_image and not is_vqa):
+        raise CvbError(f"{name} has rows without an image_path. Import a table that has that column.")
+    if without_image:
+        log.info(f"{counted(without_image, 'question')} without an image, exported as text only.")
+    if is_vqa and "ocr_tokens" in rows and (count := int((rows["ocr_tokens"].dropna().map(len) > 0).sum())):
+        how = "are in {}; --no-ocr leaves them out" if selection.ocr else "are left out of {}; --ocr puts them in"
+        log.info(f"The OCR tokens {how.format(counted(count, 'prompt'))}. Scores with and without them do not compare.")
+
+
+def _vqa_prompt(row: dict[str, Any], ocr: bool) -> str:
     """LLaVA-1.5's wording, so that scores compare with those it reports."""
-    tokens = [] if row.get("ocr_tokens") is None else list(row["ocr_tokens"])
+    tokens = list(row["ocr_tokens"]) if ocr and row.get("ocr_tokens") is not None else []
     hint = f"Reference OCR token: {', '.join(tokens)}\n" if tokens else ""
     return f"{row['question']}\n{hint}Answer the question using a single word or phrase."
 

@@ -1,7 +1,7 @@
 """Opens manifests."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -110,7 +110,8 @@ class Manifest:
         note = self.path / SOURCES_FILE
         built_from = [Path(note.read_text(encoding="utf-8"))] if note.exists() else []
         folder = self._sources_folder or next(filter(Path.is_dir, [self.path / IMAGES_FOLDER, *built_from]), None)
-        return Sources.at(folder or (miniature_sources() if self.origin == "sample" else None))
+        sources = Sources.at(folder or (miniature_sources() if self.origin == "sample" else None))
+        return replace(sources, by_name=self.origin != "user")
 
     def _image_paths(self) -> list[str]:
         return sorted(

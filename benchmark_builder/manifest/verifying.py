@@ -78,7 +78,7 @@ def require_valid(manifest: Manifest, place: str | None = None) -> None:
 
 
 def _summary(table: pa.Table) -> pd.DataFrame:
-    names = ["question_id", "image_id", "task", "answer", "answer_scope", "group"]
+    names = ["question_id", "image_id", "image_path", "task", "answer", "answer_scope", "group"]
     rows = table.select([name for name in names if name in table.column_names]).to_pandas()
     if "scene_graph" in table.column_names:
         items, masks = (pc.list_value_length(table[name]).fill_null(0) for name in ("scene_graph", "scene_graph_mask"))
@@ -107,8 +107,12 @@ def _repeats(rows: pd.DataFrame, key: list[str]) -> str:
 
 
 def _leaked_images(rows: pd.DataFrame) -> str:
-    splits = rows.groupby("image_id")["split"].nunique()
-    return _listing("in several splits", splits.index[splits > 1].tolist())
+    """By id; or if those show nothing, by path."""
+    for images in (rows["image_id"], rows["image_path"].str.removeprefix("./").replace("", None)):
+        splits = rows["split"].groupby(images).nunique()
+        if problem := _listing("in several splits", splits.index[splits > 1].tolist()):
+            return problem
+    return ""
 
 
 def _images_in_two_groups(rows: pd.DataFrame) -> str:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from benchmark_builder import __version__
 from benchmark_builder.atomic import new_folder
 from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.card import data_card
 from benchmark_builder.manifest.fingerprint import checksum, fingerprint
@@ -30,7 +30,8 @@ from benchmark_builder.manifest.metadata import (
     write_metadata,
 )
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.schema import SPLITS, other_table, question_table
+from benchmark_builder.manifest.replacing import check_destination, warn_if_replaced
+from benchmark_builder.manifest.schema import COLUMNS, SPLITS, other_table, question_table
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,6 @@ class Content:
     warnings: list[str] = field(default_factory=list)
     statistics: Mapping[str, Any] = field(default_factory=dict)
     scoring: Scoring = field(default_factory=Scoring)
-
-
-def check_destination(out: Path, name: str, origin: Origin, overwrite: bool, fingerprint: str | None = None) -> None:
-    """Refuse an `out` that holds anything but an earlier manifest of this name, origin and, if given, fingerprint.
-
-    With `overwrite`, any manifest may be replaced.
-    """
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return
-    if not (out / METADATA_FILE).is_file():
-        raise CvbError(f"{out} exists and is not a manifest. Choose a new or empty folder for --out.")
-    old = read_metadata(out)
-    if not overwrite and (old.name, old.origin, old.fingerprint) != (name, origin, fingerprint or old.fingerprint):
-        raise CvbError(
-            f"{out} holds another manifest: {old.name}, {old.origin}, fingerprint {old.fingerprint[:16]}. "
-            "Choose another --out, or pass --overwrite."
-        )
 
 
 def write_manifest(
@@ -79,7 +63,7 @@ def write_manifest(
 
     `checksums` are the SHA-256 of the source files that were read, and `sources` is the folder with the images.
     """
-    rows = content.rows
+    _refuse_unknown(rows := content.rows, content.letters)
     whole = question_table(rows)
     tables = {split: whole.filter((rows["split"] == split).to_numpy()) for split in SPLITS}
     tables |= {key: other_table(table) for key, table in content.tables.items()}
@@ -99,7 +83,7 @@ def write_manifest(
         files={},
     )
     with new_folder(out, own_files) as draft:
-        check_destination(out, name, origin, overwrite)
+        old = check_destination(out, name, origin, overwrite)
         with ThreadPoolExecutor() as pool:
             hashing = pool.submit(fingerprint, tables)
             write = partial(pq.write_table, compression="zstd", write_page_checksum=True)
@@ -112,6 +96,7 @@ def write_manifest(
         write_metadata(draft, msgspec.structs.replace(metadata, files=files))
         if sources is not None:
             (draft / SOURCES_FILE).write_text(str(sources.resolve()), encoding="utf-8")
+    warn_if_replaced(out, old, metadata.fingerprint)
     for warning in content.warnings:
         log.warning(warning)
     return load(out)
@@ -121,6 +106,17 @@ def own_files(folder: Path) -> list[str]:
     """The names of the files that belong to the manifest in `folder`, as opposed to those that the user added."""
     listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
     return [METADATA_FILE, SOURCES_FILE, *listed]
+
+
+def _refuse_unknown(rows: pd.DataFrame, letters: Mapping[str, str]) -> None:
+    """Refuse rows and columns that the manifest has no place for, rather than lose them."""
+    for what, found, known in (
+        ("columns", rows.columns, [*COLUMNS.names, "split"]),
+        ("splits", rows["split"].unique(), SPLITS),
+        ("tasks", rows["task"].unique(), letters),
+    ):
+        if unexpected := [one for one in found if one not in known]:
+            raise CvbError(f"A manifest cannot hold the {what} {a_few(unexpected)}. It has {a_few(known, 30)}.")
 
 
 def _tasks(rows: pd.DataFrame, letters: Mapping[str, str]) -> list[Task]:

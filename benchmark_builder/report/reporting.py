@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,16 @@ import pandas as pd
 from benchmark_builder import __version__, seeded_hash
 from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log, progress
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.report import plots
 from benchmark_builder.report.baselines import blind_baselines
+from benchmark_builder.report.labels import with_distinct_labels
 from benchmark_builder.report.page import thumbnail, write_page
 from benchmark_builder.report.results import TABLE_FORMATS, footnote, results_table
 from benchmark_builder.report.runs import Run, find_inputs, read_run
-from benchmark_builder.scoring.predictions import read_predictions
-from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.result import Score, comparable_part, protocol_of
 from benchmark_builder.scoring.scorer import evaluate
 
@@ -34,25 +36,31 @@ def write_report(
     *,
     manifest: PathLike | Manifest | None = None,
     sources: PathLike | None = None,
+    split: str | None = None,
+    **options: Any,
 ) -> Path:
     """Write one HTML page that works offline; or if `out` ends in .md, .csv or .tex, the results table alone.
 
     A path is a manifest, a run's folder, a predictions file, or a folder of those. `manifest` is the runs' manifest,
-    where they do not name it.
+    where they do not name it. The `options` are those of `score`; with a `pattern`, each folder is one system.
     """
     out = Path(out).expanduser()
     if (suffix := out.suffix.lower()) not in (".html", ".htm", *TABLE_FORMATS):
         raise CvbError(f"--out must end in .html, {', '.join(TABLE_FORMATS)}, and {out} does not.")
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    folders, files = find_inputs(Path(path).expanduser() for path in given)
+    chosen = Options(**options)
+    folders, files = find_inputs((Path(path).expanduser() for path in given), bool(chosen.pattern))
     if out.resolve() in map(Path.resolve, files):
         raise CvbError(f"{out} holds predictions. Choose another --out.")
     manifests = [load(folder, sources=sources) for folder in folders]
     groups: dict[str, list[Run]] = {}
-    for file in progress("Scoring", " runs", files):
-        run = read_run(file, None if manifest is None else load(manifest), manifests)
+    named = None if manifest is None else load(manifest)
+    scored = [read_run(file, named, manifests, split, chosen) for file in progress("Scoring", " runs", files)]
+    _warn(scored)
+    for run in scored:
         any_fold = re.sub(r"\|novel:[^|]*", "|novel:by-fold", comparable_part(run.score))
         groups.setdefault(any_fold, []).append(run)
+    groups = {signature: with_distinct_labels(runs) for signature, runs in groups.items()}
 
     if suffix in TABLE_FORMATS:
         if len(groups) != 1:
@@ -61,45 +69,55 @@ def write_report(
                 + "".join(f"\n  {key}" for key in groups)
             )
         with new_file(out) as draft:
-            draft.write_text(TABLE_FORMATS[suffix](_table(*groups.values())), encoding="utf-8")
+            draft.write_text(TABLE_FORMATS[suffix](_table(next(iter(groups.values())), chosen)), encoding="utf-8")
         return out
     tested = {runs[0].manifest.fingerprint for runs in groups.values()}
     return write_page(
         out,
         "report.html.jinja",
         version=__version__,
-        groups=[_group(signature, runs, sources) for signature, runs in groups.items()],
+        groups=[_group(signature, runs, sources, chosen) for signature, runs in groups.items()],
         manifests=[_manifest(one, with_baselines=one.fingerprint not in tested) for one in manifests],
     )
 
 
 def _baselines(
     manifest: Manifest,
+    options: Options,
     split: str = "test",
     episodes: frozenset[int] | None = None,
-    novel_group: str | None = None,
     rows: frozenset[int] | None = None,
 ) -> list[tuple[str, Score]]:
-    """The name and score of each blind baseline."""
-    references, subset = References.of(manifest, split), episodes is not None or rows is not None
+    """The name and score of each blind baseline, by the runs' `options`."""
+    subset = episodes is not None or rows is not None
+    options = replace(options, subset=subset, order=None, columns=None, pattern=None)
     return [
-        (name, evaluate(read_predictions(records), references, subset=subset, novel_group=novel_group)[0])
-        for name, records in blind_baselines(manifest, split, episodes, novel_group, rows).items()
+        (name, evaluate(records, manifest, split, options).score)
+        for name, records in blind_baselines(manifest, split, episodes, options.novel_group, rows).items()
     ]
 
 
-def _table(runs: Sequence[Run]) -> pd.DataFrame:
+def _table(runs: Sequence[Run], options: Options) -> pd.DataFrame:
     """The results table of comparable runs, with the blind baselines scored on the same questions."""
     first, folds = runs[0], dict.fromkeys(protocol_of(run.score).get("novel") for run in runs)
-    split = protocol_of(first.score)["split"]
-    return results_table(
-        runs, [one for fold in folds for one in _baselines(first.manifest, split, first.episodes, fold, first.rows)]
-    )
+    asked = protocol_of(first.score)["split"], first.episodes, first.rows
+    baselines = (_baselines(first.manifest, replace(options, novel_group=fold), *asked) for fold in folds)
+    return results_table(runs, list(chain(*baselines)))
 
 
-def _group(signature: str, runs: Sequence[Run], sources: PathLike | None) -> dict[str, Any]:
+def _warn(runs: Sequence[Run]) -> None:
+    """Each distinct warning on the runs' scores once, with the files that it is about."""
+    paths: dict[str, list[Path]] = {}
+    for run in runs:
+        for note in run.score.notes:
+            paths.setdefault(note, []).append(run.path)
+    for note, its in paths.items():
+        log.warning(note if len(its) == len(runs) else f"{a_few(its, 3)}: {note}")
+
+
+def _group(signature: str, runs: Sequence[Run], sources: PathLike | None, options: Options) -> dict[str, Any]:
     """The template's values for one group of runs whose scores are comparable."""
-    manifest, table = load(runs[0].manifest, sources=sources), _table(runs)
+    manifest, table = load(runs[0].manifest, sources=sources), _table(runs, options)
     orders: dict[str, dict[str, list[Score]]] = {}
     for run in runs:
         if run.score.order:
@@ -133,7 +151,7 @@ def _manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
     examples = [_example(manifest, row) for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
     if lacking := sum(example["image"] is None for example in examples):
         log.warning(f"{lacking} examples of {manifest.name} lack their image. Name the folder with --sources.")
-    baselines = _baselines(manifest) if with_baselines else []
+    baselines = _baselines(manifest, Options()) if with_baselines else []
     return {
         "manifest": manifest,
         "metadata": manifest._metadata,

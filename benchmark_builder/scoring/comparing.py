@@ -11,8 +11,8 @@ from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.bootstrap import interval
-from benchmark_builder.scoring.predictions import PredictionsInput, read_predictions
-from benchmark_builder.scoring.references import find_references
+from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.predictions import PredictionsInput
 from benchmark_builder.scoring.result import Score, comparable_part
 from benchmark_builder.scoring.scorer import evaluate
 
@@ -40,7 +40,7 @@ def compare(
     """Score both, with the `options` of `score`, on the same resampled images or episodes."""
     manifest = None if manifest is None else load(manifest)
     (first, first_rows), (second, second_rows) = (
-        evaluate(files, find_references(files, manifest, split), **options) for files in map(read_predictions, (a, b))
+        (one.score, one.statistics) for one in (evaluate(side, manifest, split, Options(**options)) for side in (a, b))
     )
     for note in dict.fromkeys([*first.notes, *second.notes]):
         log.warning(note)

@@ -1,31 +1,42 @@
 """Reads predictions in every format that cvb knows."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from benchmark_builder.errors import CvbError, counted
+import pandas as pd
+
+from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
+from benchmark_builder.scoring.patterns import matching_files
 from benchmark_builder.tables import Columns, Table, cells, read_table
-from benchmark_builder.tables.json_rows import from_records
-
-# The formats differ only in their container, which `read_table` knows, and in the key that holds the model's output.
-_OTHER_TOOLS = {"prediction": "GQA submissions", "text": "LLaVA"}
-_OUTPUTS = ["answer", "question", *_OTHER_TOOLS]
-LMMS_EVAL_KEY = "cvb_accuracy"  # its logs keep an id only inside a metric's value, so the exported task puts it there
-_KEYS = ("task", "trained_on", "episode", "subset", "selection", "novel_group", "shuffled_images", *_OUTPUTS)
-_COLUMNS = Columns(
-    {"question_id": ["qid"], **{key: [] for key in _KEYS}},
-    required=[["question_id"], _OUTPUTS],
-    wrapper=LMMS_EVAL_KEY,
-)
+from benchmark_builder.tables.layouts import PREDICTION_LAYOUTS
+from benchmark_builder.tables.records import from_records, records_of
+from benchmark_builder.tables.table import plain_name
 
 PREDICTIONS_FILE = "predictions.jsonl"  # in a run's folder
 
-PredictionsInput = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
+# Names that can only mean a model's output, and names that may.
+SURE_OUTPUTS = (
+    *("prediction", "pred", "predicted", "pred_answer", "predicted_answer", "model_answer", "generated_answer"),
+    *("pred_ans", "predict", "predictions", "model_prediction", "answer_pred", "gen_question"),
+    *("pred_question", "predicted_question", "generated_question", "generated_text", "generated", "hypothesis"),
+)
+LIKELY_OUTPUTS = ("text", "output", "response", "model_response", "generation", "completion", "caption")
+
+_OUTPUTS = ("answer", "question", "model_output", *SURE_OUTPUTS, *LIKELY_OUTPUTS)
+_PROTOCOL = ("task", "trained_on", "episode", "subset", "selection", "novel_group", "shuffled_images")
+_COLUMNS = Columns(
+    {"question_id": ["qid", "ques_id"], **{key: [] for key in ("image_id", "prompt", *_PROTOCOL, *_OUTPUTS)}},
+    required=[["question_id", "image_id"], _OUTPUTS],
+    layouts=PREDICTION_LAYOUTS,
+    keyed=("question_id", "model_output"),
+)
+
+PredictionsInput: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]] | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -33,19 +44,15 @@ class Predictions:
     """The rows of one predictions file, or of one list of records."""
 
     table: Table
+    is_output_named: bool = False  # by --column
+    task: str | None = None  # as the file's path names them, under --pattern
+    stage: str | None = None
 
     @cached_property
     def ids(self) -> list[str]:
-        return self.table.column("question_id", cells.identifier)
-
-    def texts(self, kind: str) -> list[str]:
-        """The model's output. `kind` is "answer" or "question"."""
-        keys = [key for key in (kind, *_OTHER_TOOLS) if key in self.table]
-        if len(keys) > 1:  # one of them is likely the reference, and would score 100
-            raise CvbError(f"{self.table.path} has both {keys[0]} and {keys[1]}. Keep only the model's output.")
-        if not keys or keys[0] in self.table.first_without:
-            raise CvbError(f"{self.table.place(self.table.first_without[keys[0]] if keys else 0)}: there is no {kind}.")
-        return [text.replace("|||", " ") for text in self.table.column(keys[0], cells.text)]
+        """The `question_id`s; or the `image_id`s of a file that has only those, as COCO's results do."""
+        name = "question_id" if "question_id" in self.table else "image_id"
+        return cells.without_decimal_point(self.table.column(name, cells.identifier))
 
     def declares(self, key: str) -> str:
         """The distinct values of a protocol column such as `subset`, in lower case and joined by "+"."""
@@ -65,26 +72,40 @@ def declare_subset(files: Iterable[Predictions]) -> bool:
     return all(file.declares("subset") == "true" for file in files)
 
 
-def suspicious_output_notes(texts: Collection[str], kind: str) -> list[str]:
-    """Warnings that count the empty `texts` and those that open with `<think>`. `kind` is "answer" or "question"."""
-    thinking = sum(text.lstrip()[:6].lower() == "<think" for text in texts)
-    empty = sum(not text.strip() for text in texts)
-    notes = {
-        f"{counted(thinking, kind)} with a <think> block, scored as written. Strip the reasoning first.": thinking,
-        f"{counted(empty, f'empty {kind}')}.": empty,
-    }
-    return [note for note, count in notes.items() if count]
+def read_predictions(
+    given: PredictionsInput | None, chosen: Mapping[str, str] | None = None, pattern: str | None = None
+) -> list[Predictions]:
+    """Read a path, a list of paths, a list of records or a DataFrame. A folder stands for its `predictions.jsonl`.
 
-
-def read_predictions(given: PredictionsInput) -> list[Predictions]:
-    """Read a path, a list of paths or a list of records. A folder stands for its `predictions.jsonl`."""
-    items: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(given)
-    if not items:
-        raise CvbError("There are no predictions.")
+    `chosen` and `pattern` are `--column` and `--pattern`.
+    """
+    columns = _COLUMNS.choosing(_with_output(chosen or {}))
+    named = "model_output" in (columns.chosen or {})
+    if isinstance(given, pd.DataFrame):
+        given = records_of(given)
+    items: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(() if given is None else given)
     if not isinstance(given, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
-        paths = (Path(item).expanduser() for item in items)
-        return [Predictions(read_table(path / PREDICTIONS_FILE if path.is_dir() else path, _COLUMNS)) for path in paths]
-    if all(isinstance(item, Mapping) for item in items):
+        paths = [Path(item).expanduser() for item in items]
+        if pattern:
+            found = matching_files(paths, pattern).items()
+            return [Predictions(read_table(path, columns), named, **fields) for path, fields in found]
+        if not paths:
+            raise CvbError("There are no predictions.")
+        return [
+            Predictions(read_table(one / PREDICTIONS_FILE if one.is_dir() else one, columns), named) for one in paths
+        ]
+    if not pattern and all(isinstance(item, Mapping) for item in items):
         records = list(map(dict, items))
-        return [Predictions(from_records(Path("predictions"), records, range(len(records)), "record", _COLUMNS))]
-    raise TypeError("predictions must be a path, a list of paths, or a list of records such as {'question_id': ...}")
+        return [Predictions(from_records(Path("predictions"), records, range(len(records)), "record", columns), named)]
+    raise TypeError(
+        "predictions must be a path, a list of paths, or without a pattern a DataFrame or a list of records such as "
+        "{'question_id': ...}"
+    )
+
+
+def _with_output(chosen: Mapping[str, str]) -> dict[str, str]:
+    """`--column` with `answer` or `question`, whichever the model wrote, as `model_output`."""
+    written = [ours for ours in chosen if plain_name(ours) in ("answer", "question")]
+    if len(written) > 1:
+        raise CvbError("--column takes answer or question, whichever the model wrote, and not both.")
+    return {"model_output" if ours in written else ours: theirs for ours, theirs in chosen.items()}

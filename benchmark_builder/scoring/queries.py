@@ -9,6 +9,8 @@ import pandas as pd
 
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.manifest.schema import EPISODE_TABLES
+from benchmark_builder.scoring.matching import Matched
+from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.predictions import Predictions
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import digest
@@ -29,13 +31,12 @@ class Queries:
     notes: list[str]
 
 
-def match_queries(files: Sequence[Predictions], references: References, allow_missing: bool, subset: bool) -> Queries:
+def match_queries(predictions: Matched, references: References, options: Options) -> Queries:
     """Find the generated question for each query. A missing one is an error, or with `allow_missing` empty text.
 
-    With `subset`, episodes that have no prediction are left out.
+    With `subset`, episodes that have no prediction are left out; or questions, if the manifest has no episodes.
     """
-    given = _given(files, references)
-    wanted = _wanted(references)
+    files, given, wanted = predictions.files, _given(predictions), _wanted(references)
     numbered = given["episode"] != _EVERY_EPISODE
     if numbered.any() and not numbered.all():
         raise CvbError(f"{_place(files, numbered.idxmin())}: there is no episode, though other predictions have one.")
@@ -45,21 +46,28 @@ def match_queries(files: Sequence[Predictions], references: References, allow_mi
 
     episodic, notes = wanted["episode"].iloc[0] != _EVERY_EPISODE, []
     protocol = str(total := wanted["episode"].nunique()) if episodic else "none"
-    if numbered.any() and subset:
+    wanted = wanted[wanted["row"].isin(references.rows_in(options.tasks))]
+    if options.subset and not episodic:
+        wanted = wanted[wanted["row"].isin(given["row"])]
+    if not episodic and len(wanted) < len(references.ids):
+        notes.append(f"Only {len(wanted):,} of the {len(references.ids):,} questions are scored.")
+    if numbered.any() and options.subset:
         wanted = wanted[wanted["episode"].isin(given["episode"].unique())]
         if len(chosen := wanted["episode"].unique()) < total:
             protocol = f"{len(chosen)}-of-{total}-{digest(chosen.tolist())}"
             notes.append(f"Only {len(chosen):,} of the {total:,} episodes are scored.")
+    if wanted.empty:
+        raise CvbError("There are no predictions for the tasks of --tasks.")
     if episodic and not numbered.any():
         notes.append("The predictions name no episode, so each stands for every episode that asks its question.")
 
     texts = wanted.merge(given[[*key, "text"]], "left", on=key)["text"]
     if len(missing := wanted[texts.isna().to_numpy()]):
-        if not allow_missing:
+        if not options.allow_missing:
             raise CvbError(
                 f"{counted(len(missing), 'prediction')} missing: {_names(missing, references)}. Add them, or pass "
                 "--allow-missing to score them as empty"
-                + (", or --subset to leave whole episodes out." if episodic else ".")
+                + (", or --subset to leave whole episodes out." if episodic else ", or --subset to leave them out.")
             )
         notes.append(f"{counted(len(missing), 'missing prediction')}, scored as empty.")
     selection = "+".join(sorted({file.declares("selection") for file in files} - {""})) or None
@@ -67,7 +75,7 @@ def match_queries(files: Sequence[Predictions], references: References, allow_mi
     return Queries(episodes, wanted["row"].to_numpy(), texts.fillna("").tolist(), protocol, selection, notes)
 
 
-def _given(files: Sequence[Predictions], references: References) -> pd.DataFrame:
+def _given(predictions: Matched) -> pd.DataFrame:
     """The predictions as a table of `episode`, `row` of the split, and `text`."""
 
     def episode(cell: object) -> int:
@@ -79,9 +87,9 @@ def _given(files: Sequence[Predictions], references: References) -> pd.DataFrame
 
     return pd.DataFrame(
         {
-            "episode": list(chain.from_iterable(file.table.column("episode", episode) for file in files)),
-            "row": list(chain.from_iterable(references.rows(files))),
-            "text": pd.Series(list(chain.from_iterable(file.texts("question") for file in files)), dtype=object),
+            "episode": list(chain.from_iterable(file.table.column("episode", episode) for file in predictions.files)),
+            "row": list(chain.from_iterable(predictions.rows)),
+            "text": pd.Series(list(chain.from_iterable(predictions.texts)), dtype=object),
         }
     )
 

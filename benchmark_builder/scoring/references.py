@@ -1,18 +1,23 @@
-"""Finds the question that a prediction's id means, and the manifest and split that hold it."""
+"""Finds the questions that a prediction's id can mean, and the manifest and split that hold them."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmark_builder.errors import CvbError, a_few, counted, unknown
+from benchmark_builder.errors import CvbError, counted, unknown
 from benchmark_builder.folders import MANIFESTS
 from benchmark_builder.manifest.reading import Manifest, list_manifests
 from benchmark_builder.manifest.schema import SPLITS
 from benchmark_builder.scoring.predictions import Predictions
 from benchmark_builder.tables import cells
+from benchmark_builder.tables.table import plain_name
+
+Meanings = list[list[int] | None]  # for each prediction, the rows that it can mean
 
 
 @dataclass(frozen=True)
@@ -28,76 +33,93 @@ class References:
     @classmethod
     def of(cls, manifest: Manifest, split: str) -> "References":
         ids, tasks = (column.to_pylist() for column in manifest._arrow(split, ["question_id", "task"]).columns)
-        rows_of: dict[str, list[int]] = {}
-        for row, question in enumerate(ids):
-            rows_of.setdefault(question, []).append(row)
-            if manifest.origin in ("rebuilt", "sample"):  # other tools write the upstream id, without our prefix
-                rows_of.setdefault(question.partition(":")[2], []).append(row)
+        rows_of = _rows_by_id(ids, manifest)
         for question, rows in list(rows_of.items()):
             if len(rows) > 1:  # as exported for tools that pass on nothing but an id
                 rows_of |= {f"{tasks[row]}/{question}": [row] for row in rows}
         return cls(manifest, split, ids, tasks, rows_of)
 
+    @property
+    def kind(self) -> str:
+        """What a prediction is: an "answer" or a "question"."""
+        return "answer" if self.manifest.kind == "answering" else "question"
+
+    @cached_property
+    def truths(self) -> list[list[str]]:
+        """Each row's reference answers or questions. A blank among several questions is none."""
+        if self.kind == "answer":
+            return self._column("answers")
+        if "questions" not in self.manifest.columns(self.split):
+            return [[question] for question in self._column("question")]
+        return [[one for one in questions if one.strip()] or questions for questions in self._column("questions")]
+
+    def rows_in(self, tasks: str | Sequence[str] | None) -> NDArray[np.intp]:
+        """The rows of these tasks, or all for None."""
+        if tasks is None:
+            return np.arange(len(self.ids))
+        if not len(rows := np.flatnonzero(np.isin(self.tasks, chosen := self.manifest.order(tasks)))):
+            raise CvbError(f"The {self.split} split of {self.manifest.name} has no questions of {', '.join(chosen)}.")
+        return rows
+
     def images(self) -> NDArray[np.intp]:
-        """A number for the image of each row. A question without an `image_id` gets a number of its own."""
-        images = self.manifest.table(self.split, columns=["image_id"])["image_id"]
-        numbers, named = images.factorize(sort=True)
+        """A number for the image of each row, by its id or else its path. A row with neither gets one of its own."""
+        table = self.manifest.table(self.split, columns=["image_id", "image_path"])
+        numbers, named = table["image_id"].fillna(table["image_path"]).factorize(sort=True)
         return np.where(numbers >= 0, numbers, len(named) + np.cumsum(numbers < 0) - 1)
 
-    def rows(self, files: Sequence[Predictions]) -> list[list[int]]:
-        """For each file, the row of each prediction."""
-        meanings = [list(map(self.rows_of.get, file.ids)) for file in files]
-        if any(None in found for found in meanings):
-            absent = {question: None for file in files for question in file.ids if question not in self.rows_of}
-            file = next(file for file in files if not absent.keys().isdisjoint(file.ids))
-            raise CvbError(
-                f"{file.table.place(file.ids.index(next(iter(absent))))}: {counted(len(absent), 'unknown id')}, "
-                f"not in the {self.split} split of {self.manifest.name}: {a_few(absent)}.{self._hint(absent)}"
-            )
-        return [
-            [rows[0] if rows and len(rows) == 1 else self._by_task(file, at) for at, rows in enumerate(found)]
-            for file, found in zip(files, meanings, strict=True)
-        ]
+    def meanings(self, file: Predictions) -> Meanings:
+        """By question id; or by image, where the file's ids are those of images."""
+        by_id = list(map(self.rows_of.get, file.ids))
+        if "question_id" not in file.table:
+            is_coco = "caption" in file.table  # whose evaluation calls any key an image_id
+            return list(map(self._rows_of_image.get, file.ids)) if self._rows_of_image or not is_coco else by_id
+        if "prompt" not in file.table or self._rows_of_image.keys().isdisjoint(file.ids):
+            return by_id
+        by_prompt = self._by_image_and_prompt(file)
+        return by_prompt if sum(map(bool, by_prompt)) >= max(1, sum(map(bool, by_id))) else by_id
 
-    def _by_task(self, file: Predictions, at: int) -> int:
-        """The row of prediction `at`, whose id fits several rows, chosen by the prediction's `task`."""
-        rows = self.rows_of[question := file.ids[at]]
-        given: Any = file.table.cells["task"][at] if "task" in file.table else None
-        try:
-            tasks = self.manifest.order(name) if (name := cells.label(given)) else []
-        except (CvbError, ValueError) as error:
-            raise CvbError(f"{file.table.place(at)}: {error}") from None
-        rows = [row for row in rows if [self.tasks[row]] == tasks]
-        if len(rows) != 1:
-            meanings = " or ".join(f"{self.ids[row]} in {self.tasks[row]}" for row in self.rows_of[question])
-            raise CvbError(f"{file.table.place(at)}: the id {question} can be {meanings}. Give its `task` too.")
-        return rows[0]
+    def _by_image_and_prompt(self, file: Predictions) -> Meanings:
+        """LLaVA's TextVQA answers have the image's id, and the question as the prompt's first line.
 
-    def _hint(self, absent: Collection[str]) -> str:
-        unpadded = {question.lstrip("0") for question in self.rows_of if question.startswith("0")}
-        if not unpadded.isdisjoint(absent):
-            return " They seem to have lost their leading zeros: store ids as text, not as numbers."
-        if any("E+" in question.upper() for question in absent):
-            return " A spreadsheet seems to have rounded them: store ids as text, not as numbers."
-        return f" Its ids look like {self.ids[0]}." if self.ids else ""
+        Where an image has the same question twice, the predictions take them in turn.
+        """
+        questions, seen, meanings = self._column("question"), Counter[tuple[str, str]](), Meanings()
+        for image, prompt in zip(file.ids, file.table.column("prompt", cells.text), strict=True):
+            asked = plain_name(prompt.replace("<image>", "").strip().partition("\n")[0])
+            rows = [row for row in self._rows_of_image.get(image, ()) if plain_name(questions[row]) == asked]
+            meanings.append([rows[seen[image, asked] % len(rows)]] if rows and asked else None)
+            seen[image, asked] += 1
+        return meanings
+
+    @cached_property
+    def _rows_of_image(self) -> dict[str, list[int]]:
+        return _rows_by_id(self._column("image_id"), self.manifest)
+
+    def _column(self, name: str) -> list[Any]:
+        return self.manifest._arrow(self.split, [name])[name].to_pylist()
 
 
 def find_references(
-    files: Sequence[Predictions], manifest: Manifest | None, split: str | None, likely: Sequence[Manifest] = ()
+    files: Sequence[Predictions],
+    manifest: Manifest | None,
+    split: str | None,
+    likely: Sequence[Manifest] = (),
+    ignore_unknown: bool = False,
 ) -> References:
-    """The split that holds the most of the predictions' ids, with test winning a tie.
+    """The split that holds the most of the predictions, with test winning a tie.
 
-    Without a `manifest`, exactly one must hold all the ids: among `likely`, or else under `manifests/`.
+    Without a `manifest`, exactly one must hold them all, or with `ignore_unknown` any of them: among `likely`, or else
+    under `manifests/`.
     """
-    ids = {question for file in files for question in file.ids}
     if split is not None and split not in SPLITS:
         raise unknown("split", split, SPLITS)
     if manifest is not None:
-        return _best_split(ids, manifest, split)[1]
+        return _best_split(files, manifest, split, ignore_unknown)[1]
 
+    total = sum(len(file.table) for file in files)
     for candidates in (likely, list_manifests()):
-        found = [_best_split(ids, candidate, split) for candidate in candidates]
-        if whole := [references for held, references in found if held == len(ids)]:
+        found = [_best_split(files, candidate, split, ignore_unknown) for candidate in candidates]
+        if whole := [references for held, references in found if held >= (1 if ignore_unknown else total)]:
             break
     if len(whole) == 1:
         return whole[0]
@@ -106,16 +128,34 @@ def find_references(
         raise CvbError(f"Several manifests hold these ids: {paths}. Choose one with --manifest.")
     tried = "; ".join(f"{references.manifest.path} has {held:,}" for held, references in found) or "there are none"
     raise CvbError(
-        f"No manifest under {MANIFESTS}/ holds all {counted(len(ids), 'id')} ({tried}). "
+        f"No manifest under {MANIFESTS}/ holds all {counted(total, 'id')} ({tried}). "
         "Name one with --manifest, or make one with `cvb build` or `cvb import`."
+        + " To score those that a manifest has, pass --ignore-unknown."
+        * any(held for held, _ in found)
     )
 
 
-def _best_split(ids: Collection[str], manifest: Manifest, split: str | None) -> tuple[int, References]:
+def _best_split(
+    files: Sequence[Predictions], manifest: Manifest, split: str | None, ignore_unknown: bool
+) -> tuple[int, References]:
+    """A split with its number of predictions. An upstream file may cover several of ours, and then test is meant."""
     tried = []
     for name in [split] if split else reversed(SPLITS):
         references = References.of(manifest, name)
-        tried.append((sum(question in references.rows_of for question in ids), references))
-        if tried[-1][0] == len(ids):
-            break
+        held = sum(sum(map(bool, references.meanings(file))) for file in files)
+        if held >= (1 if ignore_unknown else sum(len(file.table) for file in files)):
+            return held, references
+        tried.append((held, references))
     return max(tried, key=lambda one: one[0])
+
+
+def _rows_by_id(ids: list[str], manifest: Manifest) -> dict[str, list[int]]:
+    """The rows under each spelling of a question's or an image's id. Other tools write it without our prefix."""
+    rows_of: dict[str, list[int]] = {}
+    is_prefixed = manifest.origin in ("rebuilt", "sample")
+    for row, one in enumerate(ids):
+        if one is not None:
+            rows_of.setdefault(one, []).append(row)
+            if is_prefixed:
+                rows_of.setdefault(one.partition(":")[2], []).append(row)
+    return {one[:-2]: rows for one, rows in rows_of.items() if one.endswith(".0")} | rows_of

@@ -1,6 +1,7 @@
 """What scoring returns."""
 
 import hashlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,9 @@ import msgspec
 
 from benchmark_builder import __version__
 from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.scoring.references import References
+
+_OF_THE_SYSTEM = ("order", "selection", "images", "columns", "unknown")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +43,20 @@ def digest(items: list[Any]) -> str:
     return hashlib.sha256(msgspec.json.encode(items)).hexdigest()[:8]
 
 
+def name_tasks(manifest: Manifest, tasks: str | Sequence[str] | None) -> str | None:
+    """For a signature: the tasks of `--tasks` in the manifest's order, or None for all."""
+    chosen = [task for task in manifest.tasks if tasks is None or task in manifest.order(tasks)]
+    return ",".join(chosen) if len(chosen) < len(manifest.tasks) else None
+
+
+def name_subset(rows: Collection[int], references: References) -> str | None:
+    """For a signature: these rows as in "300-of-5189-1a2b3c4d", or None for the whole split."""
+    if len(rows) == len(references.ids):
+        return None
+    ids = sorted((references.tasks[row], references.ids[row]) for row in rows)  # two tasks may share an id
+    return f"{len(rows)}-of-{len(references.ids)}-{digest(ids)}"
+
+
 def signature(manifest: Manifest, **protocol: str | None) -> str:
     """The `key:value|...` text that names the manifest, the protocol and cvb's version. Empty values are left out."""
     parts = {"manifest": manifest.name, "fingerprint": manifest.fingerprint[:16], **protocol, "cvb": __version__}
@@ -53,10 +71,11 @@ def protocol_of(score: Score) -> dict[str, str]:
 def comparable_part(score: Score) -> str:
     """The part of the signature that must match for two scores to be compared.
 
-    It leaves out the task order, the model selection and the shuffled-image control, which describe the system.
+    It leaves out what describes the system or its file: the task order, the model selection, the shuffled-image
+    control, the columns and the ignored ids.
     """
     parts = protocol_of(score).items()
-    return "|".join(f"{key}:{value}" for key, value in parts if key not in ("order", "selection", "images"))
+    return "|".join(f"{key}:{value}" for key, value in parts if key not in _OF_THE_SYSTEM)
 
 
 def shown_metrics(score: Score) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """`score`: reads the predictions, finds their manifest, and calls the VQA or the VQG scorer."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
@@ -9,14 +9,26 @@ from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.accuracy import VARIANTS
 from benchmark_builder.scoring.bootstrap import Statistics
-from benchmark_builder.scoring.predictions import Predictions, PredictionsInput, declare_subset, read_predictions
+from benchmark_builder.scoring.matching import Matched, match
+from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.predictions import PredictionsInput, declare_subset, read_predictions
 from benchmark_builder.scoring.references import References, find_references
 from benchmark_builder.scoring.result import Score
 from benchmark_builder.scoring.vqa import score_answers
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """A score, with what it was computed from."""
+
+    score: Score
+    statistics: Statistics  # for a paired bootstrap
+    references: References
+    predictions: Matched
+
+
 def score(
-    predictions: PredictionsInput,
+    predictions: PredictionsInput | None = None,
     manifest: PathLike | Manifest | None = None,
     *,
     split: str | None = None,
@@ -26,53 +38,76 @@ def score(
     subset: bool = False,
     references_as_published: PathLike | None = None,
     novel_group: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    pattern: str | None = None,
+    ignore_unknown: bool = False,
+    tasks: str | Sequence[str] | None = None,
+    clean: bool = False,
+    tokens: str | None = None,
 ) -> Score:
-    """Score a predictions file, several, or a list of records.
+    """Score a predictions file, several, a list of records or a DataFrame.
 
     The manifest defaults to the one under `manifests/` that holds the ids, and the split to the one that holds them.
-    `subset` scores only the questions, or for generated questions the episodes, that have predictions.
+    `subset` scores only the questions, or for generated questions the episodes, that have predictions, and `tasks` only
+    those tasks. `ignore_unknown` drops the predictions whose ids the split lacks.
+
+    `columns` gives the file's names for ours, as in `{"answer": "final"}`. `pattern` finds one file per task and stage,
+    as in `"results/{task}/after-{stage}.jsonl"`. `clean` removes reasoning, tags and special tokens from the outputs.
 
     For VQA: with `order`, the files are the stages of that task order; `accuracy` is `textvqa`, `vqa`,
     `vqacl` or `exact`, by default the manifest's; `novel_group` is the group that VQACL's novel-composition protocol
-    left out of training. For VQG: `references_as_published` is the vocabulary file with which to cut the
-    references down as the authors did.
+    left out of training. For VQG: `tokens` is `paper` or `coco`; `references_as_published` is the vocabulary file with
+    which to cut the references down as the authors did.
     """
-    files = read_predictions(predictions)
-    references = find_references(files, None if manifest is None else load(manifest), split)
-    result, _ = evaluate(
-        files, references, allow_missing, order, accuracy, subset, references_as_published, novel_group
+    options = Options(
+        allow_missing=allow_missing,
+        order=order,
+        accuracy=accuracy,
+        subset=subset,
+        references_as_published=references_as_published,
+        novel_group=novel_group,
+        columns=columns,
+        pattern=pattern,
+        ignore_unknown=ignore_unknown,
+        tasks=tasks,
+        clean=clean,
+        tokens=tokens,
     )
+    result = evaluate(predictions, None if manifest is None else load(manifest), split, options).score
     for note in result.notes:
         log.warning(note)
     return result
 
 
 def evaluate(
-    files: Sequence[Predictions],
-    references: References,
-    allow_missing: bool = False,
-    order: str | Sequence[str] | None = None,
-    accuracy: str | None = None,
-    subset: bool = False,
-    references_as_published: PathLike | None = None,
-    novel_group: str | None = None,
-) -> tuple[Score, Statistics]:
-    """`score` for predictions that are already read. It also returns the statistics for a paired bootstrap."""
-    if accuracy is not None and accuracy not in VARIANTS:
-        raise unknown("accuracy", accuracy, VARIANTS)
-    name, subset = references.manifest.name, subset or declare_subset(files)
-    if references.manifest.kind == "answering":
-        if references_as_published:
-            raise CvbError(f"--references-as-published is for generated questions, and {name} takes answers.")
-        variant = accuracy or references.manifest._metadata.scoring.accuracy
-        result, statistics = score_answers(files, references, order, variant, allow_missing, subset, novel_group)
+    predictions: PredictionsInput | None,
+    manifest: Manifest | None,
+    split: str | None,
+    options: Options,
+    likely: Sequence[Manifest] = (),
+) -> Evaluation:
+    """`score` without its warnings. Without a `manifest`, those that are `likely` are tried first."""
+    if options.accuracy is not None and options.accuracy not in VARIANTS:
+        raise unknown("accuracy", options.accuracy, VARIANTS)
+    files = read_predictions(predictions, options.columns, options.pattern)
+    references = find_references(files, manifest, split, likely, options.ignore_unknown)
+    name, options = references.manifest.name, replace(options, subset=options.subset or declare_subset(files))
+    if references.kind == "answer":
+        if options.references_as_published or options.tokens:
+            raise CvbError(
+                f"--references-as-published and --tokens are for generated questions, and {name} takes answers."
+            )
+        scorer = score_answers
     else:
-        from benchmark_builder.scoring.vqg import score_questions  # brings in Numba
+        from benchmark_builder.scoring.vqg import score_questions as scorer  # brings in Numba
 
-        if order or accuracy or novel_group:
-            raise CvbError(f"--order, --accuracy and --novel-group are for answers, and {name} takes questions.")
-        vocabulary = None if references_as_published is None else Path(references_as_published)
-        result, statistics = score_questions(files, references, allow_missing, subset, vocabulary)
+        if options.order or options.accuracy or options.novel_group or any(file.stage for file in files):
+            raise CvbError(
+                f"--order, --accuracy, --novel-group and stages are for answers, and {name} takes questions."
+            )
+    matched = match(files, references, options)
+    result, statistics = scorer(matched, references, options)
+    result.notes[:0] = matched.notes
     if result.origin == "sample":
         result.notes.append("This manifest was built from the miniature sources. The score is no benchmark result.")
-    return result, statistics
+    return Evaluation(result, statistics, references, matched)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,12 @@ from benchmark_builder.scoring.compositions import (
     six_task_metrics,
 )
 from benchmark_builder.scoring.continual import continual_metrics
-from benchmark_builder.scoring.predictions import Predictions, image_control, suspicious_output_notes
+from benchmark_builder.scoring.matching import Matched
+from benchmark_builder.scoring.notes import answer_notes
+from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.predictions import image_control
 from benchmark_builder.scoring.references import References
-from benchmark_builder.scoring.result import Score, digest, signature
+from benchmark_builder.scoring.result import Score, name_subset, name_tasks, signature
 from benchmark_builder.scoring.stages import find_stages
 from benchmark_builder.tasks import format_tasks
 
@@ -35,58 +37,51 @@ class _MatrixLayout:
     rows: NDArray[np.intp]  # the reference rows that are scored, ascending
     task_of: NDArray[np.intp]  # per scored row, an index into `tasks`
     order: list[str] | None
-    left_out: set[str]  # tasks of which a subset has no question
+    left_out: set[str]  # tasks without a scored question
 
     @property
     def stages(self) -> int:
         return len(self.order) if self.order else 1
 
 
-def score_answers(
-    files: Sequence[Predictions],
-    references: References,
-    order: str | Sequence[str] | None,
-    variant: str,
-    allow_missing: bool,
-    subset: bool,
-    novel_group: str | None,
-) -> tuple[Score, Statistics]:
-    """The score, and its statistics per image. The options are those of `score`; `variant` is its `accuracy`."""
-    manifest, novel_group = references.manifest, find_novel_group(files, references, novel_group)
-    sequence, stages = find_stages(files, manifest, order)
+def score_answers(predictions: Matched, references: References, options: Options) -> tuple[Score, Statistics]:
+    """The score, and its statistics per image."""
+    files, manifest, total = predictions.files, references.manifest, len(references.ids)
+    novel_group = find_novel_group(files, references, options.novel_group)
+    variant = options.accuracy or manifest._metadata.scoring.accuracy
+    sequence, stages = find_stages(files, manifest, options.order)
     present = set(references.tasks)
     tasks = list(dict.fromkeys([*(sequence or []), *(task for task in manifest.tasks if task in present)]))
-    answers = _gather(files, stages, references)
-    total = len(references.ids)
-    rows = np.unique([row for _, row in answers]) if subset else np.arange(total)
+    rows = references.rows_in(options.tasks)
+    answers = _gather(predictions, stages, references, set(rows.tolist()))
+    rows = np.unique([row for _, row in answers]) if options.subset else rows
     task_of = pd.Index(tasks).get_indexer(references.tasks)[rows]
     counts = dict(zip(tasks, np.bincount(task_of, minlength=len(tasks)).tolist(), strict=True))
-    layout = _MatrixLayout(tasks, rows, task_of, sequence, {task for task in present if not counts[task]})
+    layout = _MatrixLayout(tasks, rows, task_of, sequence, {task for task in tasks if not counts[task]})
 
-    truths = manifest._arrow(references.split, ["answers"])["answers"].to_pylist()
-    scores = np.full((layout.stages, len(truths)), np.nan)
+    scores, scored = np.full((layout.stages, total), np.nan), []
     for (stage, row), answer in answers.items():
-        scores[stage, row] = 100 * accuracy(answer, truths[row], variant)
+        scored.append((answer, truths := references.truths[row], value := accuracy(answer, truths, variant)))
+        scores[stage, row] = 100 * value
     scores = scores[:, rows]
-    missing = _fill_missing(scores, layout, references, allow_missing, subset)
+    missing = _fill_missing(scores, layout, references, options.allow_missing, options.subset)
 
     novel = rows_in_group(references, novel_group)[rows] if novel_group else None
     images = np.unique(references.images()[rows], return_inverse=True)[1]
     statistics = _statistics(scores, images, layout, novel, manifest._metadata.scoring.six_tasks)
     values, intervals = statistics.values(), statistics.intervals()
     names = [name for name in statistics.aggregate(np.ones(statistics.rows.shape[1])) if not name.startswith("cell")]
-    notes = _notes(answers, truths, missing, [name for name in names if name not in values], layout)
-    if len(rows) < total:
-        notes.insert(0, f"Only {len(rows):,} of the {total:,} questions are scored.")
+    notes = _notes(missing, [name for name in names if name not in values], layout, references)
     last = {task: _cell(layout.stages - 1, at) for at, task in enumerate(tasks)}
     return Score(
         signature=signature(
             manifest,
             split=references.split,
-            questions=_name_subset(rows, references),
+            tasks=name_tasks(manifest, options.tasks),
+            questions=name_subset(rows, references),
             accuracy=variant,
             order=format_tasks(sequence, manifest.tasks) if sequence else None,
-            missing="wrong" if allow_missing else None,
+            **options.of_reading(),
             novel=novel_group,
             images=image_control(files),
         ),
@@ -103,31 +98,25 @@ def score_answers(
         matrix=[[values.get(_cell(k, j)) for j in range(layout.stages)] for k in range(layout.stages)]
         if sequence
         else None,
-        notes=notes,
+        notes=notes + answer_notes(scored, variant),
     ), statistics
 
 
-def _name_subset(rows: NDArray[np.intp], references: References) -> str | None:
-    """For the signature, such as "300-of-5189-1a2b3c4d". None for the whole split."""
-    if len(rows) == len(references.ids):
-        return None
-    ids = sorted((references.tasks[row], references.ids[row]) for row in rows)  # two tasks may share an id
-    return f"{len(rows)}-of-{len(references.ids)}-{digest(ids)}"
-
-
-def _gather(files: Sequence[Predictions], stages: list[list[int]], references: References) -> Answers:
-    """The predicted answers by stage and reference row. Two different answers for one of those are an error."""
+def _gather(predictions: Matched, stages: list[list[int]], references: References, wanted: set[int]) -> Answers:
+    """The answers for the `wanted` rows, by stage and row. Two different answers for one of those are an error."""
     answers: Answers = {}
     conflicts: dict[str, str] = {}
-    for file, its_stages, rows in zip(files, stages, references.rows(files), strict=True):
-        for at, (stage, row, answer) in enumerate(zip(its_stages, rows, file.texts("answer"), strict=True)):
-            if answers.setdefault((stage, row), answer) != answer:
+    for file, *columns in zip(predictions.files, stages, predictions.rows, predictions.texts, strict=True):
+        for at, (stage, row, answer) in enumerate(zip(*columns, strict=True)):
+            if row in wanted and answers.setdefault((stage, row), answer) != answer:
                 conflicts.setdefault(references.ids[row], file.table.place(at))
     if conflicts:
         raise CvbError(
             f"{next(iter(conflicts.values()))}: {counted(len(conflicts), 'question')} with conflicting predictions: "
             f"{a_few(conflicts)}. If they come from different stages, give `trained_on` or --order."
         )
+    if not answers:
+        raise CvbError("There are no predictions for the tasks of --tasks.")
     return answers
 
 
@@ -149,7 +138,7 @@ def _fill_missing(scores: Floats, layout: _MatrixLayout, references: References,
         hint = (
             ". With --subset, every stage that answers a task must answer the same questions of it."
             if subset
-            else ", or --subset to score only the questions that have a prediction."
+            else ", or --subset to score only the questions that have a prediction, or --tasks for some tasks."
         )
         raise CvbError(
             f"{counted(len(ids), 'prediction')} missing from the {references.split} split{cell}: {a_few(ids)}. "
@@ -208,19 +197,14 @@ def _cell(stage: int, task: int) -> str:
     return f"cell {stage} {task}"
 
 
-def _differs_only_in_unicode_form(answer: str, truths: list[str]) -> bool:
-    """Whether it reads like a reference, but has other code points: a combining accent, say, or full-width letters."""
-    return not answer.isascii() and answer not in truths and normalize("NFKC", answer) in truths
-
-
-def _notes(
-    answers: Answers, truths: list[list[str]], missing: int, left_out: list[str], layout: _MatrixLayout
-) -> list[str]:
-    alike = sum(_differs_only_in_unicode_form(answer, truths[row]) for (_, row), answer in answers.items())
+def _notes(missing: int, metrics_left_out: list[str], layout: _MatrixLayout, references: References) -> list[str]:
+    total, present = len(references.ids), set(references.tasks)
+    empty = [task for task in layout.tasks if task not in present]
     notes = {
-        f"{counted(alike, 'answer')} in another Unicode form than the reference, so officially wrong.": alike,
+        f"Only {len(layout.rows):,} of the {total:,} questions are scored.": len(layout.rows) < total,
+        f"Left out of the averages, for having no {references.split} questions: {', '.join(empty)}.": empty,
         f"{counted(missing, 'missing prediction')}, scored as wrong.": missing,
-        f"Left out, for cells without predictions: {', '.join(left_out)}.": left_out,
+        f"Left out, for cells without predictions: {', '.join(metrics_left_out)}.": metrics_left_out,
         "Forgetting and backward transfer need two tasks or more.": layout.order and layout.stages == 1,
     }
-    return suspicious_output_notes(answers.values(), "answer") + [note for note, applies in notes.items() if applies]
+    return [note for note, applies in notes.items() if applies]

@@ -1,35 +1,45 @@
 """Scores generated questions (VQG): per episode and then averaged, or as one corpus."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from operator import contains
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmark_builder.errors import CvbError, counted
+from benchmark_builder.errors import CvbError, counted, unknown
 from benchmark_builder.scoring.bootstrap import Floats, Statistics
-from benchmark_builder.scoring.predictions import Predictions, image_control, suspicious_output_notes
-from benchmark_builder.scoring.queries import Queries, match_queries
+from benchmark_builder.scoring.coco_tokens import coco_tokenise
+from benchmark_builder.scoring.matching import Matched
+from benchmark_builder.scoring.notes import question_notes
+from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.predictions import image_control
+from benchmark_builder.scoring.queries import match_queries
 from benchmark_builder.scoring.references import References
-from benchmark_builder.scoring.result import Score, digest, signature
+from benchmark_builder.scoring.result import Score, digest, name_subset, name_tasks, signature
 from benchmark_builder.scoring.text import METRICS
 from benchmark_builder.scoring.text.corpus import Corpus
 from benchmark_builder.scoring.tokenising import tokenise
 from benchmark_builder.scoring.vocabulary import as_published, read_vocabulary
 
-_MAX_TOKENS = 2000  # tokens
+TOKENISERS = {"paper": tokenise, "coco": coco_tokenise}
+
+_MAX_TOKENS = 2000
 
 
-def score_questions(
-    files: Sequence[Predictions], references: References, allow_missing: bool, subset: bool, vocabulary: Path | None
-) -> tuple[Score, Statistics]:
-    """The score, and its statistics per episode or image. With a `vocabulary` file, references are cut as published."""
-    manifest = references.manifest
-    queries = match_queries(files, references, allow_missing, subset)
-    words = None if vocabulary is None else read_vocabulary(vocabulary)
-    corpus = _corpus(queries, references, words)
-    notes = [*queries.notes, *suspicious_output_notes(queries.texts, "question")]
+def score_questions(predictions: Matched, references: References, options: Options) -> tuple[Score, Statistics]:
+    """The score, and its statistics per episode or image."""
+    manifest, vocabulary = references.manifest, options.references_as_published
+    queries = match_queries(predictions, references, options)
+    words = None if vocabulary is None else read_vocabulary(Path(vocabulary))
+    truths = [references.truths[row] for row in queries.rows.tolist()]
+    corpus = _corpus(
+        queries.texts, truths, queries.episodes, options.tokens, words, lambda at: references.ids[queries.rows[at]]
+    )
+    written = {text for row in np.unique(queries.rows) for text in references.truths[row]}
+    notes = [*queries.notes, *question_notes(queries.texts, written, all(map(contains, truths, queries.texts)))]
 
     metrics = dict(METRICS)
     if np.diff(corpus.episodes).min() < 2:
@@ -53,11 +63,14 @@ def score_questions(
         signature=signature(
             manifest,
             split=references.split,
+            tasks=name_tasks(manifest, options.tasks),
             episodes=queries.protocol,
+            questions=name_subset(queries.rows, references) if queries.episodes is None else None,
             references="whole" if words is None else f"as-published-{digest(sorted(words))}",
-            missing="wrong" if allow_missing else None,
+            tokens=None if options.tokens == "paper" else options.tokens,
+            **options.of_reading(),
             selection=queries.selection,
-            images=image_control(files),
+            images=image_control(predictions.files),
         ),
         manifest=manifest.name,
         origin=manifest.origin,
@@ -68,46 +81,53 @@ def score_questions(
     ), statistics
 
 
-def cider(questions: Sequence[str], references: Sequence[str]) -> float:
-    """CIDEr-D of one episode's `questions`, each against one reference, times 100 as in `score`. It reads no file."""
+def cider(questions: Sequence[str], references: Sequence[str | Sequence[str]], *, tokens: str = "paper") -> float:
+    """CIDEr-D of one episode's `questions`, each against one reference or a list of them, from 0 to 1,000.
+
+    `tokens` is as in `score`. It reads no file.
+    """
     if isinstance(questions, str) or isinstance(references, str):
         raise TypeError("cider takes two lists of texts. For files, use score.")
-    if (size := len(questions)) != len(references) or size < 2:
-        raise CvbError("CIDEr needs a corpus: two questions or more, and as many references.")
-    texts, places = [" ".join(_tokens(text)) for text in (*questions, *references)], np.arange(size)
-    corpus = Corpus(texts, places, size + places, np.arange(size + 1), np.array([0, size]))
+    truths = [[one] if isinstance(one, str) else [text for text in one if text.strip()] for one in references]
+    if len(questions) != len(truths) or len(truths) < 2 or not all(truths):
+        raise CvbError("CIDEr needs a corpus: two questions or more, and a reference for each.")
+    corpus = _corpus(list(questions), truths, None, tokens, None, lambda at: f"number {at + 1}")
     return 100 * float(METRICS["cider"].statistics(corpus)[:, 0].mean())
 
 
-def _corpus(queries: Queries, references: References, vocabulary: set[str] | None) -> Corpus:
-    """The tokenised predictions and references. Each distinct text is tokenised once."""
-    table = references.manifest._arrow(references.split)
-    rows, row_of = np.unique(queries.rows, return_inverse=True)
-    wanted = table.take(rows)
-    written = wanted["questions"].to_pylist() if "questions" in table.column_names else None
-    written = written or [[question] for question in wanted["question"].to_pylist()]
+def _corpus(
+    questions: list[str],
+    truths: list[list[str]],
+    episodes: np.ndarray | None,
+    tokens: str | None,
+    vocabulary: set[str] | None,
+    name_of: Callable[[int], str],
+) -> Corpus:
+    """The tokenised questions and their references. Each distinct text is tokenised once.
 
-    hypotheses, predicted = pd.factorize(np.array(queries.texts, dtype=object))
-    truths, reference_texts = pd.factorize(np.array([text for texts in written for text in texts], dtype=object))
-    tokenised = [" ".join(_tokens(text)) for text in predicted]
-    tokenised += [
-        " ".join(_tokens(text) if vocabulary is None else as_published(_tokens(text), vocabulary))
-        for text in reference_texts
+    With a `vocabulary`, references are cut as published. `name_of` names a question, by its position, in an error.
+    """
+    if (tokenise := TOKENISERS.get(tokens or "paper")) is None:
+        raise unknown("tokens", str(tokens), TOKENISERS)
+    hypotheses, predicted = pd.factorize(np.array(questions, dtype=object))
+    places, written = pd.factorize(np.array(list(chain.from_iterable(truths)), dtype=object))
+
+    def words(text: str) -> list[str]:
+        if len(text) <= 50 * _MAX_TOKENS and len(found := tokenise(text)) <= _MAX_TOKENS:
+            return found
+        at = next(at for at, question in enumerate(questions) if text == question or text in truths[at])
+        raise CvbError(
+            f"The {'prediction' if text == questions[at] else 'reference'} for question {name_of(at)} has more than "
+            f"{counted(_MAX_TOKENS, 'token')}: {text[:60]!r}... Cut it short."
+        )
+
+    texts = [" ".join(words(text)) for text in predicted]
+    texts += [
+        " ".join(words(text) if vocabulary is None else as_published(words(text), vocabulary)) for text in written
     ]
-
-    counts = np.array(list(map(len, written)))
-    bounds = np.concatenate([[0], np.cumsum(counts[row_of])])
-    places = np.arange(bounds[-1]) + np.repeat((np.cumsum(counts) - counts)[row_of] - bounds[:-1], counts[row_of])
-    changes = np.flatnonzero(np.diff([0] if queries.episodes is None else queries.episodes)) + 1
-    return Corpus(
-        tokenised, hypotheses, len(predicted) + truths[places], bounds, np.array([0, *changes, len(hypotheses)])
-    )
-
-
-def _tokens(text: str) -> list[str]:
-    if len(text) > 50 * _MAX_TOKENS or len(tokens := tokenise(text)) > _MAX_TOKENS:
-        raise CvbError(f"A question has more than {counted(_MAX_TOKENS, 'token')}: {text[:60]!r}... Cut it short.")
-    return tokens
+    bounds = np.concatenate([[0], np.cumsum(list(map(len, truths)))])
+    changes = np.flatnonzero(np.diff([0] if episodes is None else episodes)) + 1
+    return Corpus(texts, hypotheses, len(predicted) + places, bounds, np.array([0, *changes, len(hypotheses)]))
 
 
 def _sums(rows: Floats, units: np.ndarray, tasks: np.ndarray) -> Floats:

@@ -1,6 +1,7 @@
 """Reads the authors' release of CLOVE. Written from descriptions, and not tested on the real files."""
 
-from typing import Annotated, Any, Literal
+from statistics import mode
+from typing import Any, Literal
 
 import msgspec
 import pandas as pd
@@ -19,23 +20,66 @@ SEPARATOR = " [SEP]"
 
 
 class _Fact(Record):
-    triplet: list[str]
+    triplet: list[str] | None = None
+
+
+class _Box(Record):
+    """Rosetta's OCR files spell the corner in two ways."""
+
+    width: float
+    height: float
+    top_left_x: float | None = None
+    top_left_y: float | None = None
+    left: float | None = msgspec.field(name="topLeftX", default=None)
+    top: float | None = msgspec.field(name="topLeftY", default=None)
+
+    def __post_init__(self) -> None:
+        self.corners()
+
+    def corners(self) -> tuple[float, ...]:
+        left, top = (self.left, self.top) if self.top_left_x is None else (self.top_left_x, self.top_left_y)
+        if left is None or top is None:
+            raise ValueError("a box has neither `top_left_x` and `top_left_y`, nor `topLeftX` and `topLeftY`")
+        return textvqa.corners(textvqa.Box(left, top, self.width, self.height))
+
+
+class _Word(Record):
+    bounding_box: _Box
+    word: str = ""
 
 
 class _Question(Record):
+    """Only the ids, the question and an answer are required."""
+
     question_id: str | int
     image_id: str | int
-    image_source: Literal["vg", "textvqa"]
     question: str
-    answer: str
-    answers: Annotated[list[str], msgspec.Meta(min_length=1)]
-    gt_scene_graph_seq: list[str] | None
-    gt_scene_graph_mask: list[Literal[0, 1]] | None
-    pred_scene_graph_seq: list[str] | None
+    image_source: Literal["vg", "gqa", "textvqa"] | None = None
+    answer: str | int | list[str] | None = None
+    answers: list[str] | None = None
+    gt_scene_graph_seq: list[str] | None = None
+    gt_scene_graph_mask: list[int | bool] | None = None
+    pred_scene_graph_seq: list[str] | None = None
     program: Any = None
     supporting_fact: list[_Fact] | None = None
+    ocr: Any = None
     ocr_tokens: list[str] | None = None
-    ocr_info: list[textvqa.Word] | None = None
+    ocr_info: list[_Word] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.references():
+            raise ValueError("there is neither `answer` nor `answers`")
+
+    def references(self) -> list[str]:
+        given = self.answer
+        return self.answers or ([] if given is None else given if isinstance(given, list) else [str(given)])
+
+    def best_answer(self) -> str:
+        return self.answer if isinstance(self.answer, str) else mode(sorted(self.references()))
+
+    def tokens(self) -> list[str] | None:
+        listed = self.ocr if isinstance(self.ocr, list) and all(isinstance(one, str) for one in self.ocr) else None
+        return self.ocr_tokens or listed or [one.word for one in self.ocr_info or ()] or self.ocr_tokens
 
 
 def stage(benchmark: str, task: str, letter: str) -> str:
@@ -71,23 +115,27 @@ def _recipe(benchmark: str) -> Any:
 
 
 def _rows(records: list[_Question], task: str, split: str) -> pd.DataFrame:
-    paths = {"vg": gqa.image_path, "textvqa": textvqa.image_path}
-    source = "cric" if task == "knowledge" else "gqa"
+    usual = {"knowledge": "cric", "scenetext": "textvqa"}.get(task, "gqa")
+    of_vg = "cric" if usual == "cric" else "gqa"
+    sources = [{None: usual, "textvqa": "textvqa"}.get(one.image_source, of_vg) for one in records]
     columns = {
         "question_id": [str(one.question_id) for one in records],
         "image_id": [str(one.image_id) for one in records],
-        "image_path": [paths[one.image_source](f":{one.image_id}") for one in records],
-        "source": ["textvqa" if one.image_source == "textvqa" else source for one in records],
+        "image_path": [
+            (textvqa if source == "textvqa" else gqa).image_path(f":{one.image_id}")
+            for one, source in zip(records, sources, strict=True)
+        ],
+        "source": sources,
         "question": [one.question for one in records],
-        "answer": [one.answer for one in records],
-        "answers": [one.answers for one in records],
+        "answer": [one.best_answer() for one in records],
+        "answers": [one.references() for one in records],
         "scene_graph": [_phrases(one.gt_scene_graph_seq) for one in records],
-        "scene_graph_mask": [one.gt_scene_graph_mask or [] for one in records],
+        "scene_graph_mask": [list(map(int, one.gt_scene_graph_mask or ())) for one in records],
         "predicted_scene_graph": [_phrases(one.pred_scene_graph_seq) for one in records],
         "program": [_program(one.program) for one in records],
-        "facts": [[fact.triplet for fact in one.supporting_fact or ()] or None for one in records],
-        "ocr_tokens": [one.ocr_tokens for one in records],
-        "ocr_boxes": [[textvqa.corners(word.bounding_box) for word in one.ocr_info or ()] or None for one in records],
+        "facts": [[fact.triplet for fact in one.supporting_fact or () if fact.triplet] or None for one in records],
+        "ocr_tokens": [one.tokens() for one in records],
+        "ocr_boxes": [[word.bounding_box.corners() for word in one.ocr_info or ()] or None for one in records],
     }
     index = pd.RangeIndex(len(records))
     return pd.DataFrame({name: column(name, values, index) for name, values in columns.items()}).assign(

@@ -1,11 +1,9 @@
 """Fetches a prebuilt manifest: an authors' release, or one that `cvb publish` wrote."""
 
-import re
 import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
 
 from benchmark_builder import limits
 from benchmark_builder.atomic import new_folder
@@ -14,15 +12,15 @@ from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike, cache_folder
 from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.replacing import check_destination, warn_if_replaced
 from benchmark_builder.manifest.verifying import require_valid
-from benchmark_builder.manifest.writing import check_destination, own_files
+from benchmark_builder.manifest.writing import own_files
 from benchmark_builder.sharing.images import fetch_images
 from benchmark_builder.sharing.index import INDEX_FILE, read_index
 from benchmark_builder.sharing.releases import DOWNLOADABLE, convert
+from benchmark_builder.sharing.sites import Site, site_at
 from benchmark_builder.sources.download import download as fetch
 from benchmark_builder.sources.folder import Sources
-
-_HUB_PAGE = re.compile(r"(https://huggingface\.co/datasets/[^/]+/[^/]+)(?:/tree/(.+))?")
 
 
 def download(
@@ -33,7 +31,7 @@ def download(
     With `photos`, the images that it uses go into its `photos/` folder.
     """
     if url is not None:
-        manifest = _published(name, base_address(url), out, overwrite)
+        manifest = _published(name, site_at(url), out, overwrite)
     elif (benchmark := name.removesuffix("-release")) in DOWNLOADABLE:
         manifest = convert(benchmark, Sources.at(None), out, overwrite)
     elif benchmark == "vqacl":
@@ -48,19 +46,12 @@ def download(
     return load(manifest.path)
 
 
-def base_address(url: str) -> str:
-    """The base URL of a published folder, from its own URL, its index's, or a Hugging Face repository's page."""
-    if not re.match("https?://", url, re.IGNORECASE):
-        raise CvbError(f"--from takes an http or https address, not {url!r}.")
-    url = url.removesuffix(INDEX_FILE).rstrip("/")
-    return f"{page[1]}/resolve/{page[2] or 'main'}" if (page := _HUB_PAGE.fullmatch(url)) else url
-
-
-def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> Manifest:
-    """Download the manifest `name` from the published folder at `base`, verify it, and move it to `out`."""
+def _published(name: str, site: Site, out: PathLike | None, overwrite: bool) -> Manifest:
+    """Download the manifest `name` from a published folder, verify it, and move it to `out`."""
+    base, get = site.base, partial(fetch, headers=site.headers, if_refused=site.remedy)
     with tempfile.TemporaryDirectory() as scratch:
-        fetch(f"{base}/{INDEX_FILE}", path := Path(scratch) / INDEX_FILE, max_bytes=limits.DESCRIPTION)
-        entries = read_index(path.read_bytes(), f"{base}/{INDEX_FILE}").manifests
+        get(site.address(INDEX_FILE), path := Path(scratch) / INDEX_FILE, max_bytes=limits.DESCRIPTION)
+        entries = read_index(path.read_bytes(), site.address(INDEX_FILE)).manifests
     if name not in entries:
         raise CvbError(f"{base} has no manifest {name!r}. It has: {', '.join(entries) or 'none'}.")
     entry, out = entries[name], MANIFESTS / name if out is None else Path(out).expanduser()
@@ -70,19 +61,20 @@ def _published(name: str, base: str, out: PathLike | None, overwrite: bool) -> M
     waiting = cache_folder() / "downloads" / entry.files["manifest.json"]
     log.info(f"Downloading {name}, {entry.size / 1e6:.1f} MB.")
     for file, expected in entry.files.items():
-        fetch(f"{base}/{quote(name)}/{quote(file)}", waiting / file, partial(_has_checksum, expected), entry.size)
+        get(site.address(name, file), waiting / file, partial(_has_checksum, expected), entry.size)
     try:
         arrived = load(waiting)
         if (arrived.name, arrived.fingerprint) != (name, entry.fingerprint):
             raise CvbError(f"The index at {base} does not describe the manifest that is there.")
         require_valid(arrived, f"{base}/{name}")
         with new_folder(out, own_files) as draft:
-            check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
+            old = check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
             for file in own_files(waiting):
                 if file in entry.files:
                     shutil.copyfile(waiting / file, draft / file)
     finally:
         shutil.rmtree(waiting, ignore_errors=True)
+    warn_if_replaced(out, old, entry.fingerprint)
     return load(out)
 
 

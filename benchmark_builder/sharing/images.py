@@ -33,6 +33,7 @@ def fetch_images(manifest: Manifest) -> None:
         return [path for path in wanted if not (folder / path).exists()]
 
     at_hand = Sources.at(miniature_sources() if manifest.origin == "sample" else None)
+    at_hand.by_name = manifest.origin != "user"
     lacking = take(at_hand, [path for path in paths if not (folder / path).exists()])
     kinds = {(path.partition("/")[0], path.rpartition("/")[2]) for path in lacking}
     for dataset, entry in catalogue().items():

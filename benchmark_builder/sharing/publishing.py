@@ -14,8 +14,9 @@ from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.manifest.metadata import METADATA_FILE, is_plain_name
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.replacing import check_destination
 from benchmark_builder.manifest.verifying import require_valid
-from benchmark_builder.manifest.writing import check_destination, own_files
+from benchmark_builder.manifest.writing import own_files
 from benchmark_builder.sharing.index import INDEX_FILE, Entry, Index, read_index
 
 

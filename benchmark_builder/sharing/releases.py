@@ -7,7 +7,8 @@ from typing import Any
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.manifest.reading import Manifest
-from benchmark_builder.manifest.writing import check_destination, write_manifest
+from benchmark_builder.manifest.replacing import check_destination
+from benchmark_builder.manifest.writing import write_manifest
 from benchmark_builder.sharing import clove_release, vqacl_release, vqg_release
 from benchmark_builder.sources.folder import Sources
 

@@ -1,13 +1,13 @@
 """Reads the authors' release of VQG-23. Written from descriptions; only the episodes were tested on real files."""
 
 import re
-from pathlib import PurePosixPath
-from typing import Literal
+from pathlib import PureWindowsPath
 
 import msgspec
 import pandas as pd
 
 from benchmark_builder import recipes
+from benchmark_builder.errors import CvbError
 from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.schema import single_answer_lists
 from benchmark_builder.manifest.writing import Content
@@ -18,15 +18,20 @@ from benchmark_builder.vqg.recipe import Vqg23Recipe
 from benchmark_builder.vqg.statistics import breakdown, variety
 
 _SPLIT_FILES = {f"fsvqg/VQG-23/proposed_{split}_splits.json": split for split in ("train", "test")}
-_COCO_NAME = re.compile(r"COCO_(\w+)_0*(\d+)\.jpg")
+_IMAGE_NAME = re.compile(r"(?:COCO_(?P<split>[a-z]+\d+)_|(?P<v7w>v7w_))?(?P<number>\d+)(?:\.(?i:jpe?g))?")
 
 
 class _Question(Record):
-    image_id: str
+    image_id: str | int
     question: str
-    answer: str
-    dataset: Literal["vqa", "vgenome"]
+    answer: str | int
+    dataset: str
     category: str = msgspec.field(name="Category")
+
+    def __post_init__(self) -> None:
+        self.dataset = self.dataset.lower()
+        if self.dataset not in ("vqa", "vgenome", "vg", "visual_genome", "v7w", "visual7w"):
+            raise ValueError(f"`dataset` is {self.dataset!r}, and not vqa or vgenome")
 
 
 def files(benchmark: str) -> dict[str, str]:
@@ -59,23 +64,31 @@ def read(benchmark: str, sources: Sources) -> Content:
 
 
 def _rows(records: dict[str, _Question]) -> pd.DataFrame:
-    images = [_image(PurePosixPath(one.image_id).name) for one in records.values()]
+    images = list(map(_image, records.values()))
     return text_table(
         question_id=list(records),
         image_id=[image for image, _ in images],
         image_path=[path for _, path in images],
         task=[one.category.lower().replace("_", " ") for one in records.values()],
         question=[one.question for one in records.values()],
-        answer=[one.answer for one in records.values()],
+        answer=[str(one.answer) for one in records.values()],
         source=["vqa" if one.dataset == "vqa" else "visual_genome" for one in records.values()],
     )
 
 
-def _image(name: str) -> tuple[str, str]:
-    """The `image_id` and `image_path` for a file name.
+def _image(record: _Question) -> tuple[str, str]:
+    """The `image_id` and `image_path` of a record. Its `dataset` decides whose image a bare number is.
 
-    The name does not tell which of Visual Genome's two folders has the file; a search by name finds it in either.
+    A name need not tell which folder has the file; a search by name finds it in any. Of a bare number of COCO's, VQA's
+    training images are the likelier.
     """
-    if coco := _COCO_NAME.fullmatch(name):
-        return f"coco:{coco[2]}", f"coco/{coco[1]}/{name}"
-    return f"vg:{PurePosixPath(name).stem}", f"visual_genome/VG_100K/{name}"
+    name = PureWindowsPath(str(record.image_id).strip()).name
+    if not (found := _IMAGE_NAME.fullmatch(name)):
+        raise CvbError(
+            f"The image {record.image_id!r} has a name that cvb does not expect. Report this as a bug of cvb."
+        )
+    number = int(found["number"])
+    if found["split"] or (record.dataset == "vqa" and not found["v7w"]):
+        split = found["split"] or "train2014"
+        return f"coco:{number}", f"coco/{split}/COCO_{split}_{number:012}.jpg"
+    return f"vg:{number}", f"visual_genome/VG_100K/{number}.jpg"

@@ -21,9 +21,10 @@ class Sources:
     root: Path
     managed: bool = False
     only: Path | None = None  # a folder or zip that stands for every data set's folder
+    by_name: bool = True  # False for a user's own images, whose names need not be unique
     checksums: dict[str, str] = field(default_factory=dict)  # of the files read so far
     _loose: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    _zipped: dict[str, dict[str, list[SourceFile]]] = field(default_factory=dict)
+    _zipped: dict[str, dict[str, list[ZippedFile]]] = field(default_factory=dict)
 
     @classmethod
     def at(cls, folder: PathLike | None) -> "Sources":
@@ -44,12 +45,19 @@ class Sources:
         return cls(only if only.is_dir() else only.parent, only=only)
 
     def find(self, path: str) -> SourceFile | None:
-        """The file at `path`, else the one loose file of that name, else the one in a zip."""
+        """The file at `path`, else the one loose file of that name, else the one in a zip.
+
+        Without `by_name`, only a file in a zip that would unpack to `path` stands in.
+        """
         if self.only is None and (self.root / path).is_file():
             return LooseFile(self.root / path)
         dataset, name = _parts(path)
+        if not self.by_name:
+            return next(
+                (file for file in self._zipped_files(dataset).get(name, []) if self._unpacks_to(file, path)), None
+            )
         found: list[SourceFile] = [LooseFile(self.root / at) for at in self._loose_files(dataset).get(name, [])]
-        found = found or self._zipped_files(dataset).get(name, [])
+        found = found or list(self._zipped_files(dataset).get(name, []))
         if len(found) > 1:  # a repository can hold namesakes; the folder's name may tell them apart
             found = [file for file in found if file.folder == PurePosixPath(path).parent.name] or found
         if len(found) > 1:
@@ -65,7 +73,7 @@ class Sources:
         """Where an image lies relative to the root: `path`, unless it has been unpacked somewhere else."""
         dataset, name = _parts(path)
         places = self._loose_files(dataset).get(name, [])
-        return places[0] if len(places) == 1 else path
+        return places[0] if len(places) == 1 and self.by_name else path
 
     def require(self, paths: Iterable[str]) -> None:
         """Download the missing files into cvb's own folder, or raise an error that says where to get them.
@@ -92,6 +100,10 @@ class Sources:
         except CvbError as error:
             raise CvbError(f"{error}\n{advice}") from None
         self.require(missing)
+
+    def _unpacks_to(self, file: ZippedFile, path: str) -> bool:
+        archive = Path(str(file.archive.filename))
+        return self.root / path in (archive.parent / file.member, archive.with_suffix("") / file.member)
 
     def _has(self, path: str) -> bool:
         dataset, name = _parts(path)
@@ -128,9 +140,9 @@ class Sources:
                         index.setdefault(name, []).append(f"{prefix}/{name}")
         return self._loose[dataset]
 
-    def _zipped_files(self, dataset: str) -> dict[str, list[SourceFile]]:
+    def _zipped_files(self, dataset: str) -> dict[str, list[ZippedFile]]:
         if dataset not in self._zipped:
-            index: dict[str, list[SourceFile]] = {}
+            index: dict[str, list[ZippedFile]] = {}
             zips = [
                 at
                 for name, places in self._loose_files(dataset).items()

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError
 from benchmark_builder.sources.files import SourceFile
+from benchmark_builder.sources.rgb import upright_rgb
 
 
 def open_image(file: SourceFile, min_size: int | None = None) -> Image.Image:
@@ -19,7 +20,7 @@ def open_image(file: SourceFile, min_size: int | None = None) -> Image.Image:
         with file.open() as stream, Image.open(stream) as image:
             if min_size:
                 image.draft("RGB", (min_size, min_size))
-            return ImageOps.exif_transpose(image).convert("RGB")
+            return upright_rgb(image)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise CvbError(f"{file} is not a readable image: {error}") from None
 

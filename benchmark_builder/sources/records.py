@@ -20,7 +20,11 @@ T = TypeVar("T")
 
 _BLOCK = 16 << 20
 _TAIL = 1 << 17  # bytes at the end of a block that are searched for the start of a record
-_REMEDY = "The file is cut short or is not the official one; download it again."
+_DAMAGED = "The file is cut short or is not the official one; download it again."
+_UNEXPECTED = (
+    "The JSON is sound, but this record has a shape that cvb does not expect, and downloading again will not help. "
+    "If it is the official file, report this message as a bug of cvb."
+)
 
 
 class Record(msgspec.Struct, gc=False):
@@ -36,7 +40,7 @@ def read_whole(sources: Sources, path: str, json_type: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=json_type)
     except (ValueError, RecursionError) as error:
-        raise _fault(file, error) from None
+        raise _fault(file, error, str(error)) from None
 
 
 def read_keyed(sources: Sources, path: str, json_type: type[T], opening: bytes) -> Iterator[dict[str, T]]:
@@ -96,7 +100,7 @@ def _batches(sources: Sources, path: str, json_type: Any, opening: bytes, start:
     except (ValueError, RecursionError) as error:
         problem = re.sub(r"(?<=byte )\d+", lambda at: str(int(at[0]) + bytes_done), str(error))
         problem = re.sub(r"(`\$[.\w]*\[)(\d+)", lambda at: f"{at[1]}{int(at[2]) + records_done}", problem)
-        raise _fault(file, _with_key(problem, rest, json_type) if "$[...]" in problem else problem) from None
+        raise _fault(file, error, _with_key(problem, rest, json_type) if "$[...]" in problem else problem) from None
     yield last
 
 
@@ -140,6 +144,6 @@ def _with_key(error: str, data: bytes, json_type: Any) -> str:
     return error if key is None else f"record {key!r}: {error}".replace("$[...]", key)
 
 
-def _fault(file: SourceFile, problem: object) -> CvbError:
-    text = str(problem).replace("Input data was truncated", f"the JSON breaks off at byte {file.size:,}")
-    return CvbError(f"{file}: {text}. {_REMEDY}")
+def _fault(file: SourceFile, error: Exception, problem: str) -> CvbError:
+    text = problem.replace("Input data was truncated", f"the JSON breaks off at byte {file.size:,}")
+    return CvbError(f"{file}: {text}. {_UNEXPECTED if isinstance(error, msgspec.ValidationError) else _DAMAGED}")

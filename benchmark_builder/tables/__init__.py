@@ -1,17 +1,27 @@
-"""Reads the tables that users write: JSON, JSON Lines, CSV, TSV and Parquet."""
+"""Reads the tables that users write: JSON, JSON Lines, CSV, TSV, xlsx and Parquet, each also gzipped."""
 
+import gzip
+import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
+from benchmark_builder import limits
 from benchmark_builder.errors import CvbError
 from benchmark_builder.tables.delimited import read_delimited
 from benchmark_builder.tables.json_rows import read_json
 from benchmark_builder.tables.parquet import read_parquet
 from benchmark_builder.tables.table import Columns, Table
+from benchmark_builder.tables.workbook import read_workbook
 
-__all__ = ["Columns", "Table", "read_table"]
+__all__ = ["STANDARD_INPUT", "Columns", "Table", "bare_name", "read_table"]
 
-_READERS: dict[str, Callable[[Path, Columns], Table]] = {
+STANDARD_INPUT = Path("-")
+
+Reader = Callable[[Path, bytes, Columns], Table]
+
+_READERS: dict[str, Reader] = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
     ".txt": read_delimited,
@@ -19,17 +29,54 @@ _READERS: dict[str, Callable[[Path, Columns], Table]] = {
     ".jsonl": read_json,
     ".ndjson": read_json,
     ".parquet": read_parquet,
+    ".xlsx": read_workbook,
 }
+_BLOCK = 1 << 24
 
 
 def read_table(path: Path, columns: Columns) -> Table:
-    """The wanted columns of a user's file, under their own names. No value is converted yet."""
+    """The wanted columns of a user's file, or for `-` of standard input. No value is converted yet."""
+    if path == STANDARD_INPUT:
+        return _read_stream(Path("standard input"), sys.stdin.buffer, columns)
+    if path.is_fifo():
+        with path.open("rb") as pipe:
+            return _read_stream(path, pipe, columns)
     if not path.is_file():
         raise CvbError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
-    reader = _READERS.get(path.suffix.lower())
-    if reader is None:
+    name = path.name.lower()
+    if (reader := _READERS.get(Path(name.removesuffix(".gz")).suffix)) is None:
         raise CvbError(f"{path}: cannot tell the format from the name. Save it as one of {', '.join(_READERS)}.")
-    table = reader(path, columns)
+    if not name.endswith(".gz"):
+        return _with_rows(reader(path, limits.read_within(path, limits.DATA), columns))
+    try:
+        with gzip.open(path) as unpacked:
+            data = _read_within_limit(path, unpacked)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise CvbError(f"{path} is not a whole gzip file: {error}.") from None
+    return _with_rows(reader(path, data, columns))
+
+
+def bare_name(path: Path) -> str:
+    """The file's name without its format's suffixes: "a" for `a.jsonl.gz`."""
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def _read_stream(name: Path, stream: IO[bytes], columns: Columns) -> Table:
+    """A stream has no suffix. It is text, and JSON if it opens as such."""
+    data = _read_within_limit(name, stream)
+    is_json = data.lstrip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe").startswith((b"{", b"["))
+    return _with_rows((read_json if is_json else read_delimited)(name, data, columns))
+
+
+def _read_within_limit(name: Path, stream: IO[bytes] | gzip.GzipFile) -> bytes:
+    data = bytearray()
+    while block := stream.read(_BLOCK):
+        data += block
+        limits.check_size(name, len(data))
+    return bytes(data)
+
+
+def _with_rows(table: Table) -> Table:
     if not len(table):
-        raise CvbError(f"{path} has no rows.")
+        raise CvbError(f"{table.path} has no rows.")
     return table

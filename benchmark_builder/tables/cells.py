@@ -7,7 +7,10 @@ import re
 import unicodedata
 from contextlib import suppress
 from decimal import Decimal
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
@@ -16,9 +19,11 @@ def text(value: Any) -> str:
     """The cell as a string: text unchanged, a number as it was written, and "" for null or NaN."""
     if isinstance(value, str):
         return value
+    if isinstance(value, ValueError):  # a cell that its reader could not take
+        raise value
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+    if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         raise ValueError(f"must be text, not {json.dumps(value, default=str)[:60]}")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -37,6 +42,30 @@ def identifier(value: Any) -> str:
     return result
 
 
+def without_decimal_point(ids: list[str]) -> list[str]:
+    """pandas writes whole numbers as "7.0" once their column has had a gap. Undo that, if every id is so written."""
+    if all(re.fullmatch(r"(?:0|[1-9]\d{0,14})\.0|", one) for one in ids):
+        return [one.removesuffix(".0") for one in ids]
+    return ids
+
+
+def one_text(value: Any) -> str:
+    """As `text`, but a list of one item stands for that item."""
+    while isinstance(value, list | tuple | np.ndarray):
+        if len(value) > 1:
+            shown = json.dumps(list(value), default=str)[:60]
+            raise ValueError(f"is ambiguous: {shown} could be the words of one text, or several texts. Write one text")
+        value = next(iter(value), "")
+    return text(value)
+
+
+def is_list(value: Any) -> bool:
+    """Whether the cell holds a list, or one as JSON, Python or NumPy would print it."""
+    return isinstance(value, list | np.ndarray) or (
+        isinstance(value, str) and value.lstrip().startswith(("['", '["', "[{"))
+    )
+
+
 def keyword(value: Any) -> str:
     """The cell in lower case, without extra spaces or a final full stop, for comparing with fixed words."""
     return " ".join(unicodedata.normalize("NFKC", label(value)).casefold().rstrip(".").split())
@@ -48,7 +77,7 @@ def texts(value: Any) -> list[str]:
         value = _parse_list(value.strip())
     if value is None:
         return []
-    items = value if isinstance(value, list) else [value]
+    items = value if isinstance(value, list | np.ndarray) else [value]
     return [text(item.get("answer", item) if isinstance(item, dict) else item) for item in items]
 
 
@@ -69,7 +98,9 @@ def _parse_list(cell: str) -> Any:
         return [cell] if cell else []
     with suppress(ValueError):
         return json.loads(cell, parse_float=Decimal)
-    with suppress(ValueError, SyntaxError):
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError):
+        if cell.startswith("[{"):
+            return ast.literal_eval(cell)
         if re.fullmatch(r"[\[(][\s,]*[\])]", _QUOTED.sub("", cell)):
             return [ast.literal_eval(item) for item in _QUOTED.findall(cell)]
     raise ValueError(f'is not a list of texts: {cell[:60]!r}. Write it as ["a", "b"]')

@@ -2,28 +2,33 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from benchmark_builder.errors import CvbError
+from benchmark_builder.tables.header import HEADER_WITHIN, find_header
 from benchmark_builder.tables.table import Columns, Table
-from benchmark_builder.tables.text import read_text
+from benchmark_builder.tables.text import decode
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 30  # lines
+_ID = re.compile(r"[\w:./-]{1,80}")
+_QUOTING = 'Quote the whole cell and write "" for a quote inside it.'
 
 
-def read_delimited(path: Path, columns: Columns) -> Table:
-    lines = io.StringIO(read_text(path), newline="").readlines()
-    start, separator, header = _find_header(path, lines, columns)
-    positions = {column: header.index(name) for column, name in columns.match(header).items()}
+def read_delimited(path: Path, data: bytes, columns: Columns) -> Table:
+    lines = io.StringIO(decode(path, data), newline="").readlines()
+    start, separator = find_header(path, candidates := _possible_headers(lines), columns)
+    header, found = candidates[start, separator], columns.match(candidates[start, separator])
     width = max(position for position, name in enumerate(header) if name.strip()) + 1
     rows, numbers = [], []
-    for number, row in _rows(path, lines, start + 1, separator):
+    for number, end, row in _rows(path, lines, start + 1, separator):
         if not "".join(row).strip() or row == header:
             continue
+        if end > number and _are_rows(lines[number - 1 : end], separator, len(header)):
+            raise CvbError(f"{path}, line {number}: a double quote swallows the rows up to line {end}. {_QUOTING}")
         if len(row) < width or "".join(row[width:]).strip():
             raise CvbError(
                 f"{path}, line {number}: {len(row)} cells under a header of {width}. "
@@ -31,39 +36,43 @@ def read_delimited(path: Path, columns: Columns) -> Table:
             )
         rows.append(row)
         numbers.append(number)
-    return Table(path, {column: [row[at] for row in rows] for column, at in positions.items()}, numbers, "line")
+    positions = {column: header.index(name) for column, name in found.items()}
+    cells = {column: [row[at] for row in rows] for column, at in positions.items()}
+    return Table(path, cells, numbers, "line", found, dict(zip(header, next(iter(rows), []), strict=False)))
 
 
-def _find_header(path: Path, lines: list[str], columns: Columns) -> tuple[int, str, list[str]]:
-    """The first line that names the required columns, which also tells the separator."""
-    candidates = []
-    for start, line in enumerate(lines[:_HEADER_WITHIN]):
+def _possible_headers(lines: list[str]) -> dict[tuple[int, str], list[str]]:
+    """The cells of each of the first lines, under each separator."""
+    candidates = {}
+    for start, line in enumerate(lines[:HEADER_WITHIN]):
         for separator in _SEPARATORS:
             with suppress(csv.Error):
-                header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                candidates.append((start, separator, header))
-    if not any(header for _, _, header in candidates):
-        raise CvbError(f"{path} has no rows.")
-    try:
-        for start, separator, header in candidates:
-            if not columns.lacking(columns.match(header)):
-                return start, separator, header
-        start, separator, header = max(candidates, key=lambda found: (len(columns.match(found[2])), len(found[2])))
-        columns.require(header)
-    except ValueError as error:
-        raise CvbError(f"{path}, header in line {start + 1}: {error}.") from None
-    return start, separator, header
+                candidates[start, separator] = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return candidates
 
 
-def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether the lines of one quoted row are really rows of their own, written without quoting.
+
+    Such lines each have a whole row's cells, and a column of single words, which are the ids.
+    """
+    rows = [line.strip("\r\n").split(separator) for line in lines if line.strip()]
+    if any(len(row) != width for row in rows):
+        return False
+    columns = zip(*rows, strict=True)
+    return any(all(_ID.fullmatch(cell) for cell in column) for column in columns)
+
+
+def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row from line `start` on, after the numbers of its first and last lines."""
     reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True, strict=True)
     number = start + 1
     try:
         for row in reader:
-            yield number, row
+            yield number, start + reader.line_num, row
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise CvbError(
             f"{path}, line {number}: a cell is too long, or a double quote is not closed at its end ({error}). "
-            'Quote the whole cell and write "" for a quote inside it.'
+            + _QUOTING
         ) from None

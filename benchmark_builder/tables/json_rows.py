@@ -1,7 +1,12 @@
-"""JSON Lines, or one JSON list of objects. The content tells which, because the suffix often does not."""
+"""JSON: an object per line, a list of objects, such a list under a key, or one object keyed by id.
 
+The content tells which, because the suffix often does not.
+"""
+
+import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -9,54 +14,77 @@ from typing import Any
 import msgspec
 
 from benchmark_builder.errors import CvbError
+from benchmark_builder.tables.records import flattened, from_records
 from benchmark_builder.tables.table import Columns, Table
-from benchmark_builder.tables.text import read_text
+from benchmark_builder.tables.text import decode
 
-_DECODER = msgspec.json.Decoder(float_hook=Decimal)  # the answer 1.50 is not the answer 1.5
-_EXPECTED = "Expected one JSON object per line, or one list of objects."
-
-
-def read_json(path: Path, columns: Columns) -> Table:
-    data = read_text(path).encode(errors="surrogatepass")
-    numbers: Sequence[int]
-    if data.lstrip().startswith(b"["):
-        records = _decode(path, data, 1)
-        numbers, unit = range(1, len(records) + 1), "item"
-    else:
-        lines = {number: line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
-        records = [_decode(path, line, number) for number, line in lines.items()]
-        numbers, unit = list(lines), "line"
-    return from_records(path, records, numbers, unit, columns)
+# Decimals, because the answer 1.50 is not the answer 1.5.
+_STRICT, _PYTHONS = msgspec.json.Decoder(float_hook=Decimal), json.JSONDecoder(parse_float=Decimal)
+_NOT_SPACE = re.compile(r"\S")
 
 
-def from_records(path: Path, records: Sequence[Any], numbers: Sequence[int], unit: str, columns: Columns) -> Table:
-    """A table of the wanted `columns` of dictionaries. `path`, `unit` and `numbers` locate a record in errors."""
-    cells: dict[str, list[Any]] = {}
-    layouts: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}
-    first_rows: dict[int, Collection[str]] = {}  # of each layout, with its columns
-    for row, record in enumerate(records):
-        if isinstance(record, dict) and columns.wrapper in record:
-            record = record[columns.wrapper]
-        if not isinstance(record, dict):
-            raise CvbError(f"{path}, {unit} {numbers[row]}: this is not an object. {_EXPECTED}")
-        if (keys := tuple(record)) not in layouts:
-            try:
-                found = columns.require(keys)
-            except ValueError as error:
-                raise CvbError(f"{path}, {unit} {numbers[row]}: {error}.") from None
-            cells |= {column: [None] * len(records) for column in found if column not in cells}
-            first_rows[row] = found
-            layouts[keys] = [(cells[column], key) for column, key in found.items()]
-        for values, key in layouts[keys]:
-            values[row] = record[key]
-    lacking = {column: row for row in reversed(first_rows) for column in cells if column not in first_rows[row]}
-    return Table(path, cells, numbers, unit, lacking)
+def read_json(path: Path, data: bytes, columns: Columns) -> Table:
+    text = decode(path, data)
+    values, lines = _values(path, text)
+    if len(values) == 1 and isinstance(values[0], dict) and not _is_record(values[0], columns):
+        values = [_inner_list(path, values[0], columns) or _keyed(path, values[0], text, columns) or values[0]]
+    if len(values) == 1 and isinstance(values[0], list):
+        return from_records(path, values[0], range(1, len(values[0]) + 1), "item", columns)
+    return from_records(path, values, lines, "line", columns)
 
 
-def _decode(path: Path, data: bytes, first_line: int) -> Any:
+def _values(path: Path, text: str) -> tuple[list[Any], Sequence[int]]:
+    """The JSON values that follow each other in the text, and the line where each begins."""
+    with suppress(ValueError, RecursionError):  # the usual files, ten times as fast
+        if text.lstrip().startswith("["):
+            return [_STRICT.decode(text)], [1]
+        lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        return list(map(_STRICT.decode, lines.values())), list(lines)
+    found = list(_as_python_writes(path, text))
+    return [value for value, _ in found], [line for _, line in found]
+
+
+def _as_python_writes(path: Path, text: str) -> Iterator[tuple[Any, int]]:
+    """Python's `json` also writes NaN and Infinity, and may indent a value over many lines."""
+    start, end, line = 0, 0, 1
+    while following := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, following.start()), following.start()
+        try:
+            value, end = _PYTHONS.raw_decode(text, start)
+            json.dumps(value, ensure_ascii=False, default=str).encode()  # refuses half a surrogate pair
+        except json.JSONDecodeError as error:
+            raise CvbError(f"{path}, line {error.lineno}: the JSON is truncated or malformed ({error.msg}).") from None
+        except (ValueError, RecursionError) as error:
+            raise CvbError(f"{path}, line {line}: the JSON is malformed ({error}).") from None
+        yield value, line
+
+
+def _is_record(value: Any, columns: Columns) -> bool:
+    """Whether it has the first of the required columns, which is the id."""
+    if not isinstance(value, dict):
+        return False
     try:
-        return _DECODER.decode(data)
-    except (ValueError, RecursionError) as error:
-        byte = re.search(r"byte (\d+)", str(error))
-        line = first_line + data.count(b"\n", 0, int(byte[1]) if byte else len(data))
-        raise CvbError(f"{path}, line {line}: {error}. {_EXPECTED}") from None
+        return not columns.required or not columns.match(dict(flattened(value))).keys().isdisjoint(columns.required[0])
+    except ValueError:  # a column twice, which `from_records` reports
+        return True
+
+
+def _inner_list(path: Path, whole: dict[str, Any], columns: Columns) -> list[Any] | None:
+    """The list of records under one of the object's keys, such as VQA's `annotations`."""
+    lists = {key: one for key, one in whole.items() if isinstance(one, list) and one and isinstance(one[0], dict)}
+    fitting = [key for key in lists if _is_record(lists[key][0], columns)]
+    if len(fitting) > 1:
+        raise CvbError(f"{path} has records under {' and '.join(fitting)}. Save each list as a file of its own.")
+    return lists[fitting[0]] if fitting else max(lists.values(), key=len, default=None)
+
+
+def _keyed(path: Path, whole: dict[str, Any], text: str, columns: Columns) -> list[Any] | None:
+    """The records of one object from id to answer, or as GQA's from id to record. None if its keys are columns."""
+    if columns.keyed is None or columns.match(whole):
+        return None
+    keys = [key for key, _ in json.loads(text, object_pairs_hook=list)]
+    if len(keys) > len(whole):
+        repeated = next(key for key, kept in zip(keys, [*whole, None], strict=False) if key != kept)
+        raise CvbError(f"{path} has the id {repeated} twice. Keep one.")
+    key_column, value_column = columns.keyed
+    return [{key_column: key} | (one if isinstance(one, dict) else {value_column: one}) for key, one in whole.items()]

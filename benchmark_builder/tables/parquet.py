@@ -12,16 +12,20 @@ from benchmark_builder.tables.table import Columns, Table
 _MIN_ROW_BYTES = 50  # bytes in memory; on disk, a run of equal rows takes next to none
 
 
-def read_parquet(path: Path, columns: Columns) -> Table:
+def read_parquet(path: Path, data: bytes, columns: Columns) -> Table:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(pa.BufferReader(data)) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             check_size(path, sum(max(group.total_byte_size, _MIN_ROW_BYTES * group.num_rows) for group in groups))
-            found = columns.require(file.schema_arrow.names)
-            table = file.read(list(found.values()))
+            whole = file.read()
+        table = whole.flatten()
+        for name in sorted(set(whole.column_names) - set(table.column_names)):  # the objects, beside their members
+            table = table.append_column(name, whole[name])
+        found = columns.require(table.column_names)
         cells = {column: table[name].to_pylist() for column, name in found.items()}
+        first = table.slice(0, 1).to_pylist()[0] if len(table) else {}
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise CvbError(f"{path} is not a whole Parquet file: {error}") from None
     except ValueError as error:
         raise CvbError(f"{path}: {error}.") from None
-    return Table(path, cells, range(1, len(table) + 1), "row")
+    return Table(path, cells, range(1, len(table) + 1), "row", found, first)

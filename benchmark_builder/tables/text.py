@@ -8,7 +8,11 @@ from benchmark_builder.errors import CvbError
 
 
 def read_text(path: Path, max_bytes: int = limits.DATA) -> str:
-    data = limits.read_within(path, max_bytes)
+    return decode(path, limits.read_within(path, max_bytes))
+
+
+def decode(path: Path, data: bytes) -> str:
+    """The text of the bytes that were read from `path`."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

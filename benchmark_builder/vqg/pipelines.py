@@ -132,7 +132,7 @@ def _to_content(
             tables[name], counts[split] = members, members["episode"].nunique()
     return Content(
         "asking",
-        rows.assign(answers=single_answer_lists(rows)),
+        rows.assign(answers=single_answer_lists(rows)).drop(columns="upstream", errors="ignore"),
         {task: "" for task in _tasks(recipe, context) if task in present},
         context.funnel.in_order("categories", "photos", "merge", "split"),
         tables,

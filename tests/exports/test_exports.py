@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pytest
 
 import benchmark_builder as cvb
@@ -28,7 +29,7 @@ def test_llava_questions_and_its_answers_back(function, miniature, jsonl, cli):
 
 
 def test_an_id_of_two_tasks_survives_a_tool_that_drops_the_task(jsonl):
-    rows = [{"question_id": 1, "task": task, "image": "a.jpg", "answer": task} for task in ("x", "y")]
+    rows = [{"question_id": 1, "task": task, "image": "a.jpg", "question": "?", "answer": task} for task in ("x", "y")]
     questions = lines(cvb.export(cvb.import_manifest(jsonl("a.jsonl", rows)), "llava", "questions.jsonl"))
     assert (
         cvb.score([{"question_id": q["question_id"], "text": q["category"]} for q in questions]).metrics["accuracy"]
@@ -57,6 +58,47 @@ def test_the_authors_json_reads_back_as_a_release(name, request):
     for split in ("train", "test"):
         assert release.table(split, columns=columns).to_json() == manifest.table(split, columns=columns).to_json()
     assert release.table("test")["predicted_scene_graph"].map(len).max() == 0
+
+
+def test_the_authors_trainer_gets_the_same_records_as_arrays(function):
+    cvb.export(function, "clove", "out", tasks="s")
+    array = Path("out/npy/function/fcl_mmf_scenetext_val.npy")
+    records = np.load(array, allow_pickle=True)  # our own file
+    assert (records.shape, records.dtype, b"_core" in array.read_bytes()) == ((100,), object, False)
+    assert records.tolist() == json.loads(Path("out/json/function/functional_scenetext_val.json").read_text())
+
+
+@pytest.mark.parametrize("out", ["train.json", "train.jsonl"])
+def test_training_conversations_read_back(function, vqg23, out):
+    for manifest, kind, more in ((function, "answering", ["ocr_tokens"]), (vqg23, "asking", [])):
+        back = cvb.import_manifest(cvb.export(manifest, "llava", out, split="train"), kind, kind=kind)
+        columns = ["question_id", "task", "image_path", "question", "answer"]
+        assert back.table("train", columns=columns).equals(manifest.table("train", columns=columns))
+        for column in more:
+            assert list(back.table("train")[column].iloc[-1]) == list(manifest.table("train")[column].iloc[-1]) != []
+    first = json.loads(Path(out).read_text())[0] if out == "train.json" else lines(out)[0]
+    assert [turn["from"] for turn in first["conversations"]] == ["human", "gpt"]
+    assert first["conversations"][0]["value"].startswith("<image>\n")
+
+
+def test_ocr_tokens_are_a_stated_choice_and_a_question_may_lack_an_image(jsonl, cli):
+    rows = [
+        {"qid": "a", "image": "x.jpg", "question": "Which brand?", "answer": "acme", "ocr_tokens": ["ACME", "co"]},
+        {"qid": "b", "question": "Two and two?", "answer": "4"},
+    ]
+    cvb.import_manifest(jsonl("mine.jsonl", rows))
+    for flag, said, has_tokens in (("--ocr", "are in 1 prompt", True), ("--no-ocr", "left out of 1 prompt", False)):
+        assert said in cli("export", "mine", "--format", "llava", "--out", "q.jsonl", flag).stderr
+        first, second = lines("q.jsonl")
+        assert ("ACME, co" in first["text"], "image" in first, "image" in second) == (has_tokens, True, False)
+    cvb.export("mine", "lmms-eval", "task")
+    assert runpy.run_path("task/cvb_mine.py")["doc_to_visual"](lines("task/cvb_mine.jsonl")[1]) == []
+
+
+def test_empty_questions_are_not_exported(jsonl):
+    manifest = cvb.import_manifest(jsonl("a.jsonl", [{"qid": 1, "image": "x.jpg", "query": "Why?", "answer": "a"}]))
+    with pytest.raises(cvb.CvbError, match=r"1 empty question.*--column question=NAME"):
+        cvb.export(manifest, "llava", "q.jsonl")
 
 
 def test_duckdb_reads_a_manifest(function):

@@ -126,8 +126,8 @@ def test_odd_answers_shift_nothing_and_are_counted(manifest):
         record["answer"] = answer
     Path("a.jsonl").write_text("\n".join(json.dumps(record, ensure_ascii=False) for record in records))
     result = cvb.score("a.jsonl")
-    assert result.metrics["accuracy"] == 90
-    assert [note.split(",")[0] for note in result.notes] == ["1 answer with a <think> block", "2 empty answers."]
+    assert result.metrics["accuracy"] == pytest.approx(100 * 26 / 30)
+    assert [note.split(",")[0] for note in result.notes] == ["1 answer with <think> reasoning", "2 empty answers."]
 
 
 def test_the_manifest_must_be_the_only_one(manifest):

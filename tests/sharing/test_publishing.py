@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.sharing.downloading import base_address
+from benchmark_builder.sharing.sites import site_at
 
 NAME = "vqg23-sample"
 
@@ -54,7 +54,7 @@ def in_index(old, new):
     [
         (change_a_byte, r"test\.parquet does not have the checksum"),
         (lambda site: (site / NAME / "val.parquet").unlink(), r"val\.parquet: HTTP 404"),
-        (lambda site: (site / "index.json").write_text("<html>"), "not written by `cvb publish`"),
+        (lambda site: (site / "index.json").write_text("[]"), "not written by `cvb publish`"),
         (in_index('"val.parquet"', '"../../val.parquet"'), "could point outside"),
         (in_index('"val.parquet"', '"/tmp/val.parquet"'), "could point outside"),
         (in_index(f'"{NAME}"', '".."'), "could point outside"),
@@ -85,6 +85,33 @@ def test_a_damaged_manifest_is_not_published(scene):
     assert not Path("site").exists()
 
 
-def test_addresses():
-    assert base_address("https://example.org/a/index.json") == "https://example.org/a"
-    assert base_address("https://huggingface.co/datasets/a/b/") == "https://huggingface.co/datasets/a/b/resolve/main"
+@pytest.mark.parametrize(
+    ("address", "base"),
+    [
+        ("https://example.org/a/index.json", "https://example.org/a"),
+        ("https://huggingface.co/datasets/a/b/", "HUB/datasets/a/b/resolve/main"),
+        ("https://hf.co/datasets/a/b/tree/v1/site", "HUB/datasets/a/b/resolve/v1/site"),
+        ("https://huggingface.co/datasets/a/b/blob/main/x/index.json?download=true", "HUB/datasets/a/b/resolve/main/x"),
+        ("https://huggingface.co/datasets/a/b/tree/refs%2Fpr%2F1", "HUB/datasets/a/b/resolve/refs%2Fpr%2F1"),
+        ("hf://datasets/a/b@v1/site", "HUB/datasets/a/b/resolve/v1/site"),
+        ("https://huggingface.co/a/b", "HUB/a/b/resolve/main"),
+        ("https://huggingface.co.example.org/datasets/a/b", "https://huggingface.co.example.org/datasets/a/b"),
+    ],
+)
+def test_addresses_and_that_only_the_hub_gets_the_token(monkeypatch, address, base):
+    monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    site = site_at(address)
+    assert site.base == base.replace("HUB", "http://127.0.0.1:9")
+    assert site.headers.get("authorization") == ("Bearer hf_mine" if "HUB" in base else None)
+
+
+def test_a_private_repository_opens_with_the_users_token(vqg23, server, monkeypatch):
+    cvb.publish(vqg23, server.root / "datasets/lab/sets/resolve/main")
+    server.token = "hf_mine"
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_TOKEN", "hf_other")
+    with pytest.raises(cvb.CvbError, match=r"HTTP 401.*private or gated.*HF_TOKEN"):
+        cvb.download(NAME, url="https://hf.co/datasets/lab/sets")
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    assert cvb.download(NAME, url="https://hf.co/datasets/lab/sets").fingerprint == vqg23.fingerprint

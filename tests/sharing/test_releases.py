@@ -73,6 +73,49 @@ def test_clove_keeps_its_ids_and_graphs_and_its_faults_are_findings(mirror):
     assert cvb.score(records).metrics["accuracy"] == 100
 
 
+def test_clove_needs_only_what_cvb_uses_in_any_of_its_spellings(mirror):
+    shutil.unpack_archive(mirror / "clove/CLOVE-json.zip", "release")
+    box = {"topLeftX": 0.25, "topLeftY": 0.5, "width": 0.5, "height": 0.25}
+    record = {"question_id": 7, "image_id": "0a1b", "question": "Which?", "answer": ["b", "a", "a"], "ocr": ["A"]}
+    file = Path("release/json/function/functional_scenetext_val.json")
+    file.write_text(json.dumps([record | {"ocr_info": [{"bounding_box": box}], "gqa_question": None}]))
+    row = cvb.import_manifest("release", benchmark="clove-function").table("test", tasks="s").iloc[0]
+    assert (row.answer, list(row.answers), list(row.ocr_tokens)) == ("a", ["b", "a", "a"], ["A"])
+    assert (row.image_path, list(row.ocr_boxes[0])) == ("textvqa/train_images/0a1b.jpg", [0.25, 0.5, 0.75, 0.75])
+    file.write_text(json.dumps([record | {"question": None}]))
+    with pytest.raises(cvb.CvbError, match=r"\[0\]\.question.*downloading again will not help"):
+        cvb.import_manifest("release", benchmark="clove-function")
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "path"),
+    [
+        ("COCO_val2014_000000000042", "vqa", "coco/val2014/COCO_val2014_000000000042.jpg"),
+        ("42.jpg", "vqa", "coco/train2014/COCO_train2014_000000000042.jpg"),
+        ("v7w_42.jpg", "vgenome", "visual_genome/VG_100K/42.jpg"),
+        (42, "vgenome", "visual_genome/VG_100K/42.jpg"),
+    ],
+)
+def test_vqg23_names_its_images_in_several_ways(name, dataset, path):
+    Path("release").mkdir()
+    for split in ("train", "test"):
+        record = {"image_id": name, "question": "Why?", "answer": "a", "dataset": dataset, "Category": split}
+        Path(f"release/proposed_{split}_splits.json").write_text(json.dumps({split: record}))
+    row = cvb.import_manifest("release").table("test").iloc[0]
+    assert (row.image_id, row.image_path) == ("coco:42" if dataset == "vqa" else "vg:42", path)
+
+
+@pytest.mark.parametrize(("body", "message"), [("\n<!DOCTYPE html><p>Sign in", "a web page"), ("Busy", "no zip file")])
+def test_a_page_in_the_place_of_the_zip_is_not_kept(mirror, body, message):
+    archive = mirror / "clove/CLOVE-json.zip"
+    real = archive.read_bytes()
+    archive.write_text(body)
+    with pytest.raises(cvb.CvbError, match=message):
+        cvb.download("clove-scene")
+    archive.write_bytes(real)
+    assert cvb.download("clove-scene").origin == "release"
+
+
 def test_a_zip_or_a_folder_imports_as_the_download_does(mirror):
     archive, expected = mirror / "clove/CLOVE-json.zip", cvb.download("clove-scene").fingerprint
     with pytest.raises(cvb.CvbError, match="--benchmark"):

@@ -32,7 +32,7 @@ def test_an_id_and_an_answer_suffice(jsonl):
     [
         ([{"question_id": 1, "answer": "a"}, {"question_id": "1", "answer": "b"}], "line 2: .*same question_id twice"),
         ([{"question_id": 1, "answers": []}], "line 1: there is no answer"),
-        ([{"question_id": 1, "answer": "['a', 'b']"}], "Name the column `answers`"),
+        ([{"question_id": 1, "answer": "['a', b]"}], "not a list of texts"),
         ([{"question_id": 1, "answer": "a", "split": "holdout"}], "split must be train, val or test"),
         ([{"question_id": 1, "answer": "a", "task": "x"}, {"question_id": 2, "answer": "a"}], "line 2: task is empty"),
     ],

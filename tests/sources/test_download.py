@@ -7,13 +7,13 @@ from benchmark_builder import CvbError
 from benchmark_builder.sources.download import download
 
 CONTENT = random.Random(0).randbytes(400_000)
-TARGET = Path("got/a.zip")
+TARGET = Path("got/a.bin")
 
 
 @pytest.fixture
 def url(server):
-    (server.root / "a.zip").write_bytes(CONTENT)
-    return f"{server.url}/a.zip"
+    (server.root / "a.bin").write_bytes(CONTENT)
+    return f"{server.url}/a.bin"
 
 
 def break_off(server, url):
@@ -45,7 +45,7 @@ def test_a_later_run_resumes(server, url):
 def test_a_file_that_changed_meanwhile_is_not_spliced(server, url, if_range):
     server.if_range = if_range
     break_off(server, url)
-    (server.root / "a.zip").write_bytes(CONTENT[::-1])
+    (server.root / "a.bin").write_bytes(CONTENT[::-1])
     download(url, TARGET)
     assert TARGET.read_bytes() == CONTENT[::-1]
 
@@ -58,7 +58,7 @@ def test_a_server_without_ranges(server, url):
 
 def test_a_part_that_is_already_whole(server, url):
     break_off(server, url)
-    Path("got/.a.zip.part").write_bytes(CONTENT)
+    Path("got/.a.bin.part").write_bytes(CONTENT)
     download(url, TARGET)
     assert (TARGET.read_bytes(), len(server.requests)) == (CONTENT, 1)
 
@@ -69,18 +69,18 @@ def test_a_busy_server_is_asked_again_when_it_says_and_a_404_is_not(server, url,
     download(url, TARGET)
     with pytest.raises(CvbError, match="HTTP 404"):
         download(url + "x", Path("got/b.zip"))
-    assert ([path for path, _ in server.requests], pauses) == (["/a.zip", "/a.zip", "/a.zipx"], [7])
+    assert ([path for path, _ in server.requests], pauses) == (["/a.bin", "/a.bin", "/a.binx"], [7])
 
 
 def test_a_download_resumes_through_a_redirect(server, url):
-    server.redirects, server.cuts = {"/moved": "/a.zip"}, [150_000]
+    server.redirects, server.cuts = {"/moved": "/a.bin"}, [150_000]
     download(f"{server.url}/moved", TARGET)
     assert TARGET.read_bytes() == CONTENT
     assert server.requests[-1][1]
 
 
 def test_a_compressed_body_is_not_resumed_by_its_unpacked_length(server, url):
-    (server.root / "a.zip").write_text(CONTENT.hex())
+    (server.root / "a.bin").write_text(CONTENT.hex())
     server.gzip, server.cuts = True, [150_000]
     download(url, TARGET)
     assert (TARGET.read_text(), [asked for _, asked in server.requests]) == (CONTENT.hex(), [None, None])
@@ -96,7 +96,7 @@ def test_an_answer_without_the_file_is_not_taken_for_it(server, url, status):
 
 def test_what_no_new_try_can_mend_is_named(server, url):
     server.redirects = {"/loop": "/loop"}
-    for address, message in ((f"{server.url}/loop", "redirects without end"), ("mirror/a.zip", "no http")):
+    for address, message in ((f"{server.url}/loop", "redirects without end"), ("mirror/a.bin", "no http")):
         with pytest.raises(CvbError, match=message):
             download(address, TARGET)
     with pytest.raises(CvbError, match="more than 1,000 bytes"):

@@ -1,8 +1,11 @@
 import csv
+import datetime
+import gzip
 import io
 import tempfile
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -11,7 +14,9 @@ from hypothesis import strategies as st
 from benchmark_builder import CvbError
 from benchmark_builder.tables import Columns, cells, read_table
 
-COLUMNS = Columns({"question_id": [], "answer": []}, required=[["question_id"], ["answer"]])
+COLUMNS = Columns(
+    {"question_id": [], "answer": []}, required=[["question_id"], ["answer"]], keyed=("question_id", "answer")
+)
 CLEAN = [("01827492", "none"), ("1827492", "café, 1.50")]
 
 
@@ -28,6 +33,14 @@ def read(name, content):
         ("a.CSV", '\ufeffQuestion ID, Answer\r\n01827492, none\r\n1827492, "café, 1.50"\r\n'),
         ("a.csv", "sep=;\nMy results, run 2;\n;\nanswer;questionId;\nnone;01827492;\n;;\ncafé, 1.50;1827492;\n\n"),
         ("a.csv", ',question_id,answer\r0,01827492,none\r,question_id,answer\r0,1827492,"café, 1.50"\r'),
+        ("a.json", '{"01827492": "none",\r\n "1827492": {"answer": "café, 1.50"}}'.encode("utf-16")),
+        (
+            "a.json",
+            '{"images": [{"id": 1}], "rows": [{"question_id": "01827492", "answer": "none", "p": NaN},\n'
+            '{"question_id": 1827492, "answer": "café, 1.50", "p": -Infinity}]}',
+        ),
+        ("a.jsonl", '{\n"question_id": "01827492", "answer": "none"}{"question_id": 1827492,\n"answer": "café, 1.50"}'),
+        ("a.TSV.GZ", gzip.compress("\ufeffquestion_id\tanswer\r\n01827492\tnone\r\n1827492\tcafé, 1.50".encode())),
         ("a.txt", "question_id\tanswer\n01827492\tnone\n1827492\tcafé, 1.50\n".encode("utf-16")),
         ("a.json", '{"question_id": "01827492", "answer": "none"}\n\n{"questionId": 1827492, "answer": "café, 1.50"}'),
         (
@@ -42,6 +55,29 @@ def test_files_as_people_save_them(name, content):
 
 def test_parquet():
     assert read("a.parquet", pd.DataFrame(CLEAN, columns=["question_id", "answer"]).to_parquet()) == CLEAN
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def test_the_sheet_with_the_table_is_found_under_its_title():
+    rows = [["Run 2"], [], [None, "Answer", "Question ID"], [1, "none", "01827492"], [], [2, "café, 1.50", 1827492]]
+    assert read("a.xlsx", workbook(Notes=[["Read me"]], Results=rows)) == CLEAN
+    with pytest.raises(CvbError, match="in the sheets One and Two"):
+        read("a.xlsx", workbook(One=rows, Two=rows))
+
+
+@pytest.mark.parametrize(("row", "message"), [([1, datetime.time(10, 30)], "a date, time"), ([1e17, "a"], "rounded")])
+def test_a_cell_that_the_spreadsheet_has_changed_is_refused(row, message):
+    with pytest.raises(CvbError, match=f"row 2: .*{message}.*as text"):
+        read("a.xlsx", workbook(Sheet1=[["question_id", "answer"], row]))
 
 
 def test_a_numeric_answer_keeps_its_digits():
@@ -65,7 +101,15 @@ def test_a_numeric_answer_keeps_its_digits():
         ("a.jsonl", '{"question_id": 1, "answer": ["a"]}', r'line 1: answer must be text, not \["a"\]'),
         ("a.json", '[\n{"question_id": 1, "answer": "a"},\n3]', "item 2: this is not an object"),
         ("a.parquet", "PAR1", "not a whole Parquet file"),
-        ("a.xlsx", "PK", "Save it as one of"),
+        ("a.xls", "PK", "Save it as one of"),
+        ("a.xlsx", "PK", "not a whole xlsx file"),
+        ("a.csv.gz", gzip.compress(b"question_id,answer")[:-3], "not a whole gzip file"),
+        ("a.tsv", 'question_id\tanswer\nq1\tno\nq2\t"big\nq3\t5"\n', "line 3: a double quote swallows the rows up to"),
+        ("a.csv", 'answer,question_id\n"big,q2\nred,q3\n5",q4\n', "line 2: a double quote swallows"),
+        ("a.txt", "what is it?\nwhy?\n", "lines without ids"),
+        ("a.json", '{"a": [{"question_id": 1}], "b": [{"question_id": 2}]}', "records under a and b"),
+        ("a.json", '{"7": "a", "8": "b", "7": "c"}', "the id 7 twice"),
+        ("a.jsonl", '{"question_id": 1, "answer": "\\ud800", "p": NaN}', "line 1: the JSON is malformed"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(name, content, message):

@@ -1,0 +1,88 @@
+"""Finds the column with the model's output, which a file may hold beside the reference."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from benchmark_builder.console import log
+from benchmark_builder.errors import CvbError, a_few
+from benchmark_builder.scoring.predictions import LIKELY_OUTPUTS, SURE_OUTPUTS, Predictions
+from benchmark_builder.tables import Table, cells
+from benchmark_builder.tables.table import plain_name
+
+_SAMPLE = 500  # rows that are compared with the references
+_COPIED = 0.9  # a column that equals a reference in so many rows is likely a copy of the references
+# Parts of the names of columns that hold no output, and cells that are none.
+_NO_OUTPUT = re.compile(
+    r"^(?:$|gt|ref|date|time|run|acc|unnamed)|truth|gold|target|prompt|image|img|file|path|url|categor|task|split|source"
+    r"|dataset|seed|epoch|note|comment|remark|score|conf|correct|(?:id|index|label|type|name|model|system|method|step)$"
+)
+_MEASUREMENT = re.compile(r"|true|false|nan|-?\d*[.,]\d+(e-?\d+)?", re.IGNORECASE)
+
+
+def outputs(file: Predictions, kind: str, truths: Sequence[Sequence[str]]) -> list[str]:
+    """What the model wrote in each row. `kind` is "answer" or "question", and `truths` are each row's references."""
+    table, column = file.table, _column(file, kind, truths)
+    if column in table.first_without:
+        raise CvbError(f"{table.place(table.first_without[column])}: there is no {table.taken[column]}.")
+    return table.column(column, cells.one_text)
+
+
+def _column(file: Predictions, kind: str, truths: Sequence[Sequence[str]]) -> str:
+    table = file.table
+    if file.is_output_named or "." in table.taken.get("model_output", ""):
+        return "model_output"
+    sure, likely = (
+        [name for name in names if name in table] for names in (("model_output", *SURE_OUTPUTS), LIKELY_OUTPUTS)
+    )
+    remedy = f"Name the model's output with --column {kind}=NAME."
+    if kind not in table:
+        if len(candidates := sure or likely) == 1:
+            return candidates[0]
+        problem = (
+            f"has {_names(table, candidates)}" if candidates else f"has no {kind}; found {a_few(table.first_row, 12)}"
+        )
+        raise CvbError(f"{table.path} {problem}. {remedy}")
+
+    rivals = [*(table.taken[name] for name in (*sure, *likely)), *_unexplained(table)]
+    is_copy = bool(rivals) and _share_equal(table.cells[kind], truths) >= _COPIED
+    if is_copy and len(sure) == 1:
+        log.info(f"{table.path}: {table.taken[sure[0]]} is the model's output, and {table.taken[kind]} the reference.")
+        return sure[0]
+    if is_copy:
+        raise CvbError(
+            f"{table.path}: {table.taken[kind]} equals the references, so the output may be "
+            f"{' or '.join(rivals)}. {remedy}"
+        )
+    if sure or "text" in likely:
+        raise CvbError(f"{table.path} has both {_names(table, [kind, (*sure, 'text')[0]])}. {remedy}")
+    return kind
+
+
+def _unexplained(table: Table) -> list[str]:
+    """The columns that cvb does not know, and that could hold an output, by their names and their first cells."""
+    unknown = {name: cell for name, cell in table.first_row.items() if name not in table.taken.values()}
+    return [
+        name
+        for name, cell in unknown.items()
+        if isinstance(cell, str) and not _NO_OUTPUT.search(plain_name(str(name))) and not _MEASUREMENT.fullmatch(cell)
+    ]
+
+
+def _share_equal(column: Sequence[Any], truths: Sequence[Sequence[str]]) -> float:
+    """In what share of the rows the cell is one of the references, or a list that begins with one."""
+    rows, equal = range(0, len(column), len(column) // _SAMPLE + 1), 0
+    for row in rows:
+        with suppress(ValueError, IndexError, RecursionError):
+            text = cells.texts(column[row])[0] if cells.is_list(column[row]) else cells.text(column[row])
+            equal += _letters(text) in map(_letters, truths[row])
+    return equal / len(rows)
+
+
+def _letters(text: str) -> str:
+    return plain_name(text) or text.strip()
+
+
+def _names(table: Table, columns: Sequence[str]) -> str:
+    return " and ".join(table.taken[name] for name in columns)
