@@ -14,7 +14,6 @@ from benchmark_builder.folders import MANIFESTS
 from benchmark_builder.manifest.reading import Manifest, list_manifests
 from benchmark_builder.manifest.schema import SPLITS
 from benchmark_builder.scoring.predictions import Predictions
-from benchmark_builder.tables import cells
 from benchmark_builder.tables.table import plain_name
 
 Meanings = list[list[int] | None]  # for each prediction, the rows that it can mean
@@ -84,7 +83,7 @@ class References:
         Where an image has the same question twice, the predictions take them in turn.
         """
         questions, seen, meanings = self._column("question"), Counter[tuple[str, str]](), Meanings()
-        for image, prompt in zip(file.ids, file.table.column("prompt", cells.text), strict=True):
+        for image, prompt in zip(file.ids, map(str, file.table.cells["prompt"]), strict=True):
             asked = plain_name(prompt.replace("<image>", "").strip().partition("\n")[0])
             rows = [row for row in self._rows_of_image.get(image, ()) if plain_name(questions[row]) == asked]
             meanings.append([rows[seen[image, asked] % len(rows)]] if rows and asked else None)
