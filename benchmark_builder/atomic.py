@@ -34,7 +34,8 @@ def new_folder(path: Path, own_files: Callable[[Path], Collection[str]] = os.lis
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft, old = _beside(path, "draft"), _beside(path, "old")
-    with FileLock(_beside(path, "lock")):
+    (lock := _beside(path, "lock")).touch()  # where no file can be made, as in /proc, FileLock would try for ever
+    with FileLock(lock):
         _finish_swap(old, path, own_files)  # of a run that was killed in the middle of one
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()

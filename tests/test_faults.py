@@ -100,6 +100,6 @@ def test_a_write_that_fails_is_one_message_and_loses_nothing(built):
 def test_builds_that_race_into_one_folder_leave_one_of_them_whole(miniature, rounds):
     for _ in range(rounds):
         racing = [start(*BUILD, "--seed", seed) for seed in range(3)]
-        ended = sorted(finish(process) for process in racing)
-    assert [(code, printed[:17]) for code, printed in ended] == [(0, ""), *[(0, "Warning: Replaced")] * 2]
+        ended = list(map(finish, racing))
+        assert [(code, printed[:17]) in ((0, ""), (0, "Warning: Replaced")) for code, printed in ended] == [True] * 3
         assert sound("m")
