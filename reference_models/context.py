@@ -13,8 +13,8 @@ from reference_models import processes
 from reference_models.components import Configurable
 from reference_models.config_types import Settings
 from reference_models.features import Features, FeatureSettings, prepare
-from reference_models.features.extracting import image_paths_of, refuse_unusable
 from reference_models.json_files import read_json, write_json
+from reference_models.missing_images import image_paths_of, refuse_unusable
 from reference_models.runtime import log, seed_of
 from reference_models.samples import Sample, SampleReader
 
@@ -92,7 +92,7 @@ def open_images(
             return SampleReader(manifest, prepare(manifest, wanted, skip_missing))
     paths = image_paths_of(manifest) if needed is None else list(dict.fromkeys(needed))
     unusable = manifest.unusable_images(paths)
-    refuse_unusable(unusable, skip_missing and len(unusable) < len(paths))
+    refuse_unusable(manifest, unusable, skip_missing and len(unusable) < len(paths))
     if unusable:
         log.warning(f"{len(unusable):,} images are taken as black, such as {unusable[0]}.")
     return SampleReader(manifest, unusable=frozenset(unusable))

@@ -7,9 +7,10 @@ import msgspec
 from filelock import FileLock
 
 from benchmark_builder import Cluster, CvbError, Manifest
-from reference_models.features.extracting import extract, image_paths_of, reopen
+from reference_models.features.extracting import extract, reopen
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Features, is_complete
+from reference_models.missing_images import image_paths_of
 from reference_models.runtime import log
 
 OWN = "own"

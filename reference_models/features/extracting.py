@@ -22,6 +22,7 @@ from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array, Features, Regions, checksums
 from reference_models.features.store_writer import PROGRESS_FILE, fill
 from reference_models.json_files import write_json
+from reference_models.missing_images import refuse_lacking_features, refuse_unusable
 from reference_models.runtime import log
 
 Reader = Callable[[pd.DataFrame], list[Regions]]
@@ -48,7 +49,11 @@ def extract(
     left = images["image_path"][state["done"] :]
     left = left[left.isin(state["only"])] if "only" in state else left
     unusable = given.lacking(left) if given else manifest.unusable_images(left)
-    refuse_unusable(unusable, (skip_missing or "only" in state) and len(unusable) < len(images))
+    may_skip = (skip_missing or "only" in state) and len(unusable) < len(images)
+    if own is None:
+        refuse_unusable(manifest, unusable, may_skip)
+    else:
+        refuse_lacking_features(own, unusable, may_skip)
     state["skipped"] = sorted(set(state["skipped"]) - set(left) | set(unusable))
     images["usable"] = images["image_path"].isin(set(left) - set(unusable))
     if state["skipped"]:
@@ -86,21 +91,6 @@ def reopen(features: Features) -> None:
     state = {"origin": str(None), "done": 0, "revisions": features.revisions}
     write_json(features.folder / PROGRESS_FILE, state | {"skipped": features.skipped, "only": features.skipped})
     (features.folder / SUMMARY_FILE).unlink()
-
-
-def image_paths_of(manifest: Manifest) -> list[str]:
-    """The distinct `image_path`s of all splits."""
-    tables = (manifest.table(split, columns=["image_path"]) for split in ("train", "val", "test"))
-    return pd.concat(tables)["image_path"].unique().tolist()
-
-
-def refuse_unusable(image_paths: list[str], skip_missing: bool) -> None:
-    """Raise a `CvbError` that lists these images, unless there are none or they are to be skipped."""
-    if image_paths and not skip_missing:
-        listing = "".join(f"\n  {path}" for path in image_paths)
-        raise CvbError(
-            f"Missing or unreadable: {len(image_paths):,} images. Check --sources, or pass --skip-missing:{listing}"
-        )
 
 
 def _images(manifest: Manifest) -> pd.DataFrame:

@@ -1,0 +1,31 @@
+"""Stops a command before it starts work, if images are missing."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from benchmark_builder import CvbError, Manifest
+
+
+def image_paths_of(manifest: Manifest) -> list[str]:
+    """The distinct `image_path`s of all splits."""
+    tables = (manifest.table(split, columns=["image_path"]) for split in ("train", "val", "test"))
+    return pd.concat(tables)["image_path"].unique().tolist()
+
+
+def refuse_unusable(manifest: Manifest, image_paths: list[str], skip_missing: bool) -> None:
+    """Raise a `CvbError` that lists these images, unless there are none or they are to be skipped."""
+    if image_paths and not skip_missing:
+        listing = "".join(f"\n  {path}" for path in image_paths)
+        raise CvbError(
+            f"Missing or unreadable: {len(image_paths):,} images. Check --sources, or pass --skip-missing:{listing}"
+        )
+
+
+def refuse_lacking_features(folder: Path, image_paths: list[str], skip_missing: bool) -> None:
+    """Raise a `CvbError` if the user's `folder` of features lacks these images, unless they are to be skipped."""
+    if image_paths and not skip_missing:
+        raise CvbError(
+            f"{folder} has no .npz file for {len(image_paths):,} images, such as {image_paths[0]}. "
+            "Add them, or pass --skip-missing."
+        )
