@@ -14,12 +14,9 @@ def image_paths_of(manifest: Manifest) -> list[str]:
 
 
 def refuse_unusable(manifest: Manifest, image_paths: list[str], skip_missing: bool) -> None:
-    """Raise a `CvbError` that lists these images, unless there are none or they are to be skipped."""
+    """Raise the manifest's `CvbError` for these missing or corrupt images, unless they are to be skipped."""
     if image_paths and not skip_missing:
-        listing = "".join(f"\n  {path}" for path in image_paths)
-        raise CvbError(
-            f"Missing or unreadable: {len(image_paths):,} images. Check --sources, or pass --skip-missing:{listing}"
-        )
+        manifest.require_images(image_paths, can_skip=True, decode=True)
 
 
 def refuse_lacking_features(folder: Path, image_paths: list[str], skip_missing: bool) -> None:

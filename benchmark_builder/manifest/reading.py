@@ -1,7 +1,8 @@
 """Opens manifests."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,14 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.manifest.episodes import Episode, iterate_episodes
+from benchmark_builder.manifest.image_folders import ImageFolders
 from benchmark_builder.manifest.limiting import limited_episodes, limited_rows
-from benchmark_builder.manifest.metadata import IMAGES_FOLDER, METADATA_FILE, SOURCES_FILE, Metadata, read_metadata
+from benchmark_builder.manifest.metadata import METADATA_FILE, Metadata, read_metadata
 from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
-from benchmark_builder.sample import miniature_sources
-from benchmark_builder.sources.files import SourceFile
+from benchmark_builder.sources.catalogue import image_archives
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.images import open_image, unreadable
+from benchmark_builder.sources.images import is_readable, open_image, unreadable
+from benchmark_builder.sources.missing_images import SKIP_ADVICE, missing_images_error
 from benchmark_builder.tasks import parse_tasks
 
 
@@ -108,17 +110,50 @@ class Manifest:
 
     def image(self, image_path: str) -> Image.Image:
         """The image at a row's `image_path`, upright and in RGB, whether it is a loose file or in a zip."""
-        return open_image(self._image_file(image_path))
+        faults = []
+        for file in self._image_folders.copies(self._checked_path(image_path)):
+            try:
+                return open_image(file)
+            except CvbError as fault:
+                faults.append(fault)
+        if faults:
+            raise CvbError("\n".join([str(faults[0]), *self._image_remedies([image_path])]))
+        raise self._missing_images_error([image_path])
 
     def image_file_size(self, image_path: str) -> int:
         """The size in bytes of the file that `image` opens."""
-        return self._image_file(image_path).size
+        file = self._image_folders.find(self._checked_path(image_path))
+        if file is None:
+            raise self._missing_images_error([image_path])
+        return file.size
+
+    def missing_images(self, image_paths: Iterable[str] | None = None) -> list[str]:
+        """The distinct paths that have no file, of `image_paths` or by default of all the manifest's images.
+
+        No image is decoded, so this is quick. A row without an `image_path` lacks nothing.
+        """
+        paths = self._image_paths() if image_paths is None else dict.fromkeys(image_paths)
+        return [path for path in paths if isinstance(path, str) and not self._image_folders.has(path)]
 
     def unusable_images(self, image_paths: Iterable[str]) -> list[str]:
-        """The paths whose image is missing or corrupt. Call it to fail before long work starts."""
-        files = {path: self._sources.find(path) for path in image_paths}
-        broken = set(unreadable({path: file for path, file in files.items() if file is not None}))
-        return [path for path, file in files.items() if file is None or path in broken]
+        """The distinct paths whose image is missing or corrupt. Every image that is present is decoded."""
+        folders = self._image_folders
+        files = {path: next(folders.copies(self._checked_path(path)), None) for path in dict.fromkeys(image_paths)}
+        suspects = unreadable({path: file for path, file in files.items() if file is not None})
+        corrupt = {path for path in suspects if not any(map(is_readable, folders.copies(path)))}
+        return [path for path, file in files.items() if file is None or path in corrupt]
+
+    def require_images(
+        self, image_paths: Iterable[str] | None = None, *, can_skip: bool = False, decode: bool = False
+    ) -> None:
+        """Raise a short `CvbError` that names `cvb images`, if any of these images (by default, all) is missing.
+
+        `can_skip` adds the advice to pass `--skip-missing`. `decode` also finds corrupt images, which takes longer.
+        """
+        paths = self._image_paths() if image_paths is None else image_paths
+        lacking = self.unusable_images(paths) if decode else self.missing_images(paths)
+        if lacking:
+            raise self._missing_images_error(lacking, can_skip)
 
     # The names under which these two were released.
     photo = image
@@ -130,19 +165,39 @@ class Manifest:
         return {}
 
     @cached_property
-    def _sources(self) -> Sources:
-        note = self.path / SOURCES_FILE
-        built_from = [Path(note.read_text(encoding="utf-8"))] if note.exists() else []
-        folder = self._sources_folder or next(filter(Path.is_dir, [self.path / IMAGES_FOLDER, *built_from]), None)
-        sources = Sources.at(folder or (miniature_sources() if self.origin == "sample" else None))
-        return replace(sources, by_name=self.origin != "user")
+    def _image_folders(self) -> ImageFolders:
+        return ImageFolders.of(self.path, self.origin, self._sources_folder)
 
-    def _image_file(self, image_path: str) -> SourceFile:
+    @property
+    def _sources(self) -> Sources:
+        return self._image_folders.sources[0]
+
+    def _checked_path(self, image_path: str) -> str:
         if not isinstance(image_path, str):
-            raise CvbError(f"This row of {self.name} has no image_path.")
-        if (file := self._sources.find(image_path)) is None:
-            raise CvbError(f"{image_path} is not under {self._sources.root}. Name the folder with --sources.")
-        return file
+            raise CvbError(f"A row of {self.name} has no image_path.")
+        return image_path
+
+    def _missing_images_error(self, image_paths: list[str], can_skip: bool = False) -> CvbError:
+        remedies = self._image_remedies(image_paths)
+        if can_skip:
+            remedies.append(SKIP_ADVICE)
+        return missing_images_error(image_paths, self._image_folders.roots, remedies)
+
+    def _image_remedies(self, image_paths: Iterable[str]) -> list[str]:
+        """The sentences that tell a user how to get these images."""
+        command = ["cvb", "images", str(self.path)]
+        if self.origin == "user" and not any(image_archives(path, self.origin) for path in image_paths):
+            return [
+                f"{self.name} is an imported table, so no download has its images.",
+                "Name the folder that image_path starts from with --sources DIR, "
+                f"or once for all commands with `{shlex.join(command)} --sources DIR`.",
+            ]
+        if self._sources_folder is not None:
+            command += ["--sources", str(self._sources_folder)]
+        return [
+            f"To fetch the images, run `{shlex.join(command)}`.",
+            "If you have them already, name their folder with --sources.",
+        ]
 
     def _image_paths(self) -> list[str]:
         return sorted(
@@ -171,8 +226,8 @@ class Manifest:
 def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None, fingerprint: str | None = None) -> Manifest:
     """Open a manifest by its folder, or by its name under `manifests/`.
 
-    `sources` is where its images are; the default is its own `photos/`, the folder it was built from,
-    or cvb's data folder. With a `fingerprint`, a manifest that has moved or changed is looked for under `manifests/`.
+    `sources` is where its images are, by default the folder it was built from. Its own `photos/` and cvb's data folder
+    are searched too. With a `fingerprint`, a manifest that has moved or changed is looked for under `manifests/`.
     """
     found = _open(manifest) if fingerprint is None else _with_fingerprint(fingerprint, manifest)
     return found if sources is None else Manifest(found.path, found._metadata, Path(sources))

@@ -18,6 +18,7 @@ class Download(msgspec.Struct, frozen=True):
     holds: tuple[str, ...] = ()
     git_blob: str = ""
     numbered: int = 0
+    image_folder: str = ""  # of an archive of images: the folder that a manifest's `image_path` gives them
 
     @property
     def name(self) -> str:
@@ -63,3 +64,18 @@ def catalogue() -> dict[str, Dataset]:
     for package in (__package__, "benchmark_builder.manifests"):
         found |= msgspec.toml.decode((files(package) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])
     return found
+
+
+def image_archives(image_path: str, origin: str) -> list[Download]:
+    """The archives that may hold an image of a manifest of this `origin`, the likeliest first."""
+    dataset = image_path.partition("/")[0]
+    folder, _, name = image_path.rpartition("/")
+    if dataset not in catalogue():
+        return []
+    archives = [item for item in catalogue()[dataset].downloads if item.image_folder and item.provides(name)]
+    named = [item for item in archives if folder == f"{dataset}/{item.image_folder}"]
+    if origin == "user":  # a user's own image may have any name, so the whole path must be the data set's
+        return named
+    if origin == "release":  # its records do not say which of Visual Genome's two folders has an image
+        return named + [item for item in archives if item not in named]
+    return named or archives

@@ -28,11 +28,12 @@ def open_image(file: SourceFile, min_size: int | None = None) -> Image.Image:
 def unreadable(files: Mapping[str, SourceFile]) -> list[str]:
     """The keys of the files that cannot be decoded as images."""
     with ThreadPoolExecutor() as pool:
-        predictions = progress("Checking images", " images", pool.map(_opens, files.values()), total=len(files))
-        return [key for key, opens in zip(files, predictions, strict=True) if not opens]
+        results = progress("Checking images", " images", pool.map(is_readable, files.values()), total=len(files))
+        return [key for key, opens in zip(files, results, strict=True) if not opens]
 
 
-def _opens(file: SourceFile) -> bool:
+def is_readable(file: SourceFile) -> bool:
+    """Whether the file can be decoded as an image."""
     try:
         open_image(file, min_size=1)
     except CvbError:

@@ -1,0 +1,92 @@
+"""The folders in which a manifest's images are looked for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from benchmark_builder.atomic import new_file
+from benchmark_builder.errors import CvbError
+from benchmark_builder.folders import data_folder
+from benchmark_builder.manifest.metadata import IMAGES_FOLDER, SOURCES_FILE
+from benchmark_builder.sample import miniature_sources
+from benchmark_builder.sources.files import SourceFile
+from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sources.images import is_readable
+
+_ADDED_FOLDERS_FILE = ".image_sources.json"  # local paths, so it is neither checksummed nor published
+
+
+@dataclass(frozen=True)
+class ImageFolders:
+    """Sources folders, in the order in which they are searched. Of an image, the first copy that decodes is used."""
+
+    sources: list[Sources]
+
+    @classmethod
+    def of(cls, manifest_folder: Path, origin: str, given: Path | None) -> "ImageFolders":
+        """The folders for the manifest in `manifest_folder`. `given` is the user's `--sources`, or None.
+
+        `given` comes first, and takes the place of the folder that the manifest was built from.
+        """
+        folders = [manifest_folder / IMAGES_FOLDER, *_added_folders(manifest_folder)]
+        built_from = build_folder(manifest_folder)
+        if given is not None:
+            folders.insert(0, Sources.at(given).root)
+        elif built_from is not None:
+            folders.append(built_from)
+        elif origin == "sample":
+            folders.append(miniature_sources())
+        folders = [folder for folder in folders if folder.is_dir()]
+        if origin != "sample":  # a miniature image has the name of a real one, which shows something else
+            folders.append(data_folder())
+        distinct = dict.fromkeys(folder.resolve() for folder in folders)
+        return cls([Sources(folder, by_name=origin != "user") for folder in distinct])
+
+    @property
+    def roots(self) -> list[Path]:
+        return [sources.root for sources in self.sources]
+
+    def copies(self, image_path: str) -> Iterator[SourceFile]:
+        """The image's file in each folder that has one. A folder is searched only when its turn comes."""
+        for sources in self.sources:
+            file = sources.find(image_path)
+            if file is not None:
+                yield file
+
+    def has(self, image_path: str) -> bool:
+        return next(self.copies(image_path), None) is not None
+
+    def find(self, image_path: str) -> SourceFile | None:
+        """The image's file, or None. It is decoded only where there are several copies to choose from."""
+        copies = list(self.copies(image_path))
+        if len(copies) > 1:
+            return next(filter(is_readable, copies), copies[0])
+        return copies[0] if copies else None
+
+
+def build_folder(manifest_folder: Path) -> Path | None:
+    """The sources folder that the manifest was built from, or None if that is unknown or gone."""
+    note = manifest_folder / SOURCES_FILE
+    if not note.exists():
+        return None
+    folder = Path(note.read_text(encoding="utf-8"))
+    return folder if folder.is_dir() else None
+
+
+def add_folder(manifest_folder: Path, folder: Path) -> None:
+    """Note in the manifest's folder that `folder` has images, so that later commands search it without a flag."""
+    folders = dict.fromkeys([folder.resolve(), *_added_folders(manifest_folder)])
+    with new_file(manifest_folder / _ADDED_FOLDERS_FILE) as draft:
+        draft.write_bytes(msgspec.json.encode([str(one) for one in folders]))
+
+
+def _added_folders(manifest_folder: Path) -> list[Path]:
+    note = manifest_folder / _ADDED_FOLDERS_FILE
+    if not note.exists():
+        return []
+    try:
+        return [Path(folder) for folder in msgspec.json.decode(note.read_bytes(), type=list[str])]
+    except ValueError:
+        raise CvbError(f"{note} is damaged. Delete it, and run `cvb images` again.") from None
