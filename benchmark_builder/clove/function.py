@@ -9,9 +9,11 @@ from benchmark_builder.build_context import BuildContext
 from benchmark_builder.clove import questions
 from benchmark_builder.clove.annotate import annotate
 from benchmark_builder.clove.programs import assign
+from benchmark_builder.clove.question_types import NO_TYPE, assign_by_type
 from benchmark_builder.clove.recipe import FunctionRecipe
 from benchmark_builder.clove.sampling import sample_stream, with_sort_keys
 from benchmark_builder.clove.splitting import UPSTREAM, check_and_sort, in_task_splits, short_splits, split
+from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.writing import Content
 from benchmark_builder.sources import cric, gqa, textvqa
 
@@ -25,6 +27,11 @@ def build(recipe: FunctionRecipe, context: BuildContext) -> Content:
         pd.concat([train, test]), tasks, recipe, context, "Leave it out with --tasks, or use fuller sources."
     )
     funnel = context.funnel.in_order("assign", "split", "top up", "sample")
+    for drop in funnel.dropped:
+        if drop.reason == NO_TYPE:
+            context.warnings.append(
+                f"types=release dropped {drop.rows:,} of GQA's questions because they have no `types.detailed`."
+            )
     rows = annotate(rows, context.sources).drop(columns=["sort_key", "place"])
     return Content("answering", rows, tasks, funnel, warnings=context.warnings, descriptive=gqa.TYPES)
 
@@ -55,11 +62,18 @@ def _sample_upstream_split(
         return rows
 
     def useful(batch: pd.DataFrame) -> pd.DataFrame:
-        batch = split(assign(batch, recipe.programs, context.funnel), upstream, test_images, recipe, context)
+        batch = split(_assign(batch, recipe, context.funnel), upstream, test_images, recipe, context)
         return context.funnel.keep(batch, in_task_splits(batch, short), "top up", "not for a short task")
 
     extra = map(useful, questions.unbalanced(upstream, recipe.seed, context))
     return sample_stream(chain([rows], extra), recipe.sizes, context.funnel)
+
+
+def _assign(rows: pd.DataFrame, recipe: FunctionRecipe, funnel: Funnel) -> pd.DataFrame:
+    """Add `task` to GQA's questions, in the way that `recipe.types` names, and drop the questions that get none."""
+    if recipe.types == "release":
+        return assign_by_type(rows, recipe.release_types, recipe.programs, funnel)
+    return assign(rows, recipe.programs, funnel)
 
 
 def _candidates(
@@ -69,7 +83,7 @@ def _candidates(
     funnel = context.funnel
     if recipe.programs.keys() & tasks:
         for rows in questions.balanced(upstream, recipe.seed, context):
-            rows = assign(rows, recipe.programs, funnel)
+            rows = _assign(rows, recipe, funnel)
             yield funnel.keep(rows, rows["task"].isin(list(tasks)), "assign", "task not asked for")
     if "knowledge" in tasks:
         rows = cric.read_questions(context.sources, upstream)

@@ -17,6 +17,13 @@ from benchmark_builder.sources.gqa import program_column
 
 def assign(rows: pd.DataFrame, rules: Mapping[str, Rule], funnel: Funnel) -> pd.DataFrame:
     """Add `task`, the name of the rule that each row's program fits, and drop the rows that fit none."""
+    tasks, has_program = tasks_by_program(rows, rules)
+    rows = funnel.keep(rows.assign(task=tasks), has_program, "assign", "no program")
+    return funnel.keep(rows, rows["task"].notna(), "assign", "program fits no task")
+
+
+def tasks_by_program(rows: pd.DataFrame, rules: Mapping[str, Rule]) -> tuple[pd.Series, np.ndarray]:
+    """For each row, the name of the rule that its program fits (null if none), and whether the program has a step."""
     programs = program_column(rows)
     operations = _operations(programs.flatten()).dictionary_encode()
     has = np.zeros((len(rows), len(operations.dictionary) + 1), bool)
@@ -25,11 +32,7 @@ def assign(rows: pd.DataFrame, rules: Mapping[str, Rule], funnel: Funnel) -> pd.
     _, first, kinds = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
     names = operations.dictionary.to_pylist()
     tasks = [_task(frozenset(compress(names, found)), rules) for found in has[first].tolist()]
-    rows = rows.assign(task=pd.array(tasks, dtype="str").take(kinds))
-    empty = ~has.any(axis=1)
-    funnel.drop("assign", "no program", int(empty.sum()))
-    funnel.drop("assign", "program fits no task", int((rows["task"].isna() & ~empty).sum()))
-    return rows[rows["task"].notna()]
+    return pd.Series(pd.array(tasks, dtype="str").take(kinds), rows.index), np.any(has, axis=1)
 
 
 def _operations(steps: pa.StructArray) -> pa.StringArray:

@@ -46,8 +46,15 @@ class SceneText(Section, frozen=True):
 
 class FunctionRecipe(Recipe, frozen=True):
     top_up: TopUp
+    types: str
     programs: dict[str, Rule]
+    release_types: dict[str, list[str]]
     scenetext: SceneText
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.types not in ("paper", "release"):
+            raise ValueError(f"types must be 'paper' or 'release', not {self.types!r}")
 
 
 class SceneTopUp(TopUp, frozen=True):

@@ -21,6 +21,21 @@ _BALANCED = {
 }
 _OF_TWO = ("same", "common", "choose larger", "and")
 
+# The structural and the semantic type that GQA gives to each detailed type.
+_BROADER_TYPES = {
+    "place": ("query", "global"),
+    "category": ("query", "cat"),
+    "directOf": ("query", "attr"),
+    "material": ("query", "attr"),
+    "chooseAttr": ("choose", "attr"),
+    "relS": ("query", "rel"),
+    "twoSame": ("compare", "attr"),
+    "twoSameMaterial": ("compare", "attr"),
+    "twoCommon": ("compare", "attr"),
+    "comparativeChoose": ("compare", "attr"),
+    "verifyAttrs": ("logical", "attr"),
+}
+
 
 def write(root: Path, rng: random.Random) -> None:
     ids = (f"{number:08d}" for number in count(1))
@@ -49,8 +64,10 @@ def _record(one: Picture, question: ask.Question, balanced: bool) -> dict[str, A
         {"operation": operation, "dependencies": _dependencies(operation, at), "argument": argument}
         for at, (operation, argument) in enumerate(question.steps)
     ]
+    structural, semantic = _BROADER_TYPES[question.detailed_type]
     return {
         "semantic": program,
+        "types": {"structural": structural, "semantic": semantic, "detailed": question.detailed_type},
         "question": question.text,
         "imageId": str(one.id),
         "isBalanced": balanced,
