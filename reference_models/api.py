@@ -21,7 +21,7 @@ from reference_models.fewshot.generator import QuestionGenerator
 from reference_models.monitoring import Monitor
 from reference_models.planning import FAMILIES, Request, stored_setup
 from reference_models.runs import PREDICTIONS_FILE, RUN_FILE, Record, open_run, read_record, write_scores
-from reference_models.runtime import environment
+from reference_models.runtime import attention_backends, environment
 from reference_models.samples import SampleReader
 
 PathLike = str | os.PathLike[str]
@@ -104,6 +104,7 @@ def evaluate(
     return _run(request, out, skip_missing)
 
 
+@attention_backends()
 def predict(
     run: PathLike,
     *,
@@ -144,6 +145,7 @@ def predict(
     return out
 
 
+@attention_backends()
 def _run(
     request: Request, out: PathLike, skip_missing: bool, stage_zero: bool = False, dashboards: Sequence[str] = ()
 ) -> cvb.Score:

@@ -1,5 +1,6 @@
 """What only a GPU needs: its faster arithmetic, and the amount of work that fits in its memory."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,15 +9,27 @@ import torch
 
 share: ContextVar[float] = ContextVar("share", default=1.0)  # of the card, that this run may plan on
 
-_USABLE = (
-    0.85  # of that share. The rest is for the driver, the model, its optimizer, the next batches and fragmentation.
-)
+_USABLE = 0.85  # of the free memory. The rest is for the optimizer, the next batches and fragmentation.
 _TRIED = 2
 
 
+def is_available() -> bool:
+    return torch.cuda.is_available()
+
+
+def prefetches() -> bool:
+    """Whether training prepares its next batches in another thread. A CPU has no idle core for that."""
+    return is_available()
+
+
+def tokens_between_checks() -> int:
+    """How often decoding asks whether all rows have ended. Each time, the processor must wait for a GPU."""
+    return 16 if is_available() else 1
+
+
 def how_many_fit(work: Callable[[int], object]) -> int:
-    """The largest count for which `work(count)` fits in memory, judged by a trial with two. On a CPU it is 1."""
-    if not torch.cuda.is_available():
+    """The largest count for which `work(count)` fits in free memory, judged by a trial with two. On a CPU it is 1."""
+    if not is_available():
         return 1
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -24,9 +37,21 @@ def how_many_fit(work: Callable[[int], object]) -> int:
         work(_TRIED)
     except torch.OutOfMemoryError:
         return 1
-    each = (torch.cuda.max_memory_allocated() - before) / _TRIED
-    free = _USABLE * share.get() * torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
-    return max(1, int(free / each))
+    bytes_for_each = max(1, (torch.cuda.max_memory_allocated() - before) / _TRIED)
+    return max(1, int(_USABLE * _free_bytes() / bytes_for_each))
+
+
+def _free_bytes() -> float:
+    """What no program is using of the card, as far as it lies within this run's share."""
+    release_memory()
+    free, total = torch.cuda.mem_get_info()
+    return min(free, share.get() * total - torch.cuda.memory_allocated())
+
+
+def release_memory() -> None:
+    """Give the memory of the tensors that are no longer in use back to the card."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 @contextmanager

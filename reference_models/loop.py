@@ -2,10 +2,12 @@
 
 import json
 import random
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import inf
@@ -17,10 +19,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmark_builder import CvbError, progress
-from reference_models import processes
+from reference_models import gpu, processes
 from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
 from reference_models.monitoring import monitor
-from reference_models.runtime import log, mixed_precision, seed_of
+from reference_models.runtime import attention_backends, log, mixed_precision, seed_of
 
 B = TypeVar("B")
 T = TypeVar("T")
@@ -28,7 +30,6 @@ T = TypeVar("T")
 _SAVE_EVERY = 120  # seconds
 _LOG_EVERY = 20  # updates
 _EXPLOSION = 10  # times the first update's loss
-_PREFETCHES = torch.cuda.is_available()  # a CPU has no idle core to prepare batches on
 _OPTIMIZER = "optimizer/"  # begins the names of the optimizer's state in an unfinished checkpoint
 
 
@@ -46,6 +47,7 @@ class Plan:
     prefetch: int = 4  # micro-batches that wait on the GPU
 
 
+@attention_backends()
 def fit(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -55,7 +57,11 @@ def fit(
     plan: Plan,
     path: Path,
 ) -> None:
-    """Train, and save the weights at `path` with the losses as metadata. If they are there, load them instead."""
+    """Train, and save the weights at `path` with the losses as metadata. If they are there, load them instead.
+
+    On a GPU, `collate` runs in another thread, but never at the same time as `loss_of` or `plan.lr_factor`. So they
+    may share something that is not safe for threads, such as a tokenizer.
+    """
     if path.exists():
         load_weights(model, load_tensors(path)[0])
         return
@@ -64,52 +70,57 @@ def fit(
     base_lrs = [group["lr"] for group in optimizer.param_groups]
     trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     rank, count = (processes.rank(), processes.count()) if plan.distributed else (0, 1)
-    ready = _micro_batches(samples, collate, plan, start, rank, count)
-    ready = _prefetch(ready, plan.prefetch) if _PREFETCHES else ready
+    batches = _micro_batches(samples, collate, plan, start, rank, count)
+    turn = threading.Lock()
+    ready = _prefetched(batches, plan.prefetch if gpu.prefetches() else 0, turn)
     label, recent, saved_at = f"{path.parent.name}, {path.stem}", [], time.monotonic()
     bar = {"initial": start, "total": plan.updates, "disable": bool(rank)}
     logged_at = time.perf_counter()
     first: Tensor | float | None = losses[0][1] if losses else None
     model.train()
-    for update in progress(label, " updates", range(start, plan.updates), **bar):
-        torch.manual_seed(seed_of(plan.seed, update) + rank)
-        factor, loss = plan.lr_factor(update), trained[0].new_zeros((), dtype=torch.float32)
-        for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
-            group["lr"] = lr * factor
-        optimizer.zero_grad()
-        for batch, divisor in iter(partial(next, ready), None):
-            with mixed_precision(plan.mixed_precision):
-                part = loss_of(batch) / divisor
-            part.backward()
-            loss += part.detach()  # reading it would make the processor wait for the GPU
-        if count > 1:
-            processes.sum_in_place([loss, *map(_gradient, trained)])
-        if plan.clip is not None:
-            nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
-        optimizer.step()
+    with closing(ready):
+        for update in progress(label, " updates", range(start, plan.updates), **bar):
+            torch.manual_seed(seed_of(plan.seed, update) + rank)
+            with turn:
+                factor = plan.lr_factor(update)
+            loss = trained[0].new_zeros((), dtype=torch.float32)
+            for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
+                group["lr"] = lr * factor
+            optimizer.zero_grad()
+            for batch, divisor in iter(partial(next, ready), None):
+                with turn, mixed_precision(plan.mixed_precision):
+                    part = loss_of(batch) / divisor
+                part.backward()
+                loss += part.detach()  # reading it would make the processor wait for the GPU
+            if count > 1:
+                processes.sum_in_place([loss, *map(_gradient, trained)])
+            if plan.clip is not None:
+                nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
+            optimizer.step()
 
-        recent.append(loss)
-        first = loss if first is None else first
-        is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
-        if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
-            losses.append((update + 1, torch.stack(recent).mean().item()))
-            speed = len(recent) * plan.batch_size / ((now := time.perf_counter()) - logged_at)
-            curves = {"loss": losses[-1][1], "learning_rate": base_lrs[0] * factor, "samples_per_second": speed}
-            monitor().progress(path, update + 1, curves)
-            recent, logged_at = [], now
-            if not np.isfinite(losses[-1][1]):
-                raise CvbError(f"{label}: the loss is not finite by update {update + 1}. Lower the learning rate.")
-            if not rank and losses[-1][1] > _EXPLOSION * max(1, abs(float(first))):
-                log.warning(
-                    f"{label}: the loss has exploded, from {float(first):.3g} to {losses[-1][1]:.3g} by update "
-                    f"{update + 1}. The result is likely worthless: lower the learning rate."
-                )
-                first = inf  # say it once
-            if is_due:
-                state = trained_weights(model) | _optimizer_state(optimizer)
-                save_tensors(unfinished, state, losses=json.dumps(losses))
-                monitor().checkpoint()
-                saved_at = time.monotonic()
+            recent.append(loss)
+            first = loss if first is None else first
+            is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
+            if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
+                losses.append((update + 1, torch.stack(recent).mean().item()))
+                speed = len(recent) * plan.batch_size / ((now := time.perf_counter()) - logged_at)
+                curves = {"loss": losses[-1][1], "learning_rate": base_lrs[0] * factor, "samples_per_second": speed}
+                monitor().progress(path, update + 1, curves)
+                recent, logged_at = [], now
+                if not np.isfinite(losses[-1][1]):
+                    raise CvbError(f"{label}: the loss is not finite by update {update + 1}. Lower the learning rate.")
+                if not rank and losses[-1][1] > _EXPLOSION * max(1, abs(float(first))):
+                    log.warning(
+                        f"{label}: the loss has exploded, from {float(first):.3g} to {losses[-1][1]:.3g} by update "
+                        f"{update + 1}. The result is likely worthless: lower the learning rate."
+                    )
+                    first = inf  # say it once
+                if is_due:
+                    state = trained_weights(model) | _optimizer_state(optimizer)
+                    save_tensors(unfinished, state, losses=json.dumps(losses))
+                    monitor().checkpoint()
+                    saved_at = time.monotonic()
+    optimizer.zero_grad()  # the gradients take as much memory as the trained weights
     if not rank:
         save_tensors(path, trained_weights(model), losses=json.dumps(losses))
         monitor().checkpoint()
@@ -128,12 +139,28 @@ def _micro_batches(
         yield None
 
 
-def _prefetch(items: Iterator[T], ahead: int) -> Iterator[T | None]:
-    """The same items, made in another thread while the last ones are in use, and then None for ever."""
+def _prefetched(items: Iterator[T], ahead: int, turn: threading.Lock) -> Generator[T | None, None, None]:
+    """The same items. Up to `ahead` of them are made in advance, by another thread that holds `turn` meanwhile.
+
+    Items that draw from torch's own generator, as torchvision's augmentations do, are not made in advance: their draws
+    would depend on the threads' timing.
+    """
+    random_state = torch.get_rng_state()
+    first = next(items, None)
+    if not ahead or not torch.equal(random_state, torch.get_rng_state()):
+        yield first
+        yield from items
+        return
+
+    def make_next() -> T | None:
+        with turn:
+            return next(items, None)
+
     with ThreadPoolExecutor(1) as thread:
-        coming = deque(thread.submit(next, items, None) for _ in range(ahead))
+        coming = deque(thread.submit(make_next) for _ in range(ahead))
+        yield first
         while True:
-            coming.append(thread.submit(next, items, None))
+            coming.append(thread.submit(make_next))
             yield coming.popleft().result()
 
 

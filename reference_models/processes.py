@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reference_models import gpu
+
 _PATIENCE = timedelta(days=1)  # the others wait while the first process extracts features or trains a generator
 
 
@@ -20,7 +22,7 @@ def _group() -> Any:
         return None
     from accelerate import PartialState
 
-    state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
+    state = PartialState(cpu=not gpu.is_available(), timeout=_PATIENCE)
     if not state.is_main_process:
         logging.getLogger("benchmark_builder").setLevel(logging.ERROR)
     return state
@@ -55,6 +57,15 @@ def main_first() -> Iterator[None]:
     if not rank():
         wait()
     wait()
+
+
+def value_of_first(value: int) -> int:
+    """The value that the first process has given, in every process."""
+    if not _group():
+        return value
+    from accelerate.utils import broadcast_object_list
+
+    return broadcast_object_list([value])[0]
 
 
 def sum_in_place(tensors: Sequence[Tensor]) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
@@ -44,10 +44,35 @@ def to_device(batch: Any) -> Any:
 
 
 @contextmanager
+def attention_backends() -> Iterator[None]:
+    """A context, or a decorator, in which attention chooses among the backends that suit cvb's batches.
+
+    It must enclose the backward pass too. Gradient checkpointing computes the forward pass again there, and fails if
+    attention then takes another backend.
+    """
+    with sdpa_kernel(_ATTENTION):
+        yield
+
+
+@contextmanager
 def mixed_precision(wanted: bool = True) -> Iterator[None]:
     """A context that computes in bfloat16 on a GPU that has it. That needs no loss scaling."""
-    with torch.autocast(device().type, torch.bfloat16, enabled=wanted and _gpu_has_bfloat16()), sdpa_kernel(_ATTENTION):
+    with torch.autocast(device().type, torch.bfloat16, enabled=wanted and _gpu_has_bfloat16()):
         yield
+
+
+def in_float32(head: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> torch.Tensor:
+    """`head(*inputs)`, computed in float32 even within `mixed_precision`.
+
+    It is for a model's last layer. bfloat16 has steps of 0.5 near -100, where GPT-2's logits lie.
+    """
+    with torch.autocast(device().type, enabled=False):
+        return head(*(one.float() for one in inputs))
+
+
+def precision_name(mixed: bool = True) -> str:
+    """The name, in stored files, of the precision within `mixed_precision(mixed)`."""
+    return "mixed bfloat16" if mixed and _gpu_has_bfloat16() else "float32"
 
 
 def fastest_dtype() -> torch.dtype:
@@ -77,5 +102,5 @@ def environment(mixed: bool) -> dict[str, Any]:
         "versions": versions,
         "device": torch.cuda.get_device_name(device()) if torch.cuda.is_available() else "cpu",
         "processes": processes.count(),
-        "precision": "mixed bfloat16" if mixed and _gpu_has_bfloat16() else "float32",
+        "precision": precision_name(mixed),
     }

@@ -20,6 +20,7 @@ SHUFFLED = "-test-shuffled.jsonl"  # how `cvb predict --shuffle-images` ends the
 class Cost(msgspec.Struct):
     training_seconds: float | None = None
     stored_bytes: int | None = None
+    trained_parameters: int | None = None
 
 
 class RunInfo(msgspec.Struct):
@@ -30,7 +31,9 @@ class RunInfo(msgspec.Struct):
     fingerprint: str | None = None
     method: str = ""
     model: str = "univqa"
+    preset: str = ""
     settings: dict[str, Any] = {}
+    overrides: list[str] | None = None  # the settings that are not the preset's; None if the run did not record them
     code: dict[str, dict[str, Any]] = {}
     environment: dict[str, Any] = {}
     cost: Cost = msgspec.field(default_factory=Cost)

@@ -15,7 +15,7 @@ from reference_models.context import Context
 from reference_models.continual.model import VqaModel
 from reference_models.json_files import write_lines
 from reference_models.resumable import resumable_map
-from reference_models.runtime import mixed_precision, seed_of
+from reference_models.runtime import attention_backends, mixed_precision, seed_of
 from reference_models.samples import Sample
 
 _MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth of the work, or one batch.
@@ -25,7 +25,7 @@ def answer(model: VqaModel, samples: Sequence[Sample], batch_size: int) -> list[
     """The model's answer to each sample. It is left in evaluation mode."""
     answers: list[str] = []
     model.eval()
-    with torch.no_grad(), mixed_precision():
+    with torch.no_grad(), attention_backends(), mixed_precision():
         for start in range(0, len(samples), batch_size):
             found = model.generate(some := samples[start : start + batch_size])
             if isinstance(found, str) or len(found) != len(some) or not all(isinstance(one, str) for one in found):

@@ -1,6 +1,7 @@
 """What a continual method may add to plain training."""
 
 import random
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
@@ -17,6 +18,15 @@ from reference_models.continual.models.univqa.dataset import QuestionDataset
 from reference_models.continual.storage import Stored
 from reference_models.runtime import seed_of, to_device
 from reference_models.samples import Sample
+
+_COLLATING = threading.RLock()
+
+
+def collated(collate: Collate, samples: Sequence[Sample], rng: random.Random) -> Any:
+    """`collate`'s batch, on the device. Threads take turns here, so a model's `collate` need not be safe for them."""
+    with _COLLATING:
+        batch = collate(samples, rng)
+    return to_device(batch)
 
 
 @dataclass(frozen=True)
@@ -51,9 +61,9 @@ class Stage:
         return self.run / f"stage-{self.number}"
 
     def batch(self, samples: Sequence[Sample], rng: random.Random | None = None) -> Any:
-        """These samples as one of the model's batches, on the device."""
+        """These samples as one of the model's batches, on the device. Any thread may call it."""
         collate = self.collate or self.dataset([]).collate_samples
-        return to_device(collate(samples, rng or self.random("batches")))
+        return collated(collate, samples, rng or self.random("batches"))
 
     def batches(self, samples: Sequence[Sample], size: int | None = None) -> Iterator[Any]:
         """One pass over the samples, in order, in batches of `size`: by default, `training.eval_batch_size`."""

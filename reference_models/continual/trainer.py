@@ -1,8 +1,8 @@
 """Trains a model through a sequence of tasks, and answers the test questions after each."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from reference_models import processes
 from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
 from reference_models.context import Context, build_model
 from reference_models.continual.answering import protocol, write_answers
-from reference_models.continual.method import Method, Stage
+from reference_models.continual.method import Method, Stage, collated
 from reference_models.continual.model import VqaModel
 from reference_models.continual.schedule import plan_stage
 from reference_models.continual.storage import size_in_bytes
@@ -21,7 +21,7 @@ from reference_models.json_files import read_lines, write_lines
 from reference_models.loop import fit
 from reference_models.monitoring import monitor
 from reference_models.runs import PREDICTIONS_FILE, SCORES_FILE, STAGE_ZERO, write_losses
-from reference_models.runtime import device, log, seed_of, to_device
+from reference_models.runtime import device, log, seed_of
 from reference_models.samples import Sample
 
 
@@ -115,16 +115,13 @@ def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Samp
     """Only the weights carry over from task to task. The last update's are kept: nothing is chosen by a score."""
     settings, path, collate = stage.settings.training, _checkpoint(model, stage), model._training_collate(stage)
 
-    def on_device(some: list[Sample], rng: random.Random) -> Any:
-        return to_device(collate(some, rng))
-
     def loss_of(batch: Any) -> torch.Tensor:
         return model.loss(batch) + method.extra_loss(model, batch)
 
     if any(one.requires_grad for one in model.parameters()):
         groups, plan = model.parameter_groups(settings.rate), plan_stage(stage, samples, method.pools_tasks)
         optimizer = torch.optim.AdamW(groups, settings.rate, weight_decay=settings.weight_decay, fused=True)
-        fit(model, optimizer, samples, on_device, loss_of, plan, path)
+        fit(model, optimizer, samples, partial(collated, collate), loss_of, plan, path)
     elif not processes.rank():  # the method has set the weights in closed form
         save_tensors(path, trained_weights(model))
     processes.wait()

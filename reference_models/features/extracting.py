@@ -23,7 +23,7 @@ from reference_models.features.store import FORMAT_VERSION, SUMMARY_FILE, Array,
 from reference_models.features.store_writer import PROGRESS_FILE, fill
 from reference_models.json_files import write_json
 from reference_models.missing_images import refuse_lacking_features, refuse_unusable
-from reference_models.runtime import log
+from reference_models.runtime import attention_backends, log
 
 Reader = Callable[[pd.DataFrame], list[Regions]]
 Extractor = Callable[[list[Image.Image], list[Array]], list[Regions]]
@@ -126,6 +126,7 @@ def extractor(settings: FeatureSettings) -> Extractor:
 def _reader(manifest: Manifest, settings: FeatureSettings) -> Reader:
     extract_regions = extractor(settings)
 
+    @attention_backends()
     def read(images: pd.DataFrame) -> list[Regions]:
         with ThreadPoolExecutor() as pool:
             return extract_regions(list(pool.map(manifest.image, images["image_path"])), images["ocr_boxes"].tolist())

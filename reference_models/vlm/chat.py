@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,8 @@ from reference_models.vlm.miniature import miniature_model
 IGNORED = -100  # a label that the loss does not count
 
 _PROBE = "zq"  # an answer that no template contains
+# transformers switches a tokenizer's padding on and off for each call, so two calls must not overlap.
+_TOKENIZING = threading.Lock()
 
 
 class ChatSettings(Section, frozen=True, kw_only=True):
@@ -79,7 +82,8 @@ class Chat:
         images = [[self._resized(turn.image) for turn in turns if turn.image] for turns in conversations]
         has_start = bool(self._tokenizer.bos_token) and texts[0].startswith(self._tokenizer.bos_token)
         options = {"padding": True, "add_special_tokens": not has_start, "return_tensors": "pt"}
-        inputs = dict(self._processor(text=texts, images=images, **options))
+        with _TOKENIZING:
+            inputs = dict(self._processor(text=texts, images=images, **options))
         lengths = inputs["attention_mask"].sum(1) + self._settings.max_new_tokens * (replies[0] is None)
         if 0 < self._settings.max_length < lengths.max():
             raise CvbError(
@@ -95,7 +99,8 @@ class Chat:
         return inputs
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        return self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]
+        with _TOKENIZING:
+            return self._tokenizer(list(texts), add_special_tokens=False)["input_ids"]
 
     @torch.no_grad()
     def replies(self, network: Any, conversations: Sequence[Sequence[Turn]], images: ImageCache) -> list[str]:
@@ -113,7 +118,8 @@ class Chat:
                 pad_token_id=tokenizer.pad_token_id,
             )
         new = ids[:, inputs["input_ids"].shape[1] :]
-        return [text.strip() for text in tokenizer.batch_decode(new, skip_special_tokens=True)]
+        with _TOKENIZING:
+            return [text.strip() for text in tokenizer.batch_decode(new, skip_special_tokens=True)]
 
     def _prompt(self, turns: Sequence[Turn]) -> str:
         """The conversation as text, up to where the last reply begins."""

@@ -11,7 +11,7 @@ import torch
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models import loop, presets
+from reference_models import gpu, loop, presets
 
 
 def contents(run):
@@ -32,7 +32,7 @@ def test_a_run_that_is_cut_off_again_and_again_equals_an_unbroken_one(briefly, m
 
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", cut_off)
     monkeypatch.setattr(loop, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(loop, "_PREFETCHES", True)  # as on a GPU
+    monkeypatch.setattr(gpu, "prefetches", lambda: True)  # as on a GPU
     monkeypatch.setattr(loop, "_LOG_EVERY", 4)
     for cuts in range(20):  # noqa: B007
         try:

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_CHECK_EVERY = 16 if torch.cuda.is_available() else 1  # tokens; a CPU has nothing to wait for
+from reference_models import gpu
+from reference_models.runtime import in_float32
+
 _NEVER = -1e9  # the score of a hypothesis that is out. A finite one can still be sampled, if nothing else is left.
 
 
@@ -55,9 +57,9 @@ def _start(gpt: Any, embedded: Tensor, mask: Tensor, tokens: int) -> tuple[_Adva
             mask, positions = mask[parents], positions[parents]
         length, positions = length + 1, positions + 1
         given = {"attention_mask": mask[:, None, None, :length], "position_ids": positions}
-        return gpt.lm_head(gpt.transformer(ids[:, None], cache, **given).last_hidden_state[:, -1]).float()
+        return in_float32(gpt.lm_head, gpt.transformer(ids[:, None], cache, **given).last_hidden_state[:, -1])
 
-    return advance, gpt.lm_head(output.last_hidden_state[:, -1]).float()
+    return advance, in_float32(gpt.lm_head, output.last_hidden_state[:, -1])
 
 
 def _one_path(advance: _Advance, logits: Tensor, prompts: Tensor, search: Search) -> Tensor:
@@ -67,7 +69,7 @@ def _one_path(advance: _Advance, logits: Tensor, prompts: Tensor, search: Search
         chosen = logits.softmax(-1).multinomial(1)[:, 0] if search.top_k else logits.argmax(-1)
         ids = torch.cat([ids, chosen.masked_fill(ended, search.pad)[:, None]], 1)
         ended |= chosen == search.end
-        if step == search.tokens or (step % _CHECK_EVERY == 0 and ended.all()):
+        if step == search.tokens or (step % gpu.tokens_between_checks() == 0 and ended.all()):
             break
         logits = advance(ids[:, -1], None)
     return ids[:, prompts.shape[1] :]
@@ -96,7 +98,7 @@ def _beam_search(advance: _Advance, logits: Tensor, prompts: Tensor, search: Sea
         score, beam = (scores[:, :beams] / step).masked_fill(~counted, _NEVER).max(1)
         written[:, :step] = torch.where((score > best)[:, None], ids[each, beam, start:], written[:, :step])
         best, finished = best.maximum(score), finished + counted.sum(1)
-        if step == search.tokens or (step % _CHECK_EVERY == 0 and (finished >= beams).all()):
+        if step == search.tokens or (step % gpu.tokens_between_checks() == 0 and (finished >= beams).all()):
             break
 
         scores, going = (scores + ends * _NEVER).topk(beams)

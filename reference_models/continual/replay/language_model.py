@@ -15,7 +15,7 @@ from reference_models.continual.method import Stage
 from reference_models.continual.replay.decoding import Search, decode
 from reference_models.hub import pretrained
 from reference_models.loop import Plan, fit
-from reference_models.runtime import mixed_precision, seed_of, to_device
+from reference_models.runtime import attention_backends, in_float32, mixed_precision, seed_of, to_device
 from reference_models.scene_graph_parser import OCR
 from reference_models.tokenizer import word_tokenizer
 
@@ -96,12 +96,12 @@ class ReplayLM(nn.Module, Generic[T]):
 
     def token_loss(self, hidden: Tensor, targets: Targets) -> Tensor:
         """The weighted cross-entropy of the targets. Only their logits are computed."""
-        logits = self.gpt.lm_head(hidden.flatten(0, 1).index_select(0, targets.places)).float()
+        logits = in_float32(self.gpt.lm_head, hidden.flatten(0, 1).index_select(0, targets.places))
         return functional.cross_entropy(logits, targets.ids, self.token_weights) if len(logits) else logits.sum()
 
     def generate(self, prompts: Tensor, tokens: int, embedded: Tensor | None = None, **search: int) -> list[str]:
         """The text that follows each prompt. `search` has the other fields of `Search`."""
-        with mixed_precision():
+        with attention_backends(), mixed_precision():
             ids = decode(self.gpt, to_device(prompts), Search(tokens, self.id(EOS), self.id(PAD), **search), embedded)
         return list(map(self.text, ids.tolist()))
 

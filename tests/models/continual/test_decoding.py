@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from reference_models.continual.replay import decoding
+from reference_models import gpu
 from reference_models.continual.replay.decoding import Search, decode
 from tests.models.counting import Waits
 
@@ -36,7 +36,7 @@ def until_the_end(ids):
     ("beams", "no_repeat", "top_k"), [(1, 0, 0), (1, 2, 0), (1, 0, 4), (3, 0, 0), (5, 2, 0), (2, 3, 6)]
 )
 def test_it_writes_what_transformers_does(gpt, prompts, monkeypatch, check_every, beams, no_repeat, top_k):
-    monkeypatch.setattr(decoding, "_CHECK_EVERY", check_every)
+    monkeypatch.setattr(gpu, "tokens_between_checks", lambda: check_every)
     options = {"num_beams": beams, "no_repeat_ngram_size": no_repeat, "early_stopping": beams > 1}
     options |= {"do_sample": True, "top_k": top_k} if top_k else {}
     torch.manual_seed(1)
@@ -55,7 +55,7 @@ def test_after_the_marker_nothing_is_left_to_chance(gpt, prompts):
 
 @pytest.mark.parametrize("beams", [1, 5])
 def test_on_a_gpu_it_waits_once_in_sixteen_tokens(gpt, prompts, monkeypatch, beams):
-    monkeypatch.setattr(decoding, "_CHECK_EVERY", 16)
+    monkeypatch.setattr(gpu, "tokens_between_checks", lambda: 16)
     with Waits() as waits:
         decode(gpt, prompts, Search(20, END, PAD, beams, 2))
     assert len(waits.places) == 1, waits.places

@@ -75,15 +75,14 @@ def test_a_run_in_chunks_is_the_same_run(vqg23):
     assert read_lines(Path("1/predictions.jsonl")) == read_lines(Path("2/predictions.jsonl"))
 
 
-def test_a_chunk_fills_the_runs_share_of_the_card(monkeypatch):
+def test_a_chunk_fills_the_free_memory_within_the_runs_share(monkeypatch):
     peak, gigabyte = [], 10**9
     card = {
         "is_available": lambda: True,
-        "current_device": int,
         "reset_peak_memory_stats": peak.clear,
         "memory_allocated": lambda: gigabyte,
         "max_memory_allocated": lambda: gigabyte + max(peak),
-        "get_device_properties": lambda _: SimpleNamespace(total_memory=80 * gigabyte),
+        "mem_get_info": lambda: (79 * gigabyte, 80 * gigabyte),
     }
     for name, function in card.items():
         monkeypatch.setattr(torch.cuda, name, function)
@@ -91,10 +90,12 @@ def test_a_chunk_fills_the_runs_share_of_the_card(monkeypatch):
     def too_much(count):
         raise torch.OutOfMemoryError
 
-    assert gpu.how_many_fit(lambda count: peak.append(4 * gigabyte * count)) == 17
+    assert gpu.how_many_fit(lambda count: peak.append(4 * gigabyte * count)) == 16
     assert gpu.how_many_fit(too_much) == 1
     monkeypatch.setattr(gpu, "share", SimpleNamespace(get=lambda: 0.25))
     assert gpu.how_many_fit(lambda count: peak.append(4 * gigabyte * count)) == 4
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (10 * gigabyte, 80 * gigabyte))  # another program's doing
+    assert gpu.how_many_fit(lambda count: peak.append(4 * gigabyte * count)) == 2
 
 
 def test_recomputing_a_backbone_saves_memory_and_changes_nothing(monkeypatch):
