@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from benchmark_builder.scoring.vqg import cider
     from benchmark_builder.settings import apply_settings, read_toml
     from benchmark_builder.sharing.downloading import download
+    from benchmark_builder.sharing.images import FetchedImages, fetch_images
     from benchmark_builder.sharing.importing import import_manifest
     from benchmark_builder.sharing.publishing import publish
     from benchmark_builder.vqg.proposing import propose_categories
@@ -37,6 +38,7 @@ __all__ = [
     "Comparison",
     "CvbError",
     "Episode",
+    "FetchedImages",
     "Manifest",
     "Score",
     "apply_settings",
@@ -46,6 +48,7 @@ __all__ = [
     "compare",
     "download",
     "export",
+    "fetch_images",
     "import_manifest",
     "list_manifests",
     "load",
@@ -66,6 +69,7 @@ _MODULES = {
     "Cluster": "cluster",
     "Comparison": "scoring.comparing",
     "Episode": "manifest.episodes",
+    "FetchedImages": "sharing.images",
     "Manifest": "manifest.reading",
     "Score": "scoring.result",
     "apply_settings": "settings",
@@ -75,6 +79,7 @@ _MODULES = {
     "compare": "scoring.comparing",
     "download": "sharing.downloading",
     "export": "exports",
+    "fetch_images": "sharing.images",
     "import_manifest": "sharing.importing",
     "list_manifests": "manifest.reading",
     "load": "manifest.reading",

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -21,6 +22,7 @@ class Server(ThreadingHTTPServer):
         self.redirects = {}
         self.token = None  # that every request must bear
         self.requests = []  # path and Range header
+        self.sent = 0  # bytes of files
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -59,7 +61,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("ETag", etag)
         self.send_header("Content-Length", str(len(content[start:])))
         self.end_headers()
-        self.wfile.write(content[start:][: server.cuts.pop(0) if server.cuts else None])
+        body = content[start:][: server.cuts.pop(0) if server.cuts else None]
+        server.sent += len(body)
+        with suppress(ConnectionError):  # a client may want the headers only
+            self.wfile.write(body)
 
     def do_POST(self):
         self.server.requests.append((self.path, None))

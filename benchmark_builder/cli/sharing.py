@@ -1,4 +1,4 @@
-"""`cvb download`, `import`, `publish` and `export`."""
+"""`cvb download`, `images`, `import`, `publish` and `export`."""
 
 from typing import Any
 
@@ -6,15 +6,14 @@ import click
 
 import benchmark_builder as cvb
 from benchmark_builder.cli.manifests import column_option, overwrite_option, print_summary, set_option
+from benchmark_builder.errors import counted
 
 
 @click.command()
 @click.argument("name")
 @click.option("--from", "url", metavar="URL", help="The URL of a folder that `cvb publish` wrote.")
 @click.option("--out", metavar="DIR", help="[default: manifests/NAME-release, or manifests/NAME with --from]")
-@click.option(
-    "--images", "--photos", "photos", is_flag=True, help="Also fetch the images, and keep those that the manifest uses."
-)
+@click.option("--images", "--photos", "photos", is_flag=True, help="Also fetch its images, as `cvb images` does.")
 @overwrite_option
 def download(name: str, **options: Any) -> None:
     """Fetch a prebuilt manifest.
@@ -22,6 +21,28 @@ def download(name: str, **options: Any) -> None:
     Without --from it is the authors' release, and NAME is clove-scene, clove-function or vqg23.
     """
     print_summary(cvb.download(name, **options))
+
+
+@click.command()
+@click.argument("manifest")
+@click.option("--sources", metavar="DIR", help="A folder with images that you have. It is only read, and remembered.")
+@click.option("--dry-run", is_flag=True, help="Say what is missing and how much would be fetched, and fetch nothing.")
+@click.option("--keep-archives", is_flag=True, help="Keep the archives in cvb's data folder, for other manifests.")
+def images(manifest: str, **options: Any) -> None:
+    """Fetch the images that a manifest lacks.
+
+    Only the archives that hold missing or corrupt images are downloaded. The images in use go into the manifest's
+    photos/ folder, and each archive is then deleted. Run the command again to resume.
+    """
+    found = cvb.fetch_images(manifest, **options)
+    if not found.total:
+        click.echo("The manifest names no images.")
+    elif options["dry_run"] and found.missing:
+        click.echo(
+            f"Missing or corrupt: {len(found.missing):,} of {counted(found.total, 'image')}. Nothing was fetched."
+        )
+    else:
+        click.echo(f"No image is missing: the manifest has {found.total:,}.")
 
 
 @click.command("import")
@@ -66,6 +87,7 @@ def publish(manifests: tuple[str, ...], to: str) -> None:
 @click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
 @click.option("--ocr/--no-ocr", default=True, show_default=True, help="Whether prompts list the OCR tokens.")
 @click.option("--limit", type=click.IntRange(1), help="Only so many questions, even among the tasks; or episodes.")
+@click.option("--skip-missing", is_flag=True, help="Export every question, even if its image is missing.")
 def export(manifest: str, **options: Any) -> None:
     """Write a manifest's questions for another tool."""
     click.echo(f"Wrote {cvb.export(manifest, **options)}")

@@ -24,11 +24,14 @@ def export(
     sources: PathLike | None = None,
     ocr: bool = True,
     limit: int | None = None,
+    skip_missing: bool = False,
 ) -> Path:
     """Write `llava` questions to a file, or an `lmms-eval` task or the authors' `clove` files to a folder.
 
     With `ocr`, a prompt lists its image's OCR tokens, as LLaVA-1.5's does. `limit` keeps so many questions, shared
     evenly among the tasks, or so many episodes' queries: those that `cvb eval` takes under the same limit.
+
+    Missing images are an error for `llava` and `lmms-eval`; `skip_missing` exports their questions all the same.
     """
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
@@ -41,7 +44,7 @@ def export(
     ):
         raise CvbError(f"{out} is the manifest's own. Choose another --out.")
     chosen = list(manifest.tasks) if tasks is None else manifest.order(tasks)
-    FORMATS[format](Selection(manifest, split, chosen, ocr, limit), out)
+    FORMATS[format](Selection(manifest, split, chosen, ocr, limit, skip_missing), out)
     if limit is not None:
         log.info("Predictions for these questions are a subset. If `cvb score` finds some missing, pass --subset.")
     return out

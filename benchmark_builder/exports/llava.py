@@ -1,5 +1,6 @@
 """Questions as LLaVA's evaluation scripts read them, and for the training split as its trainer does too."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,32 @@ from benchmark_builder.exports.selection import Selection
 
 
 def write(selection: Selection, out: Path) -> None:
-    """JSON Lines; but training questions in a `.json` file are one list, which is what LLaVA's trainer loads."""
+    """JSON Lines; but training questions in a `.json` file are one list, which is what LLaVA's trainer loads.
+
+    LLaVA's loader of JSON Lines needs an image in every row, so the text-only rows go into a second file. Its trainer
+    takes both kinds in one list.
+    """
     is_training = selection.split == "train"
-    records = [_question(row) | (_conversation(row) if is_training else {}) for row in prompts(selection)]
-    encoder, is_list = msgspec.json.Encoder(), is_training and out.suffix.lower() == ".json"
-    with new_file(out) as draft:
-        draft.write_bytes(encoder.encode(records) if is_list else encoder.encode_lines(records))
-    log.info(f"Pass --image-folder {selection.manifest._sources.root.resolve()} to LLaVA.")
+    is_list = is_training and out.suffix.lower() == ".json"
+    rows, image_folder = prompts(selection, out.with_name(f"{out.stem}-images"))
+    records = [_question(row) | (_conversation(row) if is_training else {}) for row in rows]
+    encoder = msgspec.json.Encoder()
+    if is_list:
+        contents = {out: encoder.encode(records)}
+    else:
+        contents = {out: encoder.encode_lines([record for record in records if "image" in record])}
+        text_only = [record for record in records if "image" not in record]
+        if text_only:
+            second_file = out.with_name(f"{out.stem}-text-only{out.suffix}")
+            contents[second_file] = encoder.encode_lines(text_only)
+            log.info(
+                f"LLaVA's loader needs an image in every row, so the text-only questions are in {second_file}. "
+                "Join the answers to both files before you score them."
+            )
+    for path, content in contents.items():
+        with new_file(path) as draft:
+            draft.write_bytes(content)
+    log.info(f"Pass --image-folder {shlex.quote(str(image_folder))} to LLaVA.")
     if is_training and not is_list:
         log.info("LLaVA's trainer loads one JSON list. For that, let --out end in .json.")
 
@@ -29,6 +49,6 @@ def _question(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _conversation(row: dict[str, Any]) -> dict[str, Any]:
-    prompt = "<image>\n" * bool(row["image"]) + row["text"]
+    prompt = "<image>\n" + row["text"] if row["image"] else row["text"]
     turns = [{"from": "human", "value": prompt}, {"from": "gpt", "value": row["reply"]}]
     return {"id": row["question_id"], "split": "train", "conversations": turns}

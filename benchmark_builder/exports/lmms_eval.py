@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import msgspec
@@ -67,8 +68,9 @@ def write(selection: Selection, out: Path) -> None:
     manifest = selection.manifest
     if manifest.kind != "answering":
         raise CvbError(f"The lmms-eval task is for answers. Export {manifest.name} with --format llava.")
-    name, root = "cvb_" + re.sub(r"\W", "_", manifest.name, flags=re.ASCII), manifest._sources.root.resolve()
-    rows = [row | {"image": str(root / row["image"]) if row["image"] else ""} for row in prompts(selection)]
+    name = "cvb_" + re.sub(r"\W", "_", manifest.name, flags=re.ASCII)
+    rows, folder = prompts(selection, out / "images")
+    rows = [row | {"image": str(folder / row["image"]) if row["image"] else ""} for row in rows]
     questions = out.resolve() / f"{name}.jsonl"
     # These modules need nothing of cvb, so the task carries their source.
     scorer = "\n\n".join(
@@ -89,4 +91,6 @@ def write(selection: Selection, out: Path) -> None:
     for path, content in contents.items():
         with new_file(path) as draft:
             draft.write_bytes(content)
-    log.info(f"Run lmms-eval with --include_path {out} --tasks {name} --log_samples, and score its samples file.")
+    logs = out / "logs"
+    options = shlex.join(["--include_path", str(out), "--tasks", name, "--log_samples", "--output_path", str(logs)])
+    log.info(f"Run lmms-eval with `{options}`, and score the samples file that it writes under {logs}.")

@@ -1,18 +1,21 @@
 """The prompts that the exports give to an instruction-tuned model."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, a_few, counted
+from benchmark_builder.exports.images import image_files
 from benchmark_builder.exports.selection import Selection
 
 
-def prompts(selection: Selection) -> list[dict[str, Any]]:
-    """Rows with `question_id`, `image`, `text`, `reply`, `task` and `answers`.
+def prompts(selection: Selection, unpack_into: Path) -> tuple[list[dict[str, Any]], Path]:
+    """Rows with `question_id`, `image`, `text`, `reply`, `task` and `answers`, and the folder that `image` starts from.
 
-    An ambiguous id gets its task in front. `image` is None for a question without one.
+    An ambiguous id gets its task in front. `image` is None for a question without one. Zipped images are
+    unpacked into `unpack_into`.
     """
     manifest, split, is_vqa = selection.manifest, selection.split, selection.manifest.kind == "answering"
     wanted = ("question_id", "task", "image_path", "question", "answer", "answers", "ocr_tokens")
@@ -22,14 +25,11 @@ def prompts(selection: Selection) -> list[dict[str, Any]]:
     rows = rows.assign(question_id=distinct)[selection.includes(rows)]
     _check(rows, selection)
 
-    sources = manifest._sources
-    places = {path: sources.locate(path) for path in rows["image_path"].dropna().unique()}
-    if absent := [place for place in places.values() if not (sources.root / place).is_file()]:
-        log.warning(f"{counted(len(absent), 'image')} not unpacked under {sources.root}: {a_few(absent, 3)}.")
-    return [
+    files = image_files(selection, rows["image_path"].dropna(), unpack_into)
+    records = [
         {
             "question_id": row["question_id"],
-            "image": places.get(row["image_path"]),
+            "image": files.relative.get(row["image_path"]),
             "text": _vqa_prompt(row, selection.ocr) if is_vqa else _vqg_prompt(row),
             "reply": row["answer" if is_vqa else "question"],
             "task": row["task"],
@@ -37,6 +37,7 @@ def prompts(selection: Selection) -> list[dict[str, Any]]:
         }
         for row in rows.to_dict("records")
     ]
+    return records, files.folder
 
 
 def _check(rows: pd.DataFrame, selection: Selection) -> None:

@@ -16,6 +16,7 @@ class Selection:
     tasks: list[str]
     ocr: bool  # whether prompts list the OCR tokens
     limit: int | None
+    skip_missing: bool  # whether a question is exported although its image has no file
 
     def includes(self, rows: pd.DataFrame) -> np.ndarray:
         """Whether each of the split's `rows` is selected, by its `task` and `question_id`."""

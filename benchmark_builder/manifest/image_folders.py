@@ -30,7 +30,7 @@ class ImageFolders:
 
         `given` comes first, and takes the place of the folder that the manifest was built from.
         """
-        folders = [manifest_folder / IMAGES_FOLDER, *_added_folders(manifest_folder)]
+        folders = [manifest_folder / IMAGES_FOLDER]
         built_from = build_folder(manifest_folder)
         if given is not None:
             folders.insert(0, Sources.at(given).root)
@@ -38,7 +38,7 @@ class ImageFolders:
             folders.append(built_from)
         elif origin == "sample":
             folders.append(miniature_sources())
-        folders = [folder for folder in folders if folder.is_dir()]
+        folders = [folder for folder in (*folders, *_added_folders(manifest_folder)) if folder.is_dir()]
         if origin != "sample":  # a miniature image has the name of a real one, which shows something else
             folders.append(data_folder())
         distinct = dict.fromkeys(folder.resolve() for folder in folders)
@@ -77,7 +77,7 @@ def build_folder(manifest_folder: Path) -> Path | None:
 
 def add_folder(manifest_folder: Path, folder: Path) -> None:
     """Note in the manifest's folder that `folder` has images, so that later commands search it without a flag."""
-    folders = dict.fromkeys([folder.resolve(), *_added_folders(manifest_folder)])
+    folders = dict.fromkeys([*_added_folders(manifest_folder), folder.resolve()])
     with new_file(manifest_folder / _ADDED_FOLDERS_FILE) as draft:
         draft.write_bytes(msgspec.json.encode([str(one) for one in folders]))
 

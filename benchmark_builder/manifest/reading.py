@@ -22,7 +22,6 @@ from benchmark_builder.manifest.limiting import limited_episodes, limited_rows
 from benchmark_builder.manifest.metadata import METADATA_FILE, Metadata, read_metadata
 from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
 from benchmark_builder.sources.catalogue import image_archives
-from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.images import is_readable, open_image, unreadable
 from benchmark_builder.sources.missing_images import SKIP_ADVICE, missing_images_error
 from benchmark_builder.tasks import parse_tasks
@@ -168,9 +167,9 @@ class Manifest:
     def _image_folders(self) -> ImageFolders:
         return ImageFolders.of(self.path, self.origin, self._sources_folder)
 
-    @property
-    def _sources(self) -> Sources:
-        return self._image_folders.sources[0]
+    def _forget_image_folders(self) -> None:
+        """Search the folders anew on next use, because their content has changed."""
+        vars(self).pop("_image_folders", None)
 
     def _checked_path(self, image_path: str) -> str:
         if not isinstance(image_path, str):

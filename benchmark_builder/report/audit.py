@@ -24,6 +24,7 @@ def audit(
         rank=seeded_hash.rank_within(kept, ["scene"], seeded_hash.uniform(kept["image_id"], seed, "audit"))
     )
     drawn = kept[kept["rank"] < photos].sort_values("rank")
+    manifest.require_images(map(gqa.image_path, drawn["image_id"]))
     scenes: dict[str, list[dict[str, str]]] = {task: [] for task in manifest.tasks}
     for row in progress("Reading images", " images", drawn.itertuples(), total=len(drawn)):
         data_url = thumbnail(manifest.image(gqa.image_path(row.image_id)))

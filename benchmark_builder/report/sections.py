@@ -1,7 +1,6 @@
 """The values that the report's template shows, for a group of runs and for a manifest."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,9 +8,10 @@ import pandas as pd
 
 from benchmark_builder import seeded_hash
 from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.report import plots
+from benchmark_builder.report.columns import choose_columns
 from benchmark_builder.report.forgotten import forgotten
 from benchmark_builder.report.groups import Group, blind_entries
 from benchmark_builder.report.page import thumbnail
@@ -30,14 +30,16 @@ def of_group(group: Group, manifest: Manifest, table: Results) -> dict[str, Any]
     runs, first_of_each = group.runs, dict[str, Run]()
     for run in runs:
         first_of_each.setdefault(run.label, run)
-    rows, image = manifest._arrow(runs[0].references.split, _SHOWN), _thumbnails(manifest)
+    rows = manifest._arrow(runs[0].references.split, _SHOWN)
+    unread: set[str] = set()
+    image = _thumbnails(manifest, unread)
 
     def example(row: int, size: int = 320) -> dict[str, Any]:
         [shown] = rows.slice(row, 1).to_pylist()
         return shown | {"image": image(shown["image_path"], size)}
 
     generated = {label: dict(run.examples) for label, run in first_of_each.items()}
-    return {
+    values = {
         "manifest": manifest,
         "signature": group.signature,
         "table": table,
@@ -49,6 +51,8 @@ def of_group(group: Group, manifest: Manifest, table: Results) -> dict[str, Any]
             for row, _ in runs[0].examples
         ],
     }
+    _warn_of_images(manifest, unread)
+    return values
 
 
 def of_manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
@@ -57,16 +61,17 @@ def of_manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
     rank = seeded_hash.rank_within(rows, ["task"], seeded_hash.uniform(rows["question_id"], 0, "examples"))
     drawn = rows[rank < max(1, _EXAMPLES // len(manifest.tasks))]
     drawn = drawn.sort_values("task", key=lambda tasks: tasks.map(list(manifest.tasks).index), kind="stable")
-    image = _thumbnails(manifest)
+    unread: set[str] = set()
+    image = _thumbnails(manifest, unread)
     examples = [row | {"image": image(row["image_path"], 320)} for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
-    if lacking := sum(example["image"] is None for example in examples):
-        log.warning(f"{lacking} examples of {manifest.name} lack their image. Name the folder with --sources.")
+    if with_baselines:  # otherwise the manifest has runs, whose section has given the warning
+        _warn_of_images(manifest, unread)
     baselines = blind_entries(manifest, Options()) if with_baselines else []
     return {
         "manifest": manifest,
         "metadata": manifest._metadata,
         "plots": manifest_plots(manifest),
-        "baselines": results_table(baselines, "none", ()) if baselines else None,
+        "baselines": results_table(baselines, choose_columns(baselines, "none", (), False)) if baselines else None,
         "examples": examples,
     }
 
@@ -89,11 +94,29 @@ def _forgotten(runs: Sequence[Run], example: Callable[[int, int], dict[str, Any]
     return sections
 
 
-def _thumbnails(manifest: Manifest) -> Callable[[str, int], str | None]:
+def _thumbnails(manifest: Manifest, unread: set[str]) -> Callable[[str | None, int], str | None]:
+    """A function from an image's path and a size to a data URL, or to None. It adds the paths that fail to `unread`."""
+
     @cache
-    def image(path: str, size: int) -> str | None:
-        with suppress(CvbError):
+    def image(path: str | None, size: int) -> str | None:
+        if not isinstance(path, str):
+            return None
+        try:
             return thumbnail(manifest.image(path), size)
-        return None
+        except CvbError:
+            unread.add(path)
+            return None
 
     return image
+
+
+def _warn_of_images(manifest: Manifest, unread: set[str]) -> None:
+    """One warning, if the manifest lacks images or the examples at the paths `unread` could not be shown."""
+    try:
+        lacking = unread.union(manifest.missing_images())
+    except CvbError as error:  # such as a damaged zip among the sources
+        log.warning(f"The page lacks images of {manifest.name}. {error}")
+        return
+    if lacking:
+        remedies = " ".join(manifest._image_remedies(lacking))
+        log.warning(f"{manifest.name} lacks {counted(len(lacking), 'image')}, which the page cannot show. {remedies}")

@@ -19,6 +19,7 @@ from benchmark_builder.sharing.images import fetch_images
 from benchmark_builder.sharing.index import INDEX_FILE, read_index
 from benchmark_builder.sharing.releases import DOWNLOADABLE, convert
 from benchmark_builder.sharing.sites import Site, site_at
+from benchmark_builder.sources import released_episodes
 from benchmark_builder.sources.download import download as fetch
 from benchmark_builder.sources.folder import Sources
 
@@ -28,12 +29,15 @@ def download(
 ) -> Manifest:
     """Fetch the authors' release of a benchmark, or with `url` the manifest published there under `name`.
 
-    With `photos`, the images that it uses go into its `photos/` folder.
+    With `photos`, `fetch_images` then gets its images.
     """
     if url is not None:
         manifest = _published(name, site_at(url), out, overwrite)
     elif (benchmark := name.removesuffix("-release")) in DOWNLOADABLE:
-        manifest = convert(benchmark, Sources.at(None), out, overwrite)
+        downloads = Sources.at(None)
+        if benchmark == "vqg23":  # in one go, so that the episodes are there even if a split fails its checksum
+            downloads.require([*DOWNLOADABLE[benchmark].files(benchmark), *released_episodes.files(benchmark)])
+        manifest = convert(benchmark, downloads, out, overwrite)
     elif benchmark == "vqacl":
         raise CvbError(
             "VQACL's partition is on Google Drive: get Partition_Q through https://github.com/zhangxi1997/VQACL, "
@@ -42,6 +46,7 @@ def download(
     else:
         raise CvbError(f"{unknown('release', name, DOWNLOADABLE)} Others come from `cvb build`, or from --from URL.")
     if photos:
+        log.info(f"The manifest is in {manifest.path}. Its images come next.")
         fetch_images(manifest)
     return load(manifest.path)
 

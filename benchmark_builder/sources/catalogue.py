@@ -1,43 +1,54 @@
 """The catalogue of upstream data sets and their downloads."""
 
-import hashlib
 import os
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import msgspec
 
-from benchmark_builder.sources.download import download
 
+class Download(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One file of a data set. `sources/catalogue.toml` explains the fields."""
 
-class Download(msgspec.Struct, frozen=True):
     url: str
+    second_url: str = ""
+    if_unreachable: str = ""
+    size: int | None = None
     megabytes: int | None = None
-    holds: tuple[str, ...] = ()
+    sha256: str = ""
     git_blob: str = ""
+    holds: tuple[str, ...] = ()
+    image_folder: str = ""
     numbered: int = 0
-    image_folder: str = ""  # of an archive of images: the folder that a manifest's `image_path` gives them
+    dataset: str = ""  # the name of its folder, which `catalogue` fills in
 
     @property
     def name(self) -> str:
         return PurePosixPath(self.url).name
 
+    @property
+    def checksum(self) -> str:
+        """Its SHA-256 or else its git blob id, or "" if neither is known."""
+        return self.sha256 or self.git_blob
+
+    @property
+    def expected_bytes(self) -> int | None:
+        """Its exact size or else its approximate one, or None if neither is known."""
+        if self.size is None and self.megabytes is not None:
+            return self.megabytes * 1_000_000
+        return self.size
+
     def provides(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.holds or [self.name])
 
-    def fetch(self, dataset: str, folder: Path) -> None:
-        download(self.address(dataset), folder / self.name, self._is_intact if self.git_blob else None)
-
-    def _is_intact(self, path: Path) -> bool:
-        content = path.read_bytes()
-        return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.git_blob
-
-    def address(self, dataset: str) -> str:
-        """The URL to fetch: the publisher's, or `$CVB_MIRROR/dataset/name` if that variable is set."""
+    def addresses(self) -> list[str]:
+        """The URLs to try, in order. If `CVB_MIRROR` is set, `$CVB_MIRROR/dataset/name` is the only one."""
         mirror = os.environ.get("CVB_MIRROR")
-        return f"{mirror.rstrip('/')}/{dataset}/{self.name}" if mirror else self.url
+        if mirror:
+            return [f"{mirror.rstrip('/')}/{self.dataset}/{self.name}"]
+        return [url for url in (self.url, self.second_url) if url]
 
 
 class Dataset(msgspec.Struct, frozen=True):
@@ -63,6 +74,9 @@ def catalogue() -> dict[str, Dataset]:
     found: dict[str, Dataset] = {}
     for package in (__package__, "benchmark_builder.manifests"):
         found |= msgspec.toml.decode((files(package) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])
+    for name, entry in found.items():
+        downloads = tuple(msgspec.structs.replace(item, dataset=name) for item in entry.downloads)
+        found[name] = msgspec.structs.replace(entry, downloads=downloads)
     return found
 
 

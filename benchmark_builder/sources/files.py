@@ -1,5 +1,6 @@
 """A source file, loose or inside a zip."""
 
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
+from benchmark_builder.atomic import new_file
 from benchmark_builder.errors import CvbError
 
 _ZIP_FAULTS = (BadZipFile, EOFError, zlib.error, RuntimeError)
@@ -84,6 +86,12 @@ class ZippedFile:
 
 
 SourceFile = LooseFile | ZippedFile
+
+
+def copy_file(file: SourceFile, target: Path) -> None:
+    """Write the file's content to `target`, atomically."""
+    with new_file(target) as draft, draft.open("wb") as copy, file.open() as original:
+        shutil.copyfileobj(original, copy)
 
 
 def stays_inside(path: str) -> bool:

@@ -1,17 +1,19 @@
 """A sources folder: the user's, which is only read, or cvb's own, which is filled on demand."""
 
 import os
-import shutil
-from collections.abc import Iterable
+import shlex
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, counted
+from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike, data_folder
+from benchmark_builder.sources import checked_download, refused
 from benchmark_builder.sources.catalogue import Download, catalogue
 from benchmark_builder.sources.files import LooseFile, SourceFile, ZippedFile, open_archive
+from benchmark_builder.sources.missing_images import BUILD_WITHOUT_IMAGES
 
 
 @dataclass
@@ -85,20 +87,20 @@ class Sources:
             return
         if self.only:
             raise CvbError(f"{self.only} lacks {', '.join(_parts(path)[1] for path in missing)}.")
-        downloads = {
-            (dataset, item): None
-            for dataset, name in map(_parts, missing)
-            for item in catalogue()[dataset].providers(name)
-        }
+        downloads = dict.fromkeys(
+            item for dataset, name in map(_parts, missing) for item in catalogue()[dataset].providers(name)
+        )
         by_request = {catalogue()[_parts(path)[0]].by_request: None for path in missing}.keys() - {""}
-        absent = [(dataset, item) for dataset, item in downloads if not (self.root / dataset / item.name).exists()]
+        absent = [item for item in downloads if not (self.root / item.dataset / item.name).exists()]
         advice = _advice(self.root, missing, downloads, by_request)
         if not self.managed or by_request or not absent:
             raise CvbError(advice)
         try:
-            self._download(absent)
+            refusals = self._download(absent)
         except CvbError as error:
             raise CvbError(f"{error}\n{advice}") from None
+        if refusals:
+            raise _refusal_error(refusals)
         self.require(missing)
 
     def _unpacks_to(self, file: ZippedFile, path: str) -> bool:
@@ -111,16 +113,22 @@ class Sources:
             return self.find(path) is not None
         return any(fnmatchcase(loose, name) for loose in self._loose_files(dataset)) or bool(self.names(dataset, name))
 
-    def _download(self, items: list[tuple[str, Download]]) -> None:
-        self.root.mkdir(parents=True, exist_ok=True)
-        known, unsized = sum(item.megabytes or 0 for _, item in items), sum(not item.megabytes for _, item in items)
-        amount = f"{counted(len(items), 'file')}, {known / 1000:.1f} GB"
-        amount += f" and {unsized} of unknown size" if unsized else ""
-        log.info(f"Downloading {amount}, into {self.root} ({shutil.disk_usage(self.root).free / 1e9:.0f} GB free).")
-        for dataset, item in items:
-            item.fetch(dataset, self.root / dataset)
+    def _download(self, items: list[Download]) -> list[refused.RefusedDownload]:
+        """Download the items, and return the refusals. A refusal stops no other download: `--sources` needs all."""
+        sizes = [checked_download.bytes_to_fetch(item, self.root / item.dataset) for item in items]
+        checked_download.require_room([(self.root, sum(size or 0 for size in sizes))])
+        pending = [size for size in sizes if size != 0]
+        if pending:
+            log.info(f"Downloading {checked_download.describe_amount(pending)}, into {self.root}.")
+        refusals = []
+        for item in items:
+            try:
+                checked_download.fetch(item, self.root / item.dataset)
+            except refused.RefusedDownload as refusal:
+                refusals.append(refusal)
         self._loose.clear()
         self._zipped.clear()
+        return refusals
 
     def _loose_files(self, dataset: str) -> dict[str, list[str]]:
         if dataset not in self._loose:
@@ -148,6 +156,7 @@ class Sources:
                 for name, places in self._loose_files(dataset).items()
                 if name.lower().endswith(".zip")
                 for at in places
+                if (self.root / at).exists()  # it may be a link to a file that has been deleted
             ]
             for archive in (open_archive(self.root / at) for at in sorted(zips)):
                 for member in archive.namelist():
@@ -161,8 +170,20 @@ def _parts(path: str) -> tuple[str, str]:
     return path.partition("/")[0], path.rpartition("/")[2]
 
 
-def _advice(root: Path, missing: list[str], downloads: Iterable[tuple[str, Download]], notes: Iterable[str]) -> str:
+def _advice(root: Path, missing: list[str], downloads: Collection[Download], notes: Iterable[str]) -> str:
     lines = [f"{root} lacks {', '.join(missing)}.", *notes]
-    if addresses := [f"  {item.url} -> {root / dataset}" for dataset, item in downloads]:
-        lines += ["Save these downloads there; a zip can stay unopened:", *addresses]
+    if downloads:
+        lines.append("Save these downloads there; a zip can stay unopened:")
+        lines += [f"  {item.url} -> {root / item.dataset}" for item in downloads]
+    if any(item.image_folder for item in downloads):
+        lines.append(BUILD_WITHOUT_IMAGES)
     return "\n".join([*lines, "To try cvb without any data, pass --sample."])
+
+
+def _refusal_error(refusals: list[refused.RefusedDownload]) -> CvbError:
+    folder = refused.sources_folder(refusals)
+    if all(refusal.item.dataset == "fsvqg" for refusal in refusals):  # of `cvb download`, which has no --sources
+        remedy = f"run `cvb import {shlex.quote(str(folder / 'fsvqg'))}`."
+    else:
+        remedy = f"run the command again with `--sources {shlex.quote(str(folder))}`, which links to all the downloads."
+    return CvbError(refused.explained(refusals, remedy))

@@ -6,6 +6,10 @@ from benchmark_builder.errors import CvbError, counted
 
 _EXAMPLES = 5
 SKIP_ADVICE = "If only some are lacking, --skip-missing goes on without them."
+BUILD_WITHOUT_IMAGES = (
+    "Or build from the annotations alone, with --set scenes.classifier=objects, which gives other scenes. "
+    "`cvb images MANIFEST` then fetches the images."
+)
 
 
 def missing_images_error(image_paths: Sequence[str], folders: Sequence[object], remedies: Sequence[str]) -> CvbError:

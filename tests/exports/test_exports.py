@@ -1,5 +1,6 @@
 import json
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,8 @@ def test_llava_questions_and_its_answers_back(function, miniature, jsonl, cli):
 
 def test_an_id_of_two_tasks_survives_a_tool_that_drops_the_task(jsonl):
     rows = [{"question_id": 1, "task": task, "image": "a.jpg", "question": "?", "answer": task} for task in ("x", "y")]
-    questions = lines(cvb.export(cvb.import_manifest(jsonl("a.jsonl", rows)), "llava", "questions.jsonl"))
+    manifest = cvb.import_manifest(jsonl("a.jsonl", rows))
+    questions = lines(cvb.export(manifest, "llava", "questions.jsonl", skip_missing=True))
     assert (
         cvb.score([{"question_id": q["question_id"], "text": q["category"]} for q in questions]).metrics["accuracy"]
         == 100
@@ -86,13 +88,33 @@ def test_ocr_tokens_are_a_stated_choice_and_a_question_may_lack_an_image(jsonl, 
         {"qid": "a", "image": "x.jpg", "question": "Which brand?", "answer": "acme", "ocr_tokens": ["ACME", "co"]},
         {"qid": "b", "question": "Two and two?", "answer": "4"},
     ]
+    Path("x.jpg").touch()
     cvb.import_manifest(jsonl("mine.jsonl", rows))
     for flag, said, has_tokens in (("--ocr", "are in 1 prompt", True), ("--no-ocr", "left out of 1 prompt", False)):
         assert said in cli("export", "mine", "--format", "llava", "--out", "q.jsonl", flag).stderr
-        first, second = lines("q.jsonl")
+        [first] = lines("q.jsonl")
+        [second] = lines("q-text-only.jsonl")
         assert ("ACME, co" in first["text"], "image" in first, "image" in second) == (has_tokens, True, False)
     cvb.export("mine", "lmms-eval", "task")
     assert runpy.run_path("task/cvb_mine.py")["doc_to_visual"](lines("task/cvb_mine.jsonl")[1]) == []
+
+
+def test_llavas_trainer_gets_text_only_rows_in_its_one_list(jsonl):
+    rows = [
+        {"qid": "a", "image": "x.jpg", "question": "Which brand?", "answer": "acme", "split": "train"},
+        {"qid": "b", "question": "Two and two?", "answer": "4", "split": "train"},
+    ]
+    Path("x.jpg").touch()
+    out = cvb.export(cvb.import_manifest(jsonl("mine.jsonl", rows)), "llava", "train.json", split="train")
+    assert ["image" in row for row in json.loads(out.read_text())] == [True, False]
+    assert not list(Path().glob("*text-only*"))
+
+
+def test_the_printed_lmms_eval_options_say_where_the_samples_go(function, cli):
+    said = cli("export", function.path, "--format", "lmms-eval", "--out", "my task", "--limit", 6).stderr
+    options = shlex.split(said.split("`")[1])
+    assert options[:2] == ["--include_path", "my task"]
+    assert options[-3:] == ["--log_samples", "--output_path", "my task/logs"]
 
 
 def test_empty_questions_are_not_exported(jsonl):

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 from zipfile import ZipFile
@@ -10,6 +11,7 @@ import pytest
 import benchmark_builder as cvb
 from benchmark_builder.sources import released_episodes
 from benchmark_builder.sources.catalogue import catalogue
+from tests.catalogue import change_downloads
 
 SCENES = ["a#ShopAndDining", "b#Workplace", "c#HomeOrHotel", "d#Transportation", "e#SportAndLeisure", "f#Outdoors"]
 FUNCTIONS = ["object", "attribute", "relation", "logical", "knowledge", "scenetext"]
@@ -140,6 +142,7 @@ def test_a_release_and_a_rebuild_do_not_overwrite_each_other(mirror, sources):
 
 def test_only_the_images_in_use_are_kept(mirror, miniature, tmp_path, monkeypatch):
     monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
+    change_downloads(monkeypatch, "gqa", megabytes=1)
     with ZipFile(mirror / "gqa/images.zip", "w") as archive:
         for number in (1001, 1002):
             archive.write(miniature / f"gqa/images/{number}.jpg", f"images/{number}.jpg")
@@ -193,8 +196,9 @@ def test_vqg23_downloads_with_its_episodes_and_is_checked(mirror, monkeypatch):
     write_vqg23(mirror / "fsvqg", dict.fromkeys(range(1, 61), 4))
     for path in released_episodes.files("vqg23"):
         (mirror / "fsvqg" / Path(path).name).write_text(json.dumps([{"cat": [4], "question_ids": list(range(1, 61))}]))
-    with pytest.raises(cvb.CvbError, match="checksum"):
+    with pytest.raises(cvb.CvbError, match="checksum") as refusal:
         cvb.download("vqg23")
+    trusted = cvb.import_manifest(re.search("`cvb import (.+)`", str(refusal.value))[1], "trusted")
 
     def with_our_blob(item):
         content = (mirror / "fsvqg" / item.name).read_bytes()
@@ -206,6 +210,7 @@ def test_vqg23_downloads_with_its_episodes_and_is_checked(mirror, monkeypatch):
     downloads = tuple(with_our_blob(item) if item.git_blob else item for item in entry.downloads)
     monkeypatch.setitem(catalogue(), "fsvqg", msgspec.structs.replace(entry, downloads=downloads))
     manifest = cvb.download("vqg23")
+    assert manifest.fingerprint == trusted.fingerprint
     assert list(manifest.tasks) == ["sporting goods", "c4"]
     assert [episode.run for episode in manifest.episodes()] == list(range(1, 11))
     assert manifest.table("test")["image_id"][:2].tolist() == ["coco:1", "vg:2"]

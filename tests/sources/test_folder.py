@@ -6,6 +6,7 @@ import pytest
 
 import benchmark_builder as cvb
 from benchmark_builder.sources.folder import Sources
+from tests.catalogue import change_downloads
 
 
 def test_the_managed_folder_fetches_what_it_lacks_once(server, miniature, monkeypatch, cli):
@@ -16,9 +17,10 @@ def test_the_managed_folder_fetches_what_it_lacks_once(server, miniature, monkey
             for file in (miniature / "gqa").rglob(pattern):
                 archive.write(file, file.relative_to(miniature / "gqa"))
     monkeypatch.setenv("CVB_MIRROR", server.url)
+    change_downloads(monkeypatch, "textvqa", sha256="")
     result = cli("build", "clove-function", "--tasks", "oarls")
     assert result.exit_code == 0
-    assert "Downloading 6 files, 1.4 GB and 4 of unknown size" in result.stderr
+    assert "Downloading 6 files, 1.5 GB and 2 of unknown size" in result.stderr
     assert len(server.requests) == 6
     assert cli("build", "clove-function", "--tasks", "oarls").exit_code == 0
     assert len(server.requests) == 6

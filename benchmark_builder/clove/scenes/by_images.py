@@ -5,6 +5,7 @@ The cache holds embeddings, not classes, so a new threshold, prompt or scene nev
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -16,9 +17,11 @@ from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
 from benchmark_builder.clove.scenes.taxonomy import Taxonomy
 from benchmark_builder.cluster import Cluster
 from benchmark_builder.console import progress
-from benchmark_builder.errors import CvbError, counted
+from benchmark_builder.errors import CvbError
+from benchmark_builder.sources import gqa
 from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.images import unreadable
+from benchmark_builder.sources.missing_images import BUILD_WITHOUT_IMAGES, SKIP_ADVICE, missing_images_error
 
 if TYPE_CHECKING:
     from benchmark_builder.clove.scenes.encoder import Encoder
@@ -32,23 +35,24 @@ def by_images(
     settings: Scenes,
     skip_missing: bool = False,
     cluster: Cluster | None = None,
+    folder: Path | str = "the sources folder",
 ) -> pd.DataFrame:
     """`scene`, `confidence` and `category` by image id. `files` has each id's file, or None if it is missing.
 
     Missing and unreadable images are an error, or with `skip_missing` are left out of the result.
+    `folder` is where the files were looked for, for that error.
     """
     store = EmbeddingCache(settings.model, "photos")  # the folder of existing caches
     cache_keys = {image: file.cache_key for image, file in files.items() if file is not None}
     new = {image: file for image, file in files.items() if file is not None and cache_keys[image] not in store}
-    faults = {image: "missing" for image in files if image not in cache_keys} | dict.fromkeys(
-        unreadable(new), "unreadable"
-    )
-    usable = [image for image in files if image not in faults]
+    faults = [image for image in files if image not in cache_keys]
+    if skip_missing or not faults:  # otherwise the build stops anyway, and decoding would take minutes
+        faults += unreadable(new)
+    faulty = set(faults)
+    usable = [image for image in files if image not in faulty]
     if faults and not (skip_missing and usable):
-        listing = "".join(f"\n  {files[image] or image}: {fault}" for image, fault in faults.items())
-        raise CvbError(
-            f"{counted(len(faults), 'image')} cannot be used. Restore them, or pass --skip-missing:{listing}"
-        )
+        remedies = [f"Restore them: GQA's images.zip can lie unopened under gqa/. {SKIP_ADVICE}", BUILD_WITHOUT_IMAGES]
+        raise missing_images_error([gqa.image_path(image) for image in faults], [folder], remedies)
 
     prompts = [prompt for prompts in taxonomy.prompts for prompt in prompts]
     texts = [template.replace("{}", prompt) for prompt in prompts for template in settings.templates]
@@ -56,7 +60,7 @@ def by_images(
     unseen = [text for text in dict.fromkeys(texts) if text not in text_store]
     encoder = cache(partial(_encoder, settings.model))
     text_store.fill(_encoded(unseen, unseen, lambda batches: map(encoder().encode_texts, batches), settings, "prompts"))
-    waiting = {cache_keys[image]: file for image, file in new.items() if image not in faults}
+    waiting = {cache_keys[image]: file for image, file in new.items() if image not in faulty}
 
     def encode(batches: list[list[SourceFile]]) -> Iterator[NDArray[Any]]:
         if cluster is None:

@@ -77,13 +77,17 @@ def test_shards_read_images_from_a_zip_as_workers_would(model, miniature, source
     assert model.loads == 2
 
 
-def test_all_bad_images_are_listed_before_the_work_starts(model, miniature):
+def test_bad_images_stop_the_build_before_the_work_starts(model, miniature, monkeypatch):
     sources = shutil.copytree(miniature, "sources")
-    Path("sources/gqa/images/1001.jpg").unlink()
     cut = Path("sources/gqa/images/2100.jpg")
     cut.write_bytes(cut.read_bytes()[:-500])
-    with pytest.raises(cvb.CvbError, match=r"(?s)--skip-missing.*1001.*missing.*2100\.jpg: unreadable"):
+    with pytest.raises(cvb.CvbError, match=r"(?s)1 image .*2100\.jpg.*--skip-missing"):
         build(sources)
+    Path("sources/gqa/images/1001.jpg").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr("PIL.Image.open", None)  # an absent image is reason enough, so nothing is decoded
+        with pytest.raises(cvb.CvbError, match=r"(?s)1 image .*1001\.jpg.*--skip-missing.*cvb images"):
+            build(sources)
     assert model.loads == 0
     images = build(sources, **{"photos.skip_missing": True}).table("images")
     assert images.loc[images["dropped"].notna(), "image_id"].tolist() == ["vg:1001", "vg:2100"]

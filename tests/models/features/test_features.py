@@ -48,13 +48,13 @@ def test_an_interrupted_extraction_resumes(manifest, monkeypatch):
     assert np.load(resumed / "regions.npy").dtype == np.float16
 
 
-def test_bad_photos_are_all_listed_first_or_skipped_and_recorded(manifest, miniature, tmp_path):
+def test_bad_images_stop_the_work_or_are_skipped_and_recorded(manifest, miniature, tmp_path):
     missing, corrupt, *good = photos_of(manifest)
     for path in (corrupt, *good):
         (tmp_path / "images" / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(miniature / path, tmp_path / "images" / path)
     (tmp_path / "images" / corrupt).write_bytes(b"not an image")
-    with pytest.raises(cvb.CvbError, match=f"2 images.*--skip-missing:\n  {missing}\n  {corrupt}"):
+    with pytest.raises(cvb.CvbError, match=f"(?s)  {missing}\n.*`cvb images .* --sources images`.*--skip-missing"):
         extract_features(manifest, preset="tiny", sources="images")
     features = Features(extract_features(manifest, preset="tiny", sources="images", skip_missing=True))
     assert json.loads((features.folder / "features.json").read_text())["skipped"] == [missing, corrupt]
