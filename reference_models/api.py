@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,16 @@ import msgspec
 
 import benchmark_builder as cvb
 from reference_models import hub, presets, processes
+from reference_models.config_types import Settings
 from reference_models.context import Context, open_images
 from reference_models.continual.method import Method
 from reference_models.continual.model import VqaModel
 from reference_models.dashboards import DASHBOARDS, check_dashboards
 from reference_models.features import prepare
 from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.memory_settings import remedy, without_memory_settings
 from reference_models.monitoring import Monitor
+from reference_models.out_of_memory import explained
 from reference_models.planning import FAMILIES, Request, stored_setup
 from reference_models.runs import PREDICTIONS_FILE, RUN_FILE, Record, open_run, read_record, write_scores
 from reference_models.runtime import attention_backends, environment
@@ -121,6 +124,7 @@ def predict(
     """Write a run's predictions for a split, and return the file's path.
 
     For a continual run, `stage` chooses an earlier checkpoint. For a few-shot one, `settings` change `adaptation.*`.
+    For any run, they may change the settings that only spare memory, such as `training.eval_batch_size`.
     `shuffle_images` gives each question another image, as a control: a model that uses its images then scores lower.
     A model of your own is imported from where the run found it, unless `model` names its new place.
     """
@@ -133,14 +137,16 @@ def predict(
     chosen = family.prediction_settings(setup, record, stage, changes)
     if out is None:
         out = run / _predictions_name(record, manifest, split, stage, changes, shuffle_images)
-    with hub.pinned(dict(record.revisions)):
+    with hub.pinned(dict(record.revisions)), _explained_lack_of_memory("predicting", record, chosen):
         needed = family.images_needed(record, manifest, split)
         reader = open_images((setup.model or setup.method).cls, chosen, manifest, skip_missing, needed)
 
         def training_reader() -> SampleReader:
             return reader if manifest.fingerprint == record.fingerprint else SampleReader(own_manifest())
 
-        context = Context(reader, chosen, record.order, run, record.seed, training_reader, is_training=False)
+        context = Context(
+            reader, chosen, record.order, run, record.seed, training_reader, is_training=False, notes=record.notes
+        )
         family.predict(setup, record, context, split, stage, shuffle_images, out := Path(out).expanduser())
     return out
 
@@ -157,8 +163,12 @@ def _run(
     family.check(setup, manifest, settings)
     needed = family.images_needed(record, manifest, record.split) if request.method is None else None
     reader = open_images((setup.model or setup.method).cls, settings, manifest, skip_missing, needed)
-    with _recording(out, record, reader, family.MIXED_PRECISION, dashboards) as note:
-        context = Context(reader, settings, record.order, out, record.seed, lambda: reader, note)
+    activity = "evaluating" if request.method is None else "training"
+    with (
+        _recording(out, record, reader, family.MIXED_PRECISION, dashboards) as note,
+        _explained_lack_of_memory(activity, record, settings),
+    ):
+        context = Context(reader, settings, record.order, out, record.seed, lambda: reader, note, notes=record.notes)
         if request.method is None:
             family.evaluate(setup, record, context)
         else:
@@ -167,6 +177,12 @@ def _run(
         if processes.rank():
             return cvb.score(out, manifest, split=record.split)
         return write_scores(out, manifest, record.split)
+
+
+def _explained_lack_of_memory(activity: str, record: Record, settings: Settings) -> AbstractContextManager[None]:
+    """A context in which running out of memory is a `CvbError` that names those of the `settings` that may help."""
+    values = dict(presets.dotted(presets.as_json(settings)))
+    return explained(activity, remedy(values, record.method, is_training=activity == "training"))
 
 
 @contextmanager
@@ -196,7 +212,9 @@ def _recording(
 def _predictions_name(
     record: Record, manifest: cvb.Manifest, split: str, stage: int | None, changes: Mapping[str, Any], shuffled: bool
 ) -> str:
-    """A file name that differs whenever the predictions may."""
+    """A file name that differs whenever the predictions may, by more than rounding."""
+    deciding = without_memory_settings(changes, record.method)
+    changes = {key: value for key, value in changes.items() if key in deciding or key == "adaptation.at_once"}
     parts = ["predictions", manifest.path.resolve().name]
     parts += [manifest.fingerprint[:8]] * (manifest.fingerprint != record.fingerprint)
     parts += [split, *[str(stage)] * bool(stage), *(f"{key.split('.')[-1]}={changes[key]}" for key in sorted(changes))]

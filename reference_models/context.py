@@ -1,6 +1,6 @@
 """What a model is built from."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +34,7 @@ class Context:
     training_reader: Callable[[], SampleReader] = field(repr=False)  # of the manifest that the run was trained on
     note: Callable[..., None] = field(default=lambda **notes: None, repr=False)  # adds its arguments to `run.json`
     is_training: bool = True  # False when a checkpoint is about to be loaded
+    notes: Mapping[str, Any] = field(default_factory=dict, repr=False)  # that `run.json` had when the command began
 
     @property
     def manifest(self) -> Manifest:
@@ -91,6 +92,8 @@ def open_images(
         with processes.main_first():
             return SampleReader(manifest, prepare(manifest, wanted, skip_missing))
     paths = image_paths_of(manifest) if needed is None else list(dict.fromkeys(needed))
+    if not skip_missing:
+        manifest.require_images(paths, can_skip=True)
     unusable = manifest.unusable_images(paths)
     refuse_unusable(manifest, unusable, skip_missing and len(unusable) < len(paths))
     if unusable:

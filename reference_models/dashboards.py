@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from benchmark_builder import CvbError
+from reference_models.presets import dotted
 from reference_models.runs import Record, identity
 from reference_models.runtime import log
 
@@ -16,7 +18,8 @@ class Dashboard(Protocol):
     def write(self, group: str, step: int, values: Mapping[str, float]) -> None:
         """Add a point to the curves `group/name`. Each group counts its own steps."""
 
-    def close(self) -> None: ...
+    def close(self, failed: bool) -> None:
+        """`failed` says that an error or an interruption has ended the run."""
 
 
 class _TensorBoard:
@@ -30,7 +33,7 @@ class _TensorBoard:
         for name, value in values.items():
             self._writer.add_scalar(f"{group}/{name}", value, step)
 
-    def close(self) -> None:
+    def close(self, failed: bool) -> None:
         self._writer.close()
 
 
@@ -39,24 +42,28 @@ class _Wandb:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would send crash reports even when offline
         import wandb
 
-        is_online = os.environ.get("WANDB_MODE", "").lower() == "online"
+        modes: dict[str, Literal["online", "disabled"]] = {"online": "online", "disabled": "disabled"}
+        mode: Literal["online", "offline", "disabled"] = modes.get(os.environ.get("WANDB_MODE", "").lower(), "offline")
+        # Offline, wandb cannot resume: syncing a second part under the first one's id would replace its curves.
+        run_id = _lasting_id(folder, record) if mode == "online" else secrets.token_hex(8)
         try:
             self._run = wandb.init(
                 project=os.environ.get("WANDB_PROJECT", "cvb"),
-                id=hashlib.sha256(repr([str(folder.resolve()), identity(record)]).encode()).hexdigest()[:16],
+                id=run_id,
                 name=folder.resolve().name,
                 group=record.label,
-                config=identity(record),
-                dir=folder,
-                mode="online" if is_online else "offline",
-                resume="allow" if is_online else None,
+                config=identity(record) | dict(dotted(record.settings)),
+                allow_val_change=True,  # of the settings that only spare memory
+                dir=folder.absolute(),  # wandb's own process may have begun in another working directory
+                mode=mode,
+                resume="allow" if mode == "online" else None,
                 reinit="create_new",
                 settings=wandb.Settings(quiet=True, console="off"),
             )
         except wandb.Error as error:
             raise CvbError(f"--log wandb: {error}") from None
         self._groups: set[str] = set()
-        if not is_online:
+        if mode == "offline":
             log.info(f"wandb is offline. Set WANDB_MODE=online, or later run: wandb sync {folder}/wandb/offline-run-*")
 
     def write(self, group: str, step: int, values: Mapping[str, float]) -> None:
@@ -65,8 +72,16 @@ class _Wandb:
             self._run.define_metric(f"{group}/*", step_metric=f"{group}/step")
         self._run.log({f"{group}/{name}": value for name, value in {"step": step, **values}.items()})
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, failed: bool) -> None:
+        self._run.finish(exit_code=int(failed))
+
+
+def _lasting_id(folder: Path, record: Record) -> str:
+    """An id that a run keeps when it resumes. It is made from the settings that the run began with."""
+    first_values = {change.setting: change.before for change in reversed(record.memory_changes)}
+    settings = dict(dotted(record.settings)) | first_values
+    others = {key: value for key, value in identity(record).items() if key not in settings}
+    return hashlib.sha256(repr([str(folder.resolve()), others | settings]).encode()).hexdigest()[:16]
 
 
 # Each name is also that of its package and its extra.

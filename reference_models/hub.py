@@ -40,11 +40,24 @@ def pretrained(kind: str, name: str, dtype: torch.dtype = torch.float32, **optio
     try:
         if folder.is_dir():
             return getattr(transformers, kind).from_pretrained(folder, **options)
+        return getattr(transformers, kind).from_pretrained(name, revision=revision_of(name), **options)
+    except (OSError, ValueError, ImportError) as error:
+        raise cannot_load(name, error) from None
+
+
+def revision_of(name: str) -> str | None:
+    """The commit at which a model loads: the pinned one, else the latest, which is then pinned. None for a folder."""
+    import transformers
+
+    if Path(name).expanduser().is_dir():
+        return None
+    try:
         config = transformers.utils.cached_file(name, "config.json", revision=_pinned_revision(name))
-        _note(name, revision := Path(config).parent.name)
-        return getattr(transformers, kind).from_pretrained(name, revision=revision, **options)
     except (OSError, ValueError) as error:
         raise cannot_load(name, error) from None
+    revision = Path(config).parent.name
+    _note(name, revision)
+    return revision
 
 
 def download(name: str, files: list[str]) -> Path:
@@ -57,6 +70,16 @@ def download(name: str, files: list[str]) -> Path:
 
 
 def cannot_load(name: str, error: Exception) -> CvbError:
+    """The error for the user. A gated model and a missing package each have their own remedy."""
+    from huggingface_hub.errors import GatedRepoError
+
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return CvbError(
+            f"Cannot load {name}: it is gated. Ask for access at https://huggingface.co/{name}, and then log in with "
+            "`hf auth login`, or set HF_TOKEN."
+        )
+    if isinstance(error, ImportError):
+        return CvbError(f"Cannot load {name}, which needs another package: {' '.join(str(error).split())}")
     reason = str(error).strip().partition("\n")[0]
     return CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.")
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from torch import nn
+
 import benchmark_builder as cvb
 from reference_models.dashboards import Dashboard
 from reference_models.runs import Cost, logged_losses
@@ -28,12 +30,14 @@ class Monitor:
     def active(self) -> Iterator[None]:
         """Within this, `monitor()` is this one."""
         token = _CURRENT.set(self)
+        failed = True
         try:
             yield
+            failed = False
         finally:
             _CURRENT.reset(token)
             for dashboard in self.dashboards:
-                dashboard.close()
+                dashboard.close(failed)
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -54,6 +58,11 @@ class Monitor:
         """Say how many bytes the method has of earlier tasks."""
         if self.cost is not None:
             self.cost.stored_bytes = max(size, self.cost.stored_bytes or 0)
+
+    def trains(self, model: nn.Module) -> None:
+        """Say which model is trained, so that its trainable parameters are counted."""
+        if self.cost is not None:
+            self.cost.trained_parameters = sum(one.numel() for one in model.parameters() if one.requires_grad)
 
     def progress(self, checkpoint: Path, update: int, values: Mapping[str, float]) -> None:
         """Add a point to the curves of the weights that go to `checkpoint`. Their updates count on across stages."""

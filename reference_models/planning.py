@@ -1,6 +1,7 @@
 """What a command asks to be trained, and whether a stored run is that."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,19 @@ from reference_models.context import Model
 from reference_models.continual import run as continual
 from reference_models.continual.method import Method
 from reference_models.fewshot import run as fewshot
-from reference_models.runs import DEFAULT_MODEL, OWN_LOOP, Code, Cost, Record, identity, read_record, require_same
+from reference_models.memory_settings import memory_settings, without_memory_settings
+from reference_models.runs import (
+    DEFAULT_MODEL,
+    OWN_LOOP,
+    PREDICTIONS_FILE,
+    Code,
+    Cost,
+    MemoryChange,
+    Record,
+    identity,
+    read_record,
+    require_same,
+)
 from reference_models.runtime import log
 
 FAMILIES: dict[str, Any] = {"answering": continual, "asking": fewshot}  # by a manifest's kind
@@ -50,7 +63,10 @@ class Request:
         return self._record(version_1=False)
 
     def made(self, stored: Record) -> bool:
-        """Whether the stored run has today's settings, or was started by this request under an earlier preset."""
+        """Whether the stored run has today's settings, or was started by this request under an earlier preset.
+
+        The settings that only spare memory may differ.
+        """
         old, new = identity(self._comparable(stored)), identity(self.record)
         if old == new:
             return True
@@ -58,11 +74,16 @@ class Request:
             return False
         if stored.overrides is None:
             return old == identity(self._record(version_1=True))
+        may_differ = set(memory_settings(stored.method))
+        same_overrides = set(stored.overrides) - may_differ == set(self.record.overrides or ()) - may_differ
         asked = ["seed", "order", "fingerprint", "split", "limit", *stored.overrides]
-        return stored.overrides == self.record.overrides and all(old.get(key) == new.get(key) for key in asked)
+        return same_overrides and all(old.get(key) == new.get(key) for key in asked)
 
     def resuming(self, folder: Path) -> Record:
-        """The record to go on with in a run's folder: it has the settings that the run started with."""
+        """The record to go on with in a run's folder: it has the settings that the run started with.
+
+        Of the settings that only spare memory, those that this request gives replace the stored ones.
+        """
         stored, new = read_record(folder), self.record
         comparable = self._comparable(stored)
         if not self.made(stored):
@@ -74,7 +95,25 @@ class Request:
         if new.code and not stored.code:
             log.warning(f"{folder} has no hash of {stored.method}. If you have edited it since, choose another --out.")
         code = new.code if stored.code else {}
-        return msgspec.structs.replace(stored, label=new.label, manifest=new.manifest, code=code)
+        resumed = self._with_memory_changes(stored, folder)
+        return msgspec.structs.replace(resumed, label=new.label, manifest=new.manifest, code=code)
+
+    def _with_memory_changes(self, stored: Record, folder: Path) -> Record:
+        """The stored record with this request's values of the settings that only spare memory, and a note of each."""
+        old = dict(presets.dotted(presets.completed(stored.settings, self.setup.settings_type)))
+        new = dict(presets.dotted(self.record.settings))
+        given = [name for name in self.record.overrides or () if name in memory_settings(stored.method)]
+        changed = [name for name in given if old[name] != new[name]]
+        finished_stages = len(list(folder.glob(f"stage-[1-9]*/{PREDICTIONS_FILE}")))
+        settings = deepcopy(stored.settings)
+        notes = list(stored.memory_changes)
+        for name in changed:
+            log.info(f"{name} was {old[name]}, and is {new[name]} from now on.")
+            section, key = name.split(".")
+            settings.setdefault(section, {})[key] = new[name]
+            notes.append(MemoryChange(name, old[name], new[name], finished_stages))
+        overrides = None if stored.overrides is None else sorted({*stored.overrides, *changed})
+        return msgspec.structs.replace(stored, settings=settings, overrides=overrides, memory_changes=notes)
 
     def _same_classes(self, stored: Record) -> bool:
         """Version 1 has no hashes of code, so there the names must do."""
@@ -96,7 +135,8 @@ class Request:
         changes = {**setup.implied, **presets.canonical(self.changes, setup.settings_type)}
         plan = FAMILIES[manifest.kind].plan
         settings, overrides, tasks = plan(setup, manifest, self.preset, changes, self.order, self.split, version_1)
-        model, changed = setup.model.name if setup.model else "", [f"{key}={to}" for key, to in self.changes.items()]
+        model = setup.model.name if setup.model else ""
+        changed = [f"{key}={to}" for key, to in without_memory_settings(self.changes, setup.method.name).items()]
         shown = setup.implied.get("model.name", model)
         if self.method is None:
             names = [shown or setup.method.name]

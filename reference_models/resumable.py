@@ -12,14 +12,18 @@ T = TypeVar("T")
 
 
 def resumable_map(
-    work: Callable[[T], list[Any]], items: Sequence[T], files: Sequence[Path], label: str, unit: str
+    work: Callable[[T], list[list[Any]]], items: Sequence[T], files: Sequence[Sequence[Path]], label: str, unit: str
 ) -> list[list[Any]]:
-    """`work`'s result for each item. It is kept in that item's file as JSON Lines, and the caller deletes those."""
+    """The lines of all the `files`, in order. The caller deletes the files.
+
+    Each item has some of them, and `work` gives the JSON Lines of each. It is called only if one of those is missing.
+    """
     own = list(zip(items, files, strict=True))[processes.rank() :: processes.count()]
-    for item, file in progress(label, unit, own, disable=bool(processes.rank())):
-        if not file.exists():
-            write_lines(file, work(item))
+    for item, its_files in progress(label, unit, own, disable=bool(processes.rank())):
+        if not all(file.exists() for file in its_files):
+            for file, lines in zip(its_files, work(item), strict=True):
+                write_lines(file, lines)
     processes.wait()
-    results = list(map(read_lines, files))
+    results = [read_lines(file) for its_files in files for file in its_files]
     processes.wait()
     return results

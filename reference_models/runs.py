@@ -14,6 +14,7 @@ from safetensors import safe_open
 import benchmark_builder as cvb
 from benchmark_builder import CvbError
 from reference_models.json_files import read_json, write_json, write_lines
+from reference_models.memory_settings import without_memory_settings
 from reference_models.presets import dotted
 
 FORMAT_VERSION = 2
@@ -44,6 +45,16 @@ class Cost(msgspec.Struct):
 
     training_seconds: float = 0.0  # without extracting features and without testing
     stored_bytes: int | None = None  # the most that the method had of earlier tasks, besides the model
+    trained_parameters: int | None = None  # of the model, in the last stage
+
+
+class MemoryChange(msgspec.Struct, frozen=True):
+    """A setting that only spares memory, which the user changed on resuming."""
+
+    setting: str
+    before: Any
+    after: Any
+    finished_stages: int  # at that time
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,6 +71,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: str
     settings: dict[str, Any]
     overrides: list[str] | None = None  # the settings that are not the preset's
+    memory_changes: list[MemoryChange] = []  # `settings` has the latest values
     split: str = "test"  # this and the limit are `cvb eval`'s
     limit: int = 0
     code: dict[str, Code] = {}  # for a "method" or "model" that cvb does not ship
@@ -132,13 +144,16 @@ def read_record(folder: Path) -> Record:
 
 
 def identity(record: Record) -> dict[str, Any]:
-    """All that decides a run's outcome, by dotted name. What version 1 could not express is left out at its default."""
+    """All that tells a run from another, by dotted name.
+
+    The settings that only spare memory are left out. So is, at its default, what version 1 could not express.
+    """
     later = {"model": record.model, "split": record.split, "limit": record.limit}
     return (
         {key: getattr(record, key) for key in ("method", "seed", "order", "fingerprint")}
         | {key: value for key, value in later.items() if value not in ("", DEFAULT_MODEL, "test", 0)}
         | {f"{role} code": code.sha256 for role, code in record.code.items()}
-        | dict(dotted(record.settings))
+        | dict(dotted(without_memory_settings(record.settings, record.method)))
     )
 
 

@@ -16,6 +16,17 @@ from benchmark_builder.tables import STANDARD_INPUT
 
 SHUFFLED = "-test-shuffled.jsonl"  # how `cvb predict --shuffle-images` ends the name of a run's control
 
+# They only spare memory, so runs that differ in them are of one system. `reference_models` lets the same ones change.
+_MEMORY_SETTINGS = (
+    "training.accumulation",
+    "training.eval_batch_size",
+    "model.gradient_checkpointing",
+    "replay.batch_size",
+    "features.batch_size",
+    "meta.at_once",
+    "adaptation.at_once",
+)
+
 
 class Cost(msgspec.Struct):
     training_seconds: float | None = None
@@ -38,9 +49,23 @@ class RunInfo(msgspec.Struct):
     environment: dict[str, Any] = {}
     cost: Cost = msgspec.field(default_factory=Cost)
 
+    def __post_init__(self) -> None:
+        """Take the settings that only spare memory out of the label, where a sweep or an earlier cvb has put them."""
+        if self.label is not None:
+            names = "|".join(map(re.escape, self.memory_settings()))
+            self.label = re.sub(rf" (?:{names})=\S*", "", self.label)
+
+    def memory_settings(self) -> tuple[str, ...]:
+        """The dotted names of the settings that only spare memory."""
+        return (*_MEMORY_SETTINGS, "model.batch_size") if self.method == "vlm" else _MEMORY_SETTINGS
+
     def system(self) -> str | None:
         """Text that is the same for the seeds, orders and folds of one system."""
-        settings = re.sub(r'"novel_group":"[^"]*"', "", msgspec.json.encode(self.settings, order="sorted").decode())
+        deciding = dict(self.settings)
+        for section, key in (name.split(".") for name in self.memory_settings()):
+            if isinstance(deciding.get(section), dict):
+                deciding[section] = {name: value for name, value in deciding[section].items() if name != key}
+        settings = re.sub(r'"novel_group":"[^"]*"', "", msgspec.json.encode(deciding, order="sorted").decode())
         hashes = [one.get("sha256") for one in self.code.values()]
         return None if self.label is None else repr([self.method, self.model, settings, hashes])
 

@@ -13,7 +13,8 @@ from benchmark_builder import CvbError
 from reference_models import processes
 from reference_models.context import Context
 from reference_models.continual.model import VqaModel
-from reference_models.json_files import write_lines
+from reference_models.json_files import read_lines, write_lines
+from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.resumable import resumable_map
 from reference_models.runtime import attention_backends, mixed_precision, seed_of
 from reference_models.samples import Sample
@@ -22,16 +23,20 @@ _MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth o
 
 
 def answer(model: VqaModel, samples: Sequence[Sample], batch_size: int) -> list[str]:
-    """The model's answer to each sample. It is left in evaluation mode."""
-    answers: list[str] = []
+    """The model's answer to each sample, in smaller batches if memory runs out. It is left in evaluation mode."""
+    return _answer(model, samples, ShrinkingBatches(batch_size, "answering"))
+
+
+def _answer(model: VqaModel, samples: Sequence[Sample], batches: ShrinkingBatches) -> list[str]:
+    def generate(some: Sequence[Sample]) -> list[str]:
+        found = model.generate(some)
+        if isinstance(found, str) or len(found) != len(some) or not all(isinstance(one, str) for one in found):
+            raise CvbError(f"{type(model).__name__}.generate must return one string for each sample.")
+        return found
+
     model.eval()
     with torch.no_grad(), attention_backends(), mixed_precision():
-        for start in range(0, len(samples), batch_size):
-            found = model.generate(some := samples[start : start + batch_size])
-            if isinstance(found, str) or len(found) != len(some) or not all(isinstance(one, str) for one in found):
-                raise CvbError(f"{type(model).__name__}.generate must return one string for each sample.")
-            answers += found
-    return answers
+        return [text for found in batches.map(generate, samples) for text in found]
 
 
 def write_answers(
@@ -41,19 +46,20 @@ def write_answers(
 
     `key` tells this work from any other that may have been left unfinished for the same `out`.
     """
-    size = context.settings.training.eval_batch_size
-    step = size * ceil(len(samples) / size / _MOST_FILES) or 1
+    batches = ShrinkingBatches(context.settings.training.eval_batch_size, "answering")
     order = list(range(len(samples)))
     if model._answers_by_image:
         order, key = sorted(order, key=lambda at: samples[at].image_path or ""), [key, "by image"]
-    parts = [[samples[at] for at in order[start : start + step]] for start in range(0, len(samples), step)]
     folder = out.with_name(f".predictions-{hashlib.sha256(repr([out.name, key, label]).encode()).hexdigest()[:12]}")
+    with processes.main_first():
+        step = _part_size(folder, len(samples), batches.size)
+    parts = [[samples[at] for at in order[start : start + step]] for start in range(0, len(samples), step)]
 
-    def answer_part(part: Sequence[Sample]) -> list[str]:
+    def answer_part(part: Sequence[Sample]) -> list[list[str]]:
         torch.manual_seed(seed_of(context.seed, part[0].question_id))
-        return answer(model, part, size)
+        return [_answer(model, part, batches)]
 
-    files = [folder / f"{number}.jsonl" for number in range(len(parts))]
+    files = [[folder / f"{number}.jsonl"] for number in range(len(parts))]
     answers = (text for part in resumable_map(answer_part, parts, files, "Answering", " parts") for text in part)
     if not processes.rank():
         pairs = ((samples[at], text) for at, text in sorted(zip(order, answers, strict=True)))
@@ -62,6 +68,15 @@ def write_answers(
         )
         shutil.rmtree(folder, ignore_errors=True)
     processes.wait()
+
+
+def _part_size(folder: Path, samples: int, batch_size: int) -> int:
+    """How many answers go into each file. Work that has begun keeps its number, though the batch size has changed."""
+    if (first := folder / "0.jsonl").exists():
+        return len(read_lines(first))
+    for file in folder.glob("*.jsonl"):  # of other processes. Without the first, nothing says where these begin.
+        file.unlink()
+    return batch_size * ceil(samples / batch_size / _MOST_FILES) or 1
 
 
 def protocol(context: Context) -> dict[str, Any]:

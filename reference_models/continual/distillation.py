@@ -2,17 +2,16 @@
 
 import random
 from collections.abc import Sequence
-from math import ceil
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from reference_models import processes
 from reference_models.checkpoints import trained_weights
 from reference_models.continual.method import Stage
 from reference_models.continual.model import VqaModel
+from reference_models.continual.schedule import micro_batch_size
 
 MASKED = -1e4  # stands for -inf, which has no gradient, in a softmax
 
@@ -52,6 +51,5 @@ def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> T
 
 def draw(stage: Stage, memory: Sequence[object]) -> tuple[list[int], random.Random]:
     """The indices of a micro-batch from a memory, and a generator to collate it with. torch's seed decides both."""
-    rng, settings = random.Random(int(torch.randint(2**31, ()))), stage.settings.training
-    size = ceil(settings.batch_size / settings.accumulation / processes.count())
-    return rng.sample(range(len(memory)), min(size, len(memory))), rng
+    rng = random.Random(int(torch.randint(2**31, ())))
+    return rng.sample(range(len(memory)), min(micro_batch_size(stage), len(memory))), rng

@@ -2,11 +2,11 @@
 
 import random
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -16,8 +16,11 @@ from reference_models.config_types import Settings
 from reference_models.continual.model import Collate, VqaModel
 from reference_models.continual.models.univqa.dataset import QuestionDataset
 from reference_models.continual.storage import Stored
+from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.runtime import seed_of, to_device
 from reference_models.samples import Sample
+
+R = TypeVar("R")
 
 _COLLATING = threading.RLock()
 
@@ -69,6 +72,18 @@ class Stage:
         """One pass over the samples, in order, in batches of `size`: by default, `training.eval_batch_size`."""
         rng, size = self.random("batches"), size or self.settings.training.eval_batch_size
         return (self.batch(samples[start : start + size], rng) for start in range(0, len(samples), size))
+
+    def map_batches(
+        self,
+        work: Callable[[Any], R],
+        samples: Sequence[Sample],
+        size: int | None = None,
+        rng: random.Random | None = None,
+    ) -> Iterator[R]:
+        """`work`'s result for each of the `batches`. When memory runs out, it goes on with batches of half the size."""
+        batches = ShrinkingBatches(size or self.settings.training.eval_batch_size, f"going through {self.task}")
+        draws = rng or self.random("batches")
+        return batches.map(lambda some: work(self.batch(some, draws)), samples)
 
     def dataset(self, samples: Sequence[Sample], image_masking: float = 0.0) -> QuestionDataset:
         """The samples as a torch `Dataset`, for UniVQA only."""

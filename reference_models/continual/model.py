@@ -43,7 +43,8 @@ class VqaModel(Model, nn.Module):
         """A batch on the CPU: a tensor, or a tuple, list, dictionary or dataclass of them. cvb moves it to the device.
 
         Draw anything random from `rng`, such as one of a sample's answers by `rng.choice`. It may run in another
-        thread or process, so it must not use or change the weights.
+        thread or process, so it must not use or change the weights. cvb never runs it at the same time as `loss`, a
+        method's `extra_loss`, or itself.
         """
         raise NotImplementedError
 
@@ -93,6 +94,10 @@ class VqaModel(Model, nn.Module):
     def frozen_to_keep(self) -> list[nn.Parameter]:
         """Frozen parameters that a checkpoint must hold too, because building the model does not bring them back."""
         return []
+
+    def _loss_terms(self, batch: Any, samples: int) -> Tensor | int:
+        """How many terms `loss` is the mean of, in a batch of so many samples."""
+        return samples
 
     def _training_collate(self, stage: "Stage") -> Collate:
         """The `collate` of one stage's training loop, for a model that augments or caches its samples."""

@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from benchmark_builder import CvbError, Manifest
 from reference_models import presets
 from reference_models.components import Component, Setup, find
@@ -23,6 +21,7 @@ from reference_models.continual.models.vlm import Vlm
 from reference_models.continual.settings import Memory, Training
 from reference_models.controls import SHUFFLED, image_shuffler
 from reference_models.features import OWN, FeatureSettings, has_own
+from reference_models.memory_settings import memory_settings
 from reference_models.runs import DEFAULT_MODEL, PREDICTIONS_FILE, Record
 from reference_models.runtime import device, log
 from reference_models.samples import Sample, SampleReader
@@ -35,7 +34,7 @@ MIXED_PRECISION = True
 
 _UNTRAINED = Component("untrained", Method, "", shipped=True)
 # The second of each pair would overrule the first. A user who sets only the first means it to count.
-_OVERRULED_BY = {
+OVERRULED_BY = {
     "training.updates": "training.epochs",
     "memory.share": "memory.samples",
     "replay.ratio": "replay.samples",
@@ -108,7 +107,7 @@ def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], version_1: b
 
 
 def _with_overruled(changes: Mapping[str, Any]) -> dict[str, Any]:
-    return {other: 0 for key, other in _OVERRULED_BY.items() if key in changes} | dict(changes)
+    return {other: 0 for key, other in OVERRULED_BY.items() if key in changes} | dict(changes)
 
 
 def _novel_group(given: str, manifest: Manifest, tasks: Sequence[str]) -> str:
@@ -159,13 +158,11 @@ def evaluate(setup: Setup, record: Record, context: Context) -> None:
 
 
 def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:
-    """A stored run's settings, without the sections of a user's method that is not loaded."""
-    if changes:
-        raise CvbError(f"--set changes how a few-shot model adapts, and {record.method} is none.")
+    """A stored run's settings with the `changes`, without the sections of a user's method that is not loaded."""
     if stage and record.method == _UNTRAINED.name:
         raise CvbError("--stage chooses a checkpoint, and a run of `cvb eval` has none.")
     known = {name: values for name, values in record.settings.items() if name in setup.settings_type.__struct_fields__}
-    return msgspec.convert(presets.completed(known, setup.settings_type), setup.settings_type)
+    return presets.amend(known, changes, None, setup.settings_type, memory_settings(record.method))
 
 
 def predict(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import ceil
 
+from reference_models import processes
 from reference_models.continual.method import Stage
 from reference_models.continual.settings import Training
 from reference_models.loop import Plan, shuffled_batch
@@ -33,6 +34,12 @@ def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Pl
 
     options = {"accumulation": settings.accumulation, "batch": batch, "distributed": True}
     return Plan(starts[-1], settings.batch_size, seed, settings.clip, lr_factor, **options)
+
+
+def micro_batch_size(stage: Stage) -> int:
+    """The most samples of its own that one process trains on at a time."""
+    settings = stage.settings.training
+    return ceil(settings.batch_size / settings.accumulation / processes.count())
 
 
 def _schedule(update: float, settings: Training) -> float:

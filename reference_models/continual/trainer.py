@@ -119,6 +119,7 @@ def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Samp
         return model.loss(batch) + method.extra_loss(model, batch)
 
     if any(one.requires_grad for one in model.parameters()):
+        monitor().trains(model)
         groups, plan = model.parameter_groups(settings.rate), plan_stage(stage, samples, method.pools_tasks)
         optimizer = torch.optim.AdamW(groups, settings.rate, weight_decay=settings.weight_decay, fused=True)
         fit(model, optimizer, samples, partial(collated, collate), loss_of, plan, path)

@@ -26,7 +26,7 @@ def prepare(
     cluster: Cluster | None = None,
 ) -> Features:
     """Open these features, after extracting whatever is missing."""
-    folder = _folder(manifest, settings)
+    folder = store_folder(manifest, settings)
     was_complete = is_complete(folder)
     if own is not None or not was_complete:
         if settings.detector == OWN and own is None:
@@ -77,7 +77,7 @@ def _own_folder(manifest: Manifest) -> Path:
     return manifest.path / "features" / f"{OWN}-{manifest.fingerprint[:12]}"
 
 
-def _folder(manifest: Manifest, settings: FeatureSettings) -> Path:
+def store_folder(manifest: Manifest, settings: FeatureSettings) -> Path:
     if settings.detector == OWN:
         return _own_folder(manifest)
     identity = msgspec.json.encode([manifest.fingerprint, settings.identity()])

@@ -19,7 +19,7 @@ from reference_models import hub
 from reference_models.features import grid
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.runtime import device, mixed_precision
+from reference_models.runtime import device, mixed_precision, precision_name
 
 PREFIX = "timm:"
 
@@ -83,7 +83,7 @@ class Cells:
     def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
         with mixed_precision():
             maps = self._backbone(torch.stack(list(map(self._backbone.pixels, images))).to(device()))
-        return [Regions(cells, self._boxes, [], cells[:0]) for cells in maps.float().cpu().numpy()]
+        return [Regions(cells, self._boxes, [], cells[:0], precision_name()) for cells in maps.float().cpu().numpy()]
 
 
 def _in_segments(stage: nn.Sequential, x: Tensor) -> Tensor:
@@ -98,6 +98,18 @@ def _on_a_copy(segment: nn.Module, x: Tensor) -> Tensor:
     return segment(x.clone())
 
 
+def home_of(name: str) -> str:
+    """A timm model's name on the hub. Such a name, or a folder, stays as it is."""
+    import timm
+
+    if "/" in name or Path(name).expanduser().is_dir():
+        return name
+    try:
+        return getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
+    except RuntimeError as error:  # an unknown tag
+        raise hub.cannot_load(name, error) from None
+
+
 def _pretrained(name: str) -> nn.Module:
     """Only the safetensors file is fetched, and it is named to timm, which would otherwise try pickles too."""
     import timm
@@ -105,12 +117,13 @@ def _pretrained(name: str) -> nn.Module:
     try:
         folder = Path(name).expanduser()
         if not folder.is_dir():
-            home = name if "/" in name else getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
-            folder = hub.download(home, ["config.json", _WEIGHTS])
+            folder = hub.download(home_of(name), ["config.json", _WEIGHTS])
         weights = {"source": "file", "file": str((folder / _WEIGHTS).absolute())}
         return timm.create_model(f"local-dir:{folder}", True, pretrained_cfg_overlay=weights, num_classes=0)
+    except CvbError:
+        raise
     except Exception as error:  # the hub's client has no one base class
-        raise hub.cannot_load(name, error) from None
+        raise hub.cannot_load(home_of(name), error) from None
 
 
 def _untrained() -> nn.Module:

@@ -13,7 +13,7 @@ from reference_models.features.settings import FeatureSettings
 from reference_models.features.siglip import Siglip
 from reference_models.features.store import Array, Regions
 from reference_models.hub import pretrained
-from reference_models.runtime import device, mixed_precision
+from reference_models.runtime import device, in_float32, mixed_precision, precision_name
 
 _STRIDE = 32
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -43,20 +43,24 @@ class Detector:
             pixels[at, :, :height, :width] = normalize(to_tensor(image.resize((width, height))), *_IMAGENET)
             mask[at, :height, :width] = 1
         with mixed_precision():
-            output = self._model(pixel_values=pixels.to(device()), pixel_mask=mask.to(device()))
+            output = self._model.model(pixel_values=pixels.to(device()), pixel_mask=mask.to(device()))
+            logits = in_float32(self._model.class_labels_classifier, output.last_hidden_state)
+            all_boxes = in_float32(self._model.bbox_predictor, output.last_hidden_state).sigmoid()
 
-        scores, classes = output.logits.float().softmax(-1)[..., :-1].max(-1)  # the last class is "nothing"
+        scores, classes = logits.softmax(-1)[..., :-1].max(-1)  # the last class is "nothing"
         found = []
         for at, size in enumerate(sizes):
             most_confident = scores[at].argsort(descending=True)[: self._settings.regions]
-            boxes = box_convert(output.pred_boxes[at, most_confident].float(), "cxcywh", "xyxy").clamp(0, 1)
+            boxes = box_convert(all_boxes[at, most_confident], "cxcywh", "xyxy").clamp(0, 1)
             every_box = torch.cat([boxes, boxes.new_tensor(ocr_boxes[at])]) * boxes.new_tensor(size * 2)
             pooled = (
                 roi_align(self._map[at, None], [every_box], 2, 1 / _STRIDE, 2, aligned=True).mean((2, 3)).cpu().numpy()
             )
             sure = classes[at, most_confident][scores[at, most_confident] >= self._settings.confidence]
             labels = [self._model.config.id2label[number] for number in sure.tolist()]
-            found.append(Regions(pooled[: len(boxes)], boxes.cpu().numpy(), labels, pooled[len(boxes) :]))
+            found.append(
+                Regions(pooled[: len(boxes)], boxes.cpu().numpy(), labels, pooled[len(boxes) :], precision_name())
+            )
         return self._with_attributes(self._siglip, images, found) if self._siglip else found
 
     @staticmethod

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark_builder import CvbError
-from reference_models.features.store import Regions
+from reference_models.features.store import UNRECORDED, Regions
 from reference_models.runtime import log
 
 _GRAPHS_FILE = "graphs.json"
@@ -70,7 +70,7 @@ class OwnFeatures:
             raise CvbError(
                 f"{path}: a box is left, top, right and bottom, as fractions of the image and not in pixels."
             )
-        return Regions(features, boxes, labels, ocr)
+        return Regions(features, boxes, labels, ocr, UNRECORDED)
 
 
 def _name(image: str) -> str:

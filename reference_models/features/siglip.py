@@ -118,12 +118,13 @@ class SiglipRegions:
     def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
         siglip, found, count = self._siglip, [], len(self._boxes)
         patches = siglip.patches(images)
+        precision = str(fastest_dtype()).removeprefix("torch.")
         parts = siglip.within(patches, [np.vstack([self._boxes[1:], tokens]) for tokens in ocr_boxes])
         for whole, others in zip(siglip.whole(patches), parts, strict=True):
             embeddings = torch.cat([whole[None], others])
             labels = self._labels(embeddings[:count]) if self._confidence < 1 else []
             features = embeddings.cpu().numpy()
-            found.append(Regions(features[:count], self._boxes, labels, features[count:]))
+            found.append(Regions(features[:count], self._boxes, labels, features[count:], precision))
         return found
 
     def _labels(self, regions: Tensor) -> list[str]:

@@ -17,6 +17,7 @@ from reference_models.features.ocr_embeddings import describe_words
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "features.json"  # written last
+UNRECORDED = "not recorded"  # the precision of your own features, and of those from before stores recorded it
 
 Array = NDArray[Any]
 
@@ -29,6 +30,7 @@ class Regions:
     boxes: Array
     labels: list[str]  # of the first few, which are the most_confident
     ocr: Array  # (tokens, width)
+    precision: str = "float32"  # in which they were computed
 
 
 def is_complete(folder: Path) -> bool:
@@ -73,6 +75,7 @@ class Features:
         self._ocr_starts = np.cumsum([0, *images["tokens"]])
         self._word_rows = {word: row for row, word in enumerate(words["word"])}
         self.revisions: dict[str, str] = summary.get("revisions", {})  # of the models from the hub that made it
+        self.precisions: list[str] = summary.get("precisions", [UNRECORDED])  # in which its images were computed
         self.skipped: list[str] = summary.get("skipped", [])  # images that have no regions, by --skip-missing
 
     def __reduce__(self) -> tuple[Any, ...]:

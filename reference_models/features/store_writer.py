@@ -47,6 +47,7 @@ def fill(
                 )
                 for row, regions in zip(batch.index, found, strict=True):
                     _put(arrays, row, regions, slice(starts[row], starts[row + 1]))
+                state["precisions"] = sorted({*state["precisions"], *(regions.precision for regions in found)})
                 state["done"] = int(batch.index[-1]) + 1
                 bar.update(len(batch))
                 if time.monotonic() - saved_at > _SAVE_EVERY:

@@ -1,5 +1,6 @@
 """Tunes a copy of a network on each episode's support, for many episodes at once."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 
@@ -11,6 +12,7 @@ from reference_models.fewshot.examples import Batch
 from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.settings import Adaptation
 from reference_models.fewshot.stacking import losses, repeated, trained
+from reference_models.out_of_memory import ShrinkingBatches
 
 
 def adapt_and_decode(
@@ -31,12 +33,19 @@ def adapt_and_decode(
     state = {name: one.detach().clone() for name, one in repeated(own.items(), count).items()}
     weights = [state[name].requires_grad_() for name, _ in trained(network)]
     optimizer = torch.optim.Adam(weights, settings.rate, fused=True)
+    batches = ShrinkingBatches(sys.maxsize, "writing questions")  # all of an episode's queries, if they fit
 
     @torch.no_grad()
     def decode(episode: int) -> Tensor:
         for name, tensor in own.items():
             tensor.data = state[name][episode]
-        return beam_search(network, queries[episode](), settings.beams, length)
+        batch = queries[episode]()
+
+        def search(rows: Sequence[int]) -> Tensor:
+            some = Batch._make(part[rows[0] : rows[-1] + 1] for part in batch)
+            return beam_search(network, some, settings.beams, length)
+
+        return torch.cat(list(batches.map(search, range(len(batch.categories)))))
 
     for step in range(max(steps) + 1):
         torch.manual_seed(seed_at(step))

@@ -16,10 +16,12 @@ from benchmark_builder import CvbError, Episode, cider
 from reference_models import processes
 from reference_models.context import Context
 from reference_models.controls import SHUFFLED, image_shuffler
+from reference_models.fewshot.at_once import note_at_once
 from reference_models.fewshot.generator import QuestionGenerator
 from reference_models.fewshot.network_generator import NetworkGenerator
 from reference_models.fewshot.tasks import TaskSampler
 from reference_models.json_files import write_lines
+from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.resumable import resumable_map
 from reference_models.runtime import log, seed_of
 from reference_models.samples import Sample
@@ -71,20 +73,30 @@ def write_questions(
     episodes = _with_samples(manifest.episodes(split, limit=count or None), context, split, shuffle_images)
     is_subset = 0 < count < sum(1 for _ in manifest.episodes(split))
     label: dict[str, Any] = (SHUFFLED if shuffle_images else {}) | ({"subset": True} if is_subset else {})
-    work = [repr([*key, *SHUFFLED] if shuffle_images else key), msgspec.structs.replace(adaptation, episodes=0)]
+    any_way = {"episodes": 0, "at_once": 0} if hasattr(adaptation, "at_once") else {"episodes": 0}
+    work = [repr([*key, *SHUFFLED] if shuffle_images else key), msgspec.structs.replace(adaptation, **any_way)]
     folder = out.with_name(f".{out.stem}-{_digest(work)}")
-    at_once = _at_once(generator, episodes[0])
+    at_once = processes.value_of_first(_at_once(generator, episodes[0]))
+    batches = ShrinkingBatches(at_once, "adapting to episodes")
 
     def for_each(episodes: list[_Episode], name: str, steps: list[int] | None, judge: _Judge) -> list[list[Any]]:
-        def work(chunk: list[_Episode]) -> list[list[Any]]:
+        def judged(chunk: Sequence[_Episode]) -> list[list[Any]]:
             return list(map(judge, chunk, _candidates(generator, chunk, steps, context)))
 
+        def work(chunk: list[_Episode]) -> list[list[Any]]:
+            """Each episode's result, as the one line of its file."""
+            results = [[result] for some in batches.map(judged, chunk) for result in some]
+            if batches.size < at_once:
+                note_at_once(context, "adaptation", batches.size)
+            return results
+
+        def files_of(chunk: list[_Episode]) -> list[Path]:
+            return [folder / f"{name}-{one.number}-{_digest([one.number])}.jsonl" for one in chunk]
+
         chunks = _chunks(episodes, at_once)
-        files = [
-            folder / f"{name}-{chunk[0].number}-{_digest([one.number for one in chunk])}.jsonl" for chunk in chunks
-        ]
         unit = " episodes" if at_once == 1 else f" chunks of {at_once} episodes"
-        return [one for results in resumable_map(work, chunks, files, "Writing questions", unit) for one in results]
+        found = resumable_map(work, chunks, list(map(files_of, chunks)), "Writing questions", unit)
+        return [result for [result] in found]
 
     steps = None
     if (selection := getattr(adaptation, "selection", "fixed")) != "fixed":
@@ -127,7 +139,7 @@ def _chunks(episodes: list[_Episode], most: int) -> list[list[_Episode]]:
 
 
 def _candidates(
-    generator: QuestionGenerator, chunk: list[_Episode], steps: list[int] | None, context: Context
+    generator: QuestionGenerator, chunk: Sequence[_Episode], steps: list[int] | None, context: Context
 ) -> list[list[list[str]]]:
     """Each episode's questions after each number of steps; or, for None, just those of `generate`."""
     seed = context.seed + chunk[0].number

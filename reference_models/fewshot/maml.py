@@ -3,6 +3,7 @@
 import math
 import random
 from copy import deepcopy
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -29,16 +30,10 @@ def meta_train(
     def collate(some: list[int], rng: random.Random) -> list[StackedTasks]:
         return draw_tasks(training, settings.tasks, len(some), rng)
 
-    def loss_of(groups: list[StackedTasks], model: VqgNetwork = model) -> Tensor:
-        return torch.cat([meta_losses(model, support, query, meta) for support, query in groups]).mean()
-
-    def trial(count: int) -> None:
-        loss_of(draw_tasks(training, settings.tasks, count, random.Random(0)), deepcopy(model).train()).backward()
-
     def cosine(update: int) -> float:
         return (1 + math.cos(math.pi * (update % meta.updates) / meta.updates)) / 2
 
-    chunks = math.ceil(meta.tasks / (meta.at_once or gpu.how_many_fit(trial)))
+    chunks = math.ceil(meta.tasks / (meta.at_once or tasks_that_fit(model, training, settings)))
     plan = Plan(
         meta.epochs * meta.updates,
         meta.tasks,
@@ -49,7 +44,21 @@ def meta_train(
         prefetch=2,
     )
     optimizer = torch.optim.Adam(model.parameters(), meta.rate, fused=True)
-    fit(model, optimizer, range(meta.tasks), collate, loss_of, plan, path)
+    fit(model, optimizer, range(meta.tasks), collate, partial(_mean_loss, model, meta), plan, path)
+
+
+def tasks_that_fit(model: VqgNetwork, training: Examples, settings: Settings) -> int:
+    """How many of an update's tasks the device can compute together."""
+
+    def trial(count: int) -> None:
+        tasks = draw_tasks(training, settings.tasks, count, random.Random(0))
+        _mean_loss(deepcopy(model).train(), settings.meta, tasks).backward()
+
+    return min(settings.meta.tasks, gpu.how_many_fit(trial))
+
+
+def _mean_loss(model: VqgNetwork, meta: Meta, groups: list[StackedTasks]) -> Tensor:
+    return torch.cat([meta_losses(model, support, query, meta) for support, query in groups]).mean()
 
 
 def draw_tasks(training: Examples, shape: Tasks, count: int, rng: random.Random) -> list[StackedTasks]:

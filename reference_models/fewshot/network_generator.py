@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import torch
+from msgspec.structs import replace
 
 from benchmark_builder import CvbError
 from reference_models import config_types, gpu
@@ -15,11 +16,14 @@ from reference_models.features import FeatureSettings, siglip
 from reference_models.features.backbone import Backbone
 from reference_models.fewshot import settings as sections
 from reference_models.fewshot.adaptation import adapt_and_decode
+from reference_models.fewshot.at_once import chosen_at_once
 from reference_models.fewshot.examples import Examples, ImageLoader
 from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.fewshot.maml import meta_train, tasks_that_fit
 from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.vocabulary import Vocabularies
 from reference_models.json_files import read_json
+from reference_models.monitoring import monitor
 from reference_models.runs import VOCABULARY_FILE
 from reference_models.runtime import device, seed_of
 from reference_models.samples import Sample
@@ -53,9 +57,15 @@ class NetworkGenerator(QuestionGenerator):
     def fit(self, train: Sequence[Sample], val: Sequence[Sample], folder: Path) -> None:
         context = self._context
         self._build(context.stored(VOCABULARY_FILE, Vocabularies, lambda: self._vocabularies_of(train)))
-        examples, seed = map(self._examples, (train, val)), seed_of(context.seed, "training")
+        monitor().trains(self.network)
+        training = self._examples(train)
+        settings = context.settings
+        seed = seed_of(context.seed, "training")
         with gpu.tf32():
-            type(self).trainer(self.network, next(examples), next(examples), context.settings, seed, folder / _WEIGHTS)
+            if type(self).trainer is meta_train:
+                at_once = chosen_at_once(context, "meta", partial(tasks_that_fit, self.network, training, settings))
+                settings = replace(settings, meta=replace(settings.meta, at_once=at_once))
+            type(self).trainer(self.network, training, self._examples(val), settings, seed, folder / _WEIGHTS)
 
     def load(self, folder: Path) -> bool:
         if not (folder / _WEIGHTS).exists():
@@ -98,7 +108,7 @@ class NetworkGenerator(QuestionGenerator):
 
         if self.network.trains_backbone:
             return 1
-        return self._context.settings.adaptation.at_once or gpu.how_many_fit(trial)
+        return chosen_at_once(self._context, "adaptation", partial(gpu.how_many_fit, trial))
 
     def _build(self, vocabularies: Vocabularies) -> None:
         new = sorted(set(self._context.manifest.tasks) - set(vocabularies.categories))

@@ -17,6 +17,7 @@ from reference_models.fewshot.maml import meta_train
 from reference_models.fewshot.methods import METHODS
 from reference_models.fewshot.network_generator import NetworkGenerator
 from reference_models.fewshot.settings import Adaptation, Episodes, Tasks
+from reference_models.memory_settings import memory_settings
 from reference_models.monitoring import monitor
 from reference_models.runs import PREDICTIONS_FILE, Record, write_losses
 from reference_models.vlm import split_hub_name
@@ -115,7 +116,7 @@ evaluate = train  # `set_up` has made sure that there is nothing to fit
 def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:
     if stage is not None:
         raise CvbError(f"--stage is for continual methods, and {record.method} has none.")
-    return presets.amend(record.settings, changes, "adaptation", setup.settings_type)
+    return presets.amend(record.settings, changes, "adaptation", setup.settings_type, memory_settings(record.method))
 
 
 def predict(

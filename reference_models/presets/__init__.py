@@ -51,7 +51,7 @@ def resolve(
     """
     if preset not in _PRESETS:
         raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
-    known, settings = _keys(cast(type, settings_type)), _empty_sections(settings_type)
+    known, settings = keys_of(cast(type, settings_type)), _empty_sections(settings_type)
     for table in (_read(folder, name) for folder in folders for name in dict.fromkeys(["paper", preset])):
         for layer in (table, *(table.get("when", {}).get(condition, {}) for condition in conditions)):
             for key, value in dotted(layer):
@@ -69,7 +69,7 @@ def resolve(
 
 def canonical(changes: Mapping[str, Any], settings_type: type) -> dict[str, Any]:
     """Nested or dotted changes under their stored keys: `training.lr` becomes `training.rate`."""
-    known, given, result = _keys(settings_type), dict[str, str](), {}
+    known, given, result = keys_of(settings_type), dict[str, str](), {}
     for key, value in dotted(changes):
         section, _, name = key.rpartition(".")
         alias = f"{section}.{_ALIASES.get(name)}"
@@ -80,12 +80,23 @@ def canonical(changes: Mapping[str, Any], settings_type: type) -> dict[str, Any]
     return result
 
 
-def amend(settings: Mapping[str, Any], changes: Mapping[str, Any], section: str, settings_type: type[S]) -> S:
-    """A stored run's settings with the user's changes, which must all lie in one section."""
-    before, amended = completed(settings, settings_type), completed(settings, settings_type)
+def amend(
+    settings: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    section: str | None,
+    settings_type: type[S],
+    others: Sequence[str] = (),
+) -> S:
+    """A stored run's settings with the user's changes, which must lie in the `section` or be among the `others`."""
+    before = dict(dotted(completed(settings, settings_type)))
+    amended = completed(settings, settings_type)
     result = apply_settings(amended, canonical(changes, settings_type), "--set", settings_type)
-    if any(amended[name] != before[name] for name in before if name != section):
-        raise CvbError(f"Only {section}.* can change after training.")
+    changed = [name for name, value in dotted(amended) if value != before.get(name)]
+    if any(name.partition(".")[0] != section and name not in others for name in changed):
+        allowed = [name for name in others if name in before and name.partition(".")[0] != section]
+        if section is not None:
+            allowed.insert(0, f"{section}.*")
+        raise CvbError(f"Only {', '.join(allowed)} can change after training.")
     return result
 
 
@@ -128,7 +139,7 @@ def _fields(settings_type: type) -> tuple[Any, ...]:
 
 
 @cache
-def _keys(settings_type: type) -> frozenset[str]:
+def keys_of(settings_type: type) -> frozenset[str]:
     sections = _fields(settings_type)
     if not all(hasattr(section.type, "fields") for section in sections):
         raise CvbError("A class's `Settings` must be a dataclass. Put @dataclass above it.")

@@ -1,23 +1,38 @@
 import json
+import pickle
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import transformers
+from huggingface_hub.errors import GatedRepoError
 
+import reference_models
 from benchmark_builder import CvbError
+from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
+from benchmark_builder.clove.scenes.encoder import Encoder
 from reference_models import hub
+from reference_models.features import Features, extracting, grid
 
 OLD, NEW = "a" * 40, "b" * 40
 
 
-def test_a_recorded_revision_outlasts_a_change_on_the_hub(tmp_path, monkeypatch):
-    """The hub's cache stands in for the hub."""
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """The hub's cache stands in for the hub. It has two revisions of lab/net, and the older one is the main one."""
     repository = tmp_path / "models--lab--net"
     for revision, layers in ((OLD, 1), (NEW, 2)):
         (folder := repository / "snapshots" / revision).mkdir(parents=True)
         (folder / "config.json").write_text(json.dumps({"model_type": "bert", "num_hidden_layers": layers}))
     (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(OLD)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
+    return repository
 
+
+def test_a_recorded_revision_outlasts_a_change_on_the_hub(repository):
     def layers_with(revisions, main):
         (repository / "refs/main").write_text(main)
         with hub.pinned(revisions):
@@ -28,3 +43,66 @@ def test_a_recorded_revision_outlasts_a_change_on_the_hub(tmp_path, monkeypatch)
     assert (layers_with(recorded, NEW), layers_with({}, NEW)) == (1, 2)
     with pytest.raises(CvbError, match="Cannot load lab/net"):
         layers_with({"lab/net": "c" * 40}, NEW)
+
+
+def test_workers_load_the_revision_that_the_store_records(few, repository, monkeypatch):
+    layers = []
+
+    def extractor(settings):
+        layers.append(hub.pretrained("AutoConfig", "lab/net").num_hidden_layers)
+        return grid.Grid(settings)
+
+    def on_a_worker(start, batches):
+        """It has only what was sent to it, and begins after the hub has changed."""
+        (repository / "refs/main").write_text(NEW)
+        with hub.pinned({}):
+            return iter(list(map(pickle.loads(pickle.dumps(start))(), batches)))
+
+    monkeypatch.setattr(extracting, "extractor", extractor)
+    settings = {"features.detector": "siglip:lab/net", "features.side": 32}
+    cluster = SimpleNamespace(map=on_a_worker)
+    store = reference_models.extract_features(few, preset="tiny", settings=settings, cluster=cluster)
+    assert (layers, Features(store).revisions) == ([1], {"lab/net": OLD})
+
+
+@pytest.mark.parametrize("has_earlier_embeddings", [False, True])
+def test_the_scene_encoder_keeps_the_revision_of_its_embeddings(repository, monkeypatch, has_earlier_embeddings):
+    revisions = []
+
+    def load(name, revision=None, **options):
+        revisions.append(revision)
+        return SimpleNamespace(logit_scale=1, to=lambda device: SimpleNamespace(eval=dict))
+
+    monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", load)
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", load)
+    if has_earlier_embeddings:
+        EmbeddingCache("lab/net", "texts").fill([(["a shop"], np.ones((1, 2)))])
+        newest = str(repository / "snapshots" / NEW / "config.json")
+        monkeypatch.setattr(transformers.utils, "cached_file", lambda *arguments: newest)
+    Encoder("lab/net")
+    (repository / "refs/main").write_text(NEW)
+    Encoder("lab/net")
+    assert revisions == [OLD] * 4
+
+
+LOADERS = [lambda name: hub.pretrained("AutoProcessor", name), Encoder]
+
+
+@pytest.mark.parametrize("load", LOADERS)
+def test_a_gated_model_says_where_to_ask_and_how_to_log_in(repository, monkeypatch, load):
+    def refuse(*arguments, **options):
+        raise GatedRepoError("401 Client Error.", response=SimpleNamespace(headers={}, request=None, status_code=401))
+
+    monkeypatch.setattr("transformers.utils.hub.hf_hub_download", refuse)
+    with pytest.raises(CvbError, match=r"huggingface\.co/lab/closed, and then log in with `hf auth login`"):
+        load("lab/closed")
+
+
+@pytest.mark.parametrize("load", LOADERS)
+def test_a_processors_missing_package_is_named(repository, monkeypatch, load):
+    def lacking(*arguments, **options):
+        raise ImportError("\nThe processor needs a package.\nInstall it with `pip install num2words`.")
+
+    monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", lacking)
+    with pytest.raises(CvbError, match=r"lab/net, which needs another package: .*pip install num2words"):
+        load("lab/net")

@@ -7,6 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import benchmark_builder as cvb
+from reference_models.continual import trainer
 
 
 def cost(run):
@@ -37,12 +38,17 @@ def test_the_cost_is_what_a_method_holds(briefly):
     assert cost("ewc")["training_seconds"] >= before["training_seconds"] > 0
 
 
-def test_both_dashboards_get_the_curves_offline(briefly, server, monkeypatch):
+@pytest.fixture
+def own_wandb(server, monkeypatch):
+    """wandb knows no address but our own server's, and no folder but the test's."""
     monkeypatch.setenv("WANDB_BASE_URL", server.url)
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(Path("wandb-home").absolute()))
     monkeypatch.delenv("WANDB_MODE", raising=False)
+
+
+def test_both_dashboards_get_the_curves_offline(briefly, server, own_wandb):
     score = briefly("finetune", order="ok", model="siglip", log=["TensorBoard", "wandb"])
 
     events = EventAccumulator("run/tensorboard").Reload()
@@ -54,6 +60,32 @@ def test_both_dashboards_get_the_curves_offline(briefly, server, monkeypatch):
     [log] = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert all(tag.encode() in log.read_bytes() for tag in curves)
     assert server.requests == []
+
+
+def test_offline_each_part_of_a_run_has_its_own_wandb_id_and_a_crash_is_marked(briefly, server, own_wandb, monkeypatch):
+    import wandb
+
+    exit_codes = []
+    finish = wandb.Run.finish
+
+    def watched_finish(run, exit_code=None):
+        exit_codes.append(exit_code)
+        finish(run, exit_code)
+
+    monkeypatch.setattr(wandb.Run, "finish", watched_finish)
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "write_answers", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            briefly("finetune", order="o", model="siglip", log="wandb")
+    briefly("finetune", order="o", model="siglip", log="wandb")
+    assert len({log.name for log in Path("run/wandb").glob("offline-run-*/*.wandb")}) == 2
+    assert (exit_codes, server.requests) == ([1, 0], [])
+
+
+def test_wandb_can_be_disabled(briefly, server, own_wandb, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    briefly("finetune", order="o", model="siglip", log="wandb")
+    assert (list(Path("run").rglob("*.wandb")), server.requests) == ([], [])
 
 
 def test_an_unknown_dashboard_is_refused_before_any_work(briefly):

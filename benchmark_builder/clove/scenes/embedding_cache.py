@@ -3,7 +3,7 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -18,14 +18,31 @@ _VERSION = 1
 _SAVE_EVERY = 10  # seconds
 
 
+def _folder_of(model: str) -> Path:
+    local = sorted(Path(model).resolve().glob("*.safetensors"))
+    identity = [(str(weights), weights.stat().st_mtime_ns) for weights in local] or model
+    key = hashlib.sha256(f"{_VERSION}:{identity}".encode()).hexdigest()[:16]
+    return cache_folder() / "vectors" / key
+
+
+def pinned_revision(model: str, find: Callable[[bool], str]) -> str:
+    """The commit of a model on the hub that its cached embeddings are of, and that all later ones must be of.
+
+    `find` gives it the first time. Its argument says whether there are embeddings already, from an earlier cvb.
+    """
+    file = _folder_of(model) / "revision.txt"
+    if not file.exists():
+        revision = find(any(file.parent.glob("*/*.npz")))
+        with new_file(file) as draft:
+            draft.write_text(revision, encoding="utf-8")
+    return file.read_text(encoding="utf-8").strip()
+
+
 class EmbeddingCache:
     """The embeddings of one `model` by key, in float16. Each `kind` of input has its own folder."""
 
     def __init__(self, model: str, kind: str) -> None:
-        local = sorted(Path(model).resolve().glob("*.safetensors"))
-        identity = [(str(weights), weights.stat().st_mtime_ns) for weights in local] or model
-        key = hashlib.sha256(f"{_VERSION}:{identity}".encode()).hexdigest()[:16]
-        self._folder = cache_folder() / "vectors" / key / kind
+        self._folder = _folder_of(model) / kind
         self._vectors: dict[str, NDArray[np.float16]] = {}
         for shard in sorted(self._folder.glob("*.npz")):
             try:

@@ -3,13 +3,17 @@
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError
 from numpy.typing import NDArray
 
+from benchmark_builder.clove.scenes.embedding_cache import pinned_revision
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
 from benchmark_builder.sources.files import SourceFile
@@ -19,20 +23,21 @@ from benchmark_builder.sources.images import open_image
 class Encoder:
     """The dot product of an image's embedding and a text's is the model's logit, up to a constant bias."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        """A model from the hub loads at the `revision`: by default, the one that its cached embeddings are of."""
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         log.info(f"Loading {name} on the {'GPU' if self._device.type == 'cuda' else 'CPU'}.")
         transformers.logging.set_verbosity_error()
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
+        revision = revision or revision_of(name)
         try:
-            self._processor = transformers.AutoProcessor.from_pretrained(name)
-            model = transformers.AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32)
-        except (OSError, ValueError) as error:
-            raise CvbError(
-                f"Cannot load the model {name}: {str(error).strip().splitlines()[0]}\n"
-                "Set scenes.model to a folder that holds it, or pass --set scenes.classifier=objects."
-            ) from None
+            self._processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
+            model = transformers.AutoModel.from_pretrained(
+                name, revision=revision, use_safetensors=True, dtype=torch.float32
+            )
+        except (OSError, ValueError, ImportError) as error:
+            raise _cannot_load(name, error) from None
         if not hasattr(model, "logit_scale"):
             raise CvbError(f"scenes.model must be an image-text model such as SigLIP or CLIP, and {name} is not.")
         self._model = model.to(self._device).eval()
@@ -43,8 +48,14 @@ class Encoder:
             coming = pool.map(self._pixels, batches[0])
             for following in [*batches[1:], []]:
                 pixels, coming = torch.stack(list(coming)), pool.map(self._pixels, following)
-                with torch.inference_mode(), self._half_precision():
-                    output = self._model.get_image_features(pixel_values=pixels.to(self._device))
+                try:
+                    with torch.inference_mode(), self._half_precision():
+                        output = self._model.get_image_features(pixel_values=pixels.to(self._device))
+                except torch.OutOfMemoryError:
+                    raise CvbError(
+                        "Memory ran out while encoding images. Run the command again to go on, with --set to lower "
+                        f"scenes.batch_size (now {len(pixels)})."
+                    ) from None
                 yield _l2_normalised(output).cpu().numpy()
 
     def _pixels(self, file: SourceFile) -> torch.Tensor:
@@ -70,6 +81,38 @@ class Encoder:
         if self._device.type == "cuda":
             return torch.autocast("cuda", torch.float16)
         return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+
+
+def revision_of(name: str) -> str | None:
+    """The commit at which a model from the hub loads, or None for a folder. The first one that is used is kept."""
+
+    def find(has_embeddings: bool) -> str:
+        # Embeddings that have no recorded commit came from the copy of the model that is on this machine.
+        config = try_to_load_from_cache(name, "config.json") if has_embeddings else None
+        if not isinstance(config, str):
+            config = transformers.utils.cached_file(name, "config.json")
+        return Path(str(config)).parent.name
+
+    if Path(name).is_dir():
+        return None
+    try:
+        return pinned_revision(name, find)
+    except (OSError, ValueError) as error:
+        raise _cannot_load(name, error) from None
+
+
+def _cannot_load(name: str, error: Exception) -> CvbError:
+    if isinstance(error.__cause__, GatedRepoError):
+        return CvbError(
+            f"Cannot load the model {name}: it is gated. Ask for access at https://huggingface.co/{name}, and then log "
+            "in with `hf auth login`, or set HF_TOKEN."
+        )
+    if isinstance(error, ImportError):
+        return CvbError(f"Cannot load the model {name}, which needs another package: {' '.join(str(error).split())}")
+    return CvbError(
+        f"Cannot load the model {name}: {str(error).strip().splitlines()[0]}\n"
+        "Set scenes.model to a folder that holds it, or pass --set scenes.classifier=objects."
+    )
 
 
 def _l2_normalised(output: Any) -> torch.Tensor:

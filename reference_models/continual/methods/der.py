@@ -72,15 +72,13 @@ class DerPlusPlus(Method):
 
     @torch.no_grad()
     def after_task(self, stage: Stage, model: VqaModel) -> None:
-        kept, size, parts = (
-            _kept(replace(stage, number=stage.number + 1), stage),
-            stage.settings.training.eval_batch_size,
-            [],
-        )
-        for start in range(0, len(kept), size):
-            scores = model.scores(stage.batch(kept[start : start + size], _FirstChoice(0))).float()
+        def best_scores(batch: Any) -> tuple[Tensor, Tensor]:
+            scores = model.scores(batch).float()
             best, outputs = scores.topk(min(stage.settings.method.top_k, scores.shape[2]), sorted=False)
-            parts.append((best.cpu(), outputs.where(best.isfinite(), 0).int().cpu()))
+            return best.cpu(), outputs.where(best.isfinite(), 0).int().cpu()
+
+        kept = _kept(replace(stage, number=stage.number + 1), stage)
+        parts = list(stage.map_batches(best_scores, kept, rng=_FirstChoice(0)))
         scores, outputs = _stack(parts) if parts else (torch.zeros(0, 1, 1), torch.zeros(0, 1, 1, dtype=torch.int32))
         save_tensors(stage.folder / _SCORES, {"scores": scores, "outputs": outputs})
 

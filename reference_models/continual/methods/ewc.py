@@ -1,6 +1,7 @@
 """Elastic Weight Consolidation: a penalty on moving each weight, in proportion to its importance for the loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -11,9 +12,12 @@ from benchmark_builder import progress
 from reference_models.checkpoints import load_tensors, save_tensors
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.model import VqaModel
+from reference_models.continual.recomputing import checkpointing_as_in_training
+from reference_models.continual.schedule import micro_batch_size
 from reference_models.continual.settings import Penalty
 from reference_models.continual.storage import Stored
-from reference_models.runtime import device
+from reference_models.out_of_memory import ShrinkingBatches
+from reference_models.runtime import attention_backends, device
 from reference_models.samples import Sample
 
 _IMPORTANCE = "importance.safetensors"
@@ -60,8 +64,43 @@ class Ewc(Method):
             samples = stage.random("importance").sample(samples, settings.samples)
         as_authors, total = settings.importance == "authors", self._importance.clone()
         size = stage.settings.training.batch_size if as_authors else 1
-        for batch in progress("Importance", " batches", stage.batches(samples, size), total=-(-len(samples) // size)):
-            gradients = torch.autograd.grad(self.objective(model, batch, as_authors), weights, materialize_grads=True)
-            total += self.importance(parameters_to_vector(gradients)) / len(samples)
+        micro_batches = ShrinkingBatches(micro_batch_size(stage), "measuring importance")
+        collate = partial(stage.batch, rng=stage.random("batches"))
+        with attention_backends(), checkpointing_as_in_training(model):
+            for start in progress("Importance", " batches", range(0, len(samples), size)):
+                batch = samples[start : start + size]
+                total += self.importance(self._gradient(model, batch, collate, micro_batches, as_authors)) / len(
+                    samples
+                )
         parts = zip(self._weights.items(), total.split([weight.numel() for weight in weights]), strict=True)
         save_tensors(stage.folder / _IMPORTANCE, {name: part.view_as(one).clone() for (name, one), part in parts})
+
+    def _gradient(
+        self,
+        model: VqaModel,
+        samples: Sequence[Sample],
+        collate: Callable[[Sequence[Sample]], Any],
+        micro_batches: ShrinkingBatches,
+        as_authors: bool,
+    ) -> Tensor:
+        """The gradient of the objective on these samples as one batch, in one vector. It is computed in parts."""
+
+        def of_part(part: Sequence[Sample]) -> tuple[Tensor, Tensor | int, int]:
+            batch = collate(part)
+            terms, outputs = (1, 1) if len(part) == len(samples) else self._mean_over(model, batch, len(part))
+            objective = self.objective(model, batch, as_authors) * terms * outputs
+            gradients = torch.autograd.grad(objective, list(self._weights.values()), materialize_grads=True)
+            return parameters_to_vector(gradients), terms, outputs
+
+        parts = micro_batches.map(of_part, samples)
+        total, all_terms, most_outputs = next(parts)
+        for gradient, terms, outputs in parts:
+            total += gradient
+            del gradient  # or it would take memory during the next part
+            all_terms = all_terms + terms
+            most_outputs = max(most_outputs, outputs)
+        return total.div_(max(1, int(all_terms)) * most_outputs)
+
+    def _mean_over(self, model: VqaModel, batch: Any, samples: int) -> tuple[Tensor | int, int]:
+        """What the authors' objective is a mean over: a number of terms, and the padded number of outputs of each."""
+        return model._loss_terms(batch, samples), 1

@@ -16,7 +16,7 @@ from reference_models.continual.method import Stage
 from reference_models.continual.replay.generative import GenerativeReplay
 from reference_models.continual.replay.language_model import ANS, EOS, QUE, ReplayLM, Targets, question_and_answer
 from reference_models.continual.settings import LamolSettings, Replay
-from reference_models.runtime import device, to_device
+from reference_models.runtime import device, in_float32, to_device
 from reference_models.samples import Sample
 
 
@@ -46,7 +46,7 @@ class _Generator(ReplayLM[Sample]):
 
     def loss(self, batch: _Batch) -> Tensor:
         hidden, count = self.hidden(self._embed(batch.starts, batch.regions, batch.ids)), batch.regions.shape[1]
-        drawing = functional.mse_loss(self.write(hidden[:, :count]).float(), batch.regions)
+        drawing = functional.mse_loss(in_float32(self.write, hidden[:, :count]), batch.regions)
         asking, answering = (self.token_loss(hidden[:, count + 1 :], one) for one in (batch.asking, batch.answering))
         return answering + asking + self.settings.scene_weight * drawing
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from reference_models.continual.distillation import MASKED
@@ -24,3 +25,8 @@ class Mas(Ewc):
 
     def importance(self, gradient: Tensor) -> Tensor:
         return gradient.abs()
+
+    @torch.no_grad()
+    def _mean_over(self, model: VqaModel, batch: Any, samples: int) -> tuple[Tensor, int]:
+        scores = model.scores(batch)
+        return scores.isfinite().any(-1).sum(), scores.shape[-1]

@@ -9,6 +9,7 @@ from reference_models.config_types import NonNegative, Section
 from reference_models.continual.method import Method, Stage
 from reference_models.continual.model import VqaModel
 from reference_models.continual.storage import Stored
+from reference_models.runtime import in_float32
 
 
 class OLora(Method):
@@ -28,5 +29,6 @@ class OLora(Method):
 
     def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
         """The summed squares of the dot products between the new adapter's input directions and the old ones'."""
-        overlaps = [(torch.cat(old) @ new.T).float().square().sum() for *old, new in model.adapter_inputs() if old]
+        products = (in_float32(torch.mm, torch.cat(old), new.T) for *old, new in model.adapter_inputs() if old)
+        overlaps = [product.square().sum() for product in products]
         return self._strength * torch.stack(overlaps).sum() if overlaps else 0.0

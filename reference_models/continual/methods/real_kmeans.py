@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,8 +31,12 @@ class RealKmeans(Method):
         return self._memory
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
+        def embed(batch: Any) -> torch.Tensor:
+            """A copy, since a model may give a view that keeps all the batch's activations in memory."""
+            return model.sample_embeddings(batch).to("cpu", torch.float32, copy=True)
+
         with torch.inference_mode():
-            embeddings = torch.cat(list(map(model.sample_embeddings, stage.batches(stage.samples)))).float().cpu()
+            embeddings = torch.cat(list(stage.map_batches(embed, stage.samples)))
         rng, settings = stage.random("memory"), stage.settings.memory
         size = settings.samples or int(settings.share * len(stage.samples))
         part, groups, new = size // stage.number, np.array([sample.group for sample in stage.samples]), []

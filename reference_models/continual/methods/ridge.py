@@ -95,8 +95,11 @@ def _sums(stage: Stage, model: _Regression) -> tuple[Tensor, Tensor]:
         gram, correlation = (
             torch.zeros(len(model.weight), size, device=device()).double() for size in model.weight.shape
         )
-    for batch in progress("Summing", " batches", stage.batches(stage.samples, _BATCH)):
-        features, targets = (part.double() for part in model.features_and_targets(batch))
+
+    def in_float64(batch: Any) -> list[Tensor]:
+        return [part.double() for part in model.features_and_targets(batch)]
+
+    for features, targets in progress("Summing", " batches", stage.map_batches(in_float64, stage.samples, _BATCH)):
         gram.addmm_(features.T, features)
         correlation.addmm_(features.T, targets)
     return gram, correlation

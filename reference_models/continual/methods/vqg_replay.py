@@ -25,10 +25,12 @@ from reference_models.fewshot.networks.iq import Iq
 from reference_models.fewshot.settings import NetworkSettings
 from reference_models.fewshot.vocabulary import Vocabularies
 from reference_models.loop import Plan, fit
+from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.runtime import device, seed_of
 from reference_models.samples import Sample
 
 _BATCH, _RATE, _LENGTH = 128, 1e-3, 20
+_DECODED_AT_ONCE = 1024
 
 
 class VqgReplay(Method):
@@ -48,8 +50,7 @@ class VqgReplay(Method):
         if stage.earlier:
             load_weights(self._iq, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
         if kept := remembered(stage, stage.settings.memory.share, stage.settings.memory.samples):
-            ids = beam_search(self._iq, self._examples(kept, stage).batch(), 1, _LENGTH).tolist()
-            questions = map(self._vocabularies.question_words.text, ids)
+            questions = self._questions_for(kept, stage)
             self._replayed = [replace(one, question=question) for one, question in zip(kept, questions, strict=True)]
         save_replayed(stage, self._replayed)
         return self._replayed
@@ -63,6 +64,16 @@ class VqgReplay(Method):
         plan, iq = Plan(updates, _BATCH, seed_of(stage.seed, stage.number, "iq"), mixed_precision=False), self._iq
         optimizer, path = torch.optim.Adam(iq.parameters(), _RATE, fused=True), stage.folder / GENERATOR_FILE
         fit(iq, optimizer, range(len(examples)), lambda rows, _: examples.batch(rows), iq, plan, path)
+
+    def _questions_for(self, samples: Sequence[Sample], stage: Stage) -> list[str]:
+        """The question that the generator writes for each sample's image, answer and task."""
+        examples = self._examples(samples, stage)
+
+        def decode(rows: Sequence[int]) -> list[list[int]]:
+            return beam_search(self._iq, examples.batch(rows), 1, _LENGTH).tolist()
+
+        found = ShrinkingBatches(_DECODED_AT_ONCE, "writing questions").map(decode, range(len(examples)))
+        return [self._vocabularies.question_words.text(ids) for batch in found for ids in batch]
 
     def _examples(self, samples: Sequence[Sample], stage: Stage) -> Examples:
         def mean_regions(some: Sequence[Sample]) -> Tensor:

@@ -17,7 +17,7 @@ from reference_models.context import Context
 from reference_models.continual.model import VqaModel
 from reference_models.features.siglip import Embeddings
 from reference_models.runs import VOCABULARY_FILE
-from reference_models.runtime import to_device
+from reference_models.runtime import in_float32, to_device
 from reference_models.samples import Sample
 
 _OPENING = 4  # words. A question's first two, three and four words each count as one more term.
@@ -87,7 +87,7 @@ class SiglipHead(VqaModel):
         return self.fuse(torch.cat([question, question * self.image(self._standardised(batch.images))], -1))
 
     def scores(self, batch: Batch) -> Tensor:
-        return self.classifier(self.sample_embeddings(batch)).float()[:, None]
+        return in_float32(self.classifier, self.sample_embeddings(batch))[:, None]
 
     def loss(self, batch: Batch) -> Tensor:
         return functional.cross_entropy(self.scores(batch)[:, 0], batch.targets)

@@ -15,6 +15,7 @@ from reference_models.continual.method import Stage
 from reference_models.continual.replay.decoding import Search, decode
 from reference_models.hub import pretrained
 from reference_models.loop import Plan, fit
+from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.runtime import attention_backends, in_float32, mixed_precision, seed_of, to_device
 from reference_models.scene_graph_parser import OCR
 from reference_models.tokenizer import word_tokenizer
@@ -41,6 +42,7 @@ class ReplayLM(nn.Module, Generic[T]):
 
         super().__init__()
         self.settings = settings = stage.settings.replay
+        self._batches = ShrinkingBatches(settings.batch_size, "generating")
         self._starts = {task: f"[task{number}]" for number, task in enumerate(stage.manifest.tasks)}
         markers = [SEP, QUE, ANS, OCR, EOS, PAD, *self._starts.values()]
         torch.manual_seed(seed_of(stage.seed, "language"))
@@ -101,9 +103,16 @@ class ReplayLM(nn.Module, Generic[T]):
 
     def generate(self, prompts: Tensor, tokens: int, embedded: Tensor | None = None, **search: int) -> list[str]:
         """The text that follows each prompt. `search` has the other fields of `Search`."""
+        options = Search(tokens, self.id(EOS), self.id(PAD), **search)
+
+        def continued(rows: Sequence[int]) -> list[list[int]]:
+            part = slice(rows[0], rows[-1] + 1)
+            return decode(
+                self.gpt, to_device(prompts[part]), options, None if embedded is None else embedded[part]
+            ).tolist()
+
         with attention_backends(), mixed_precision():
-            ids = decode(self.gpt, to_device(prompts), Search(tokens, self.id(EOS), self.id(PAD), **search), embedded)
-        return list(map(self.text, ids.tolist()))
+            return [self.text(ids) for batch in self._batches.map(continued, range(len(prompts))) for ids in batch]
 
     def collate(self, samples: list[T], rng: random.Random) -> Any:
         """A batch on the CPU."""

@@ -7,6 +7,7 @@ from reference_models.config_types import Count, Positive
 from reference_models.context import Context
 from reference_models.fewshot.generator import QuestionGenerator
 from reference_models.fewshot.settings import Given
+from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.runtime import device
 from reference_models.samples import Sample
 from reference_models.vlm.chat import ChatSettings, Turn, load
@@ -25,9 +26,10 @@ class PromptedVlm(QuestionGenerator):
     def __init__(self, settings: Settings, context: Context) -> None:
         self._settings, (self._chat, network) = settings, load(settings, context)
         self._network, self._images = network.to(device()), ImageCache()
+        self._batches = ShrinkingBatches(settings.batch_size, "writing questions")
 
     def generate(self, support: Sequence[Sample], query: Sequence[Sample], seed: int) -> list[str]:
-        settings, questions = self._settings, list[str]()
+        settings = self._settings
         shuffled = random.Random(seed).sample(support, len(support))
         examples = {
             task: [
@@ -36,11 +38,12 @@ class PromptedVlm(QuestionGenerator):
             ]
             for task in {one.task for one in query}
         }
-        for start in range(0, len(query), settings.batch_size):
-            some = query[start : start + settings.batch_size]
+
+        def ask(some: Sequence[Sample]) -> list[str]:
             conversations = [[*examples[one.task], Turn(self._request(one), one.image())] for one in some]
-            questions += map(_first_question, self._chat.replies(self._network, conversations, self._images))
-        return questions
+            return self._chat.replies(self._network, conversations, self._images)
+
+        return [_first_question(reply) for replies in self._batches.map(ask, query) for reply in replies]
 
     def _request(self, sample: Sample) -> str:
         given = self._settings.given

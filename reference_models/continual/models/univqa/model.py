@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
@@ -19,7 +20,7 @@ from reference_models.continual.models.univqa.settings import UniVqaSettings, Un
 from reference_models.continual.models.univqa.vocabulary import END, START, Vocabulary
 from reference_models.features import FeatureSettings
 from reference_models.runs import VOCABULARY_FILE
-from reference_models.runtime import to_device
+from reference_models.runtime import in_float32, to_device
 from reference_models.samples import Sample
 
 _MASKED = -10_000.0
@@ -196,7 +197,7 @@ class UniVQA(VqaModel):
     def _logits(self, x: Tensor, ocr_keys: Tensor, ocr_mask: Tensor) -> Tensor:
         """The scores of the vocabulary's words and of the OCR tokens: (batch, steps, words + tokens)."""
         pointed = self.pointer_query(x) @ ocr_keys.mT / math.sqrt(x.shape[-1])
-        return torch.cat([self.classifier(x), pointed.masked_fill(~ocr_mask[:, None], _MASKED)], -1).float()
+        return torch.cat([self.classifier(x), pointed.masked_fill(~ocr_mask[:, None], _MASKED)], -1)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._advance(self.encode(batch, summary=False), batch.previous.values, 0)[0]
@@ -204,6 +205,9 @@ class UniVQA(VqaModel):
     def loss(self, batch: Batch) -> Tensor:
         errors = functional.binary_cross_entropy_with_logits(self(batch), batch.targets, reduction="none")
         return (errors.sum(-1) * batch.previous.mask).sum() / batch.previous.mask.sum().clamp(min=1)
+
+    def _loss_terms(self, batch: Batch, samples: int) -> Tensor:
+        return batch.previous.mask.sum()
 
     @torch.inference_mode()
     def decode(self, batch: Batch) -> Tensor:
@@ -224,4 +228,5 @@ class UniVQA(VqaModel):
         for layer, past in zip(self.layers, state.pasts, strict=True):
             x, past = layer(x, visible, past)
             pasts.append(past)
-        return self._logits(x, state.ocr_keys, state.ocr_mask), state._replace(pasts=pasts)
+        logits = in_float32(partial(self._logits, ocr_mask=state.ocr_mask), x, state.ocr_keys)
+        return logits, state._replace(pasts=pasts)
