@@ -114,10 +114,16 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.option("--figures", metavar="DIR", help="Also write each plot there, as PDF and PNG.")
 @click.option(
     "--per",
-    type=click.Choice(["task", "order", "none"], case_sensitive=False),
+    type=click.Choice(["task", "order", "order-metric", "none"], case_sensitive=False),
     help="The table's first columns.  [default: order if there are several, else task]",
 )
-@click.option("--metrics", metavar="LIST", help="The table's metrics, or all.  [default: all, but fewer in LaTeX]")
+@click.option(
+    "--metrics",
+    metavar="LIST",
+    help="The table's metrics, or all; and any of stored, training, parameters.  [default: all, but fewer in LaTeX]",
+)
+@click.option("--over", metavar="SETTING", help="A column for each value of this setting, and curves with --figures.")
+@click.option("--label", "labels", multiple=True, help="Only the runs with this label, in which * stands for any text.")
 @click.option("--published", is_flag=True, help="Add the figures of the benchmark's paper, marked as published.")
 @click.option("--published-table", metavar="FILE", help="Add the published figures of this table.")
 @_scoring_options
@@ -125,7 +131,7 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
     """Write an HTML report on manifests and runs, or a table and figures for a paper.
 
     A path is a manifest, a run's folder, a predictions file, or a folder of those. With --pattern, each folder is
-    one system.
+    one system. In a table, runs on different questions get columns of their own.
     """
     click.echo(f"Wrote {cvb.write_report(paths, **options)}")
 

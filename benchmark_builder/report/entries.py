@@ -8,6 +8,9 @@ from statistics import mean, stdev
 
 from benchmark_builder.report.runs import Run
 from benchmark_builder.scoring.result import Score, protocol_of
+from benchmark_builder.scoring.run_folders import Cost
+
+COSTS = {"stored": "Stored (MB)", "training": "Training (min)", "parameters": "Parameters (M)"}  # with their titles
 
 _UPPER_BOUND = re.compile(r"(?<![^\W_])(?:offline|joint|multi-?task|upper[-_ ]?bound)(?![^\W_])", re.IGNORECASE)
 
@@ -44,9 +47,9 @@ class Entry:
     order: str | None = None
     fold: str | None = None
     deviations: Mapping[str, float] = field(default_factory=dict)  # of the metrics, where they were published
-    megabytes: float | None = None
-    minutes: float | None = None
+    costs: Mapping[str, float] = field(default_factory=dict)  # those that are known, by their names in `COSTS`
     score: Score | None = None
+    point: str | None = None  # on a curve, the value of the setting that varies
 
 
 def of_runs(runs: Sequence[Run]) -> list[Entry]:
@@ -54,15 +57,13 @@ def of_runs(runs: Sequence[Run]) -> list[Entry]:
     return [_of_run(run, has_sequence) for run in runs]
 
 
-def of_score(
-    label: str, role: Role, score: Score, megabytes: float | None = None, minutes: float | None = None
-) -> Entry:
+def of_score(label: str, role: Role, score: Score, costs: Mapping[str, float] | None = None) -> Entry:
     protocol, metric = protocol_of(score), "cider" if "bleu4" in score.metrics else "accuracy"
     tasks = {
         task: row[metric] for task, row in score.tasks.items() if metric in row and task in (score.order or [task])
     }
     order, fold = protocol.get("order"), protocol.get("novel")
-    return Entry(label, role, score.shown_metrics, tasks, order, fold, {}, megabytes, minutes, score)
+    return Entry(label, role, score.shown_metrics, tasks, order, fold, {}, costs or {}, score)
 
 
 def by_system(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -95,6 +96,16 @@ def _of_run(run: Run, has_sequence: bool) -> Entry:
         return of_score(f"{label} (shuffled images)", Role.SHUFFLED, run.score)
     is_bound = run.info.method == "offline" or ("forgetting" not in run.score.metrics and _UPPER_BOUND.search(label))
     role = Role.UPPER_BOUND if is_bound else Role.NO_SEQUENCE if has_sequence and not run.score.order else Role.METHOD
-    cost = run.info.cost
-    megabytes = None if cost.stored_bytes is None else cost.stored_bytes / 1e6
-    return of_score(label, role, run.score, megabytes, cost.training_seconds / 60 if cost.training_seconds else None)
+    return of_score(label, role, run.score, _costs(run.info.cost))
+
+
+def _costs(cost: Cost) -> dict[str, float]:
+    """The costs that a run recorded, in the units of `COSTS`."""
+    costs = {}
+    if cost.stored_bytes is not None:
+        costs["stored"] = cost.stored_bytes / 1e6
+    if cost.training_seconds:
+        costs["training"] = cost.training_seconds / 60
+    if cost.trained_parameters is not None:
+        costs["parameters"] = cost.trained_parameters / 1e6
+    return costs

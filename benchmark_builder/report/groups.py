@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmark_builder.errors import CvbError
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.report import published
 from benchmark_builder.report.baselines import blind_baselines
 from benchmark_builder.report.entries import Entry, Role, of_runs, of_score
-from benchmark_builder.report.labels import with_distinct_labels
+from benchmark_builder.report.labels import with_distinct_labels, with_labels
 from benchmark_builder.report.runs import Run
 from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.result import comparable_part, protocol_of
@@ -30,12 +31,21 @@ class Group:
         return self.runs[0].references.manifest
 
 
-def by_signature(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """The runs that can share a table. Those of different folds can."""
+def by_signature(runs: Sequence[Run], labels: Sequence[str] = ()) -> dict[str, list[Run]]:
+    """The runs that can share a table; with `labels`, only those that have one of them. Different folds can share."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(re.sub(r"\|novel:[^|]*", "|novel:by-fold", comparable_part(run.score)), []).append(run)
-    return {signature: with_distinct_labels(its) for signature, its in groups.items()}
+    groups = {signature: with_distinct_labels(its) for signature, its in groups.items()}
+    if not labels:
+        return groups
+    labelled = [run for its in groups.values() for run in its]
+    for label in labels:
+        if not with_labels(labelled, [label]):
+            known = "".join(f"\n  {name}" for name in dict.fromkeys(run.label for run in labelled))
+            raise CvbError(f"--label: no run is called {label!r}. The labels are:{known}")
+    chosen = {signature: with_labels(its, labels) for signature, its in groups.items()}
+    return {signature: its for signature, its in chosen.items() if its}
 
 
 def complete(signature: str, runs: list[Run], options: Options, with_paper: bool, table: Path | None) -> Group:

@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from benchmark_builder.report.runs import Run
 from benchmark_builder.scoring.result import protocol_of
@@ -13,7 +15,7 @@ _SEED = r"seed[-_=]?\d+"
 
 
 def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:
-    """Where a label stands for several systems, what differs in their paths is added to it.
+    """Where a label stands for several systems, their presets or else what differs in their paths is added to it.
 
     Runs of cvb are one system if their settings are equal. Other files are if their paths differ only in a seed, as
     `seed1` does, or in the name of their own task order or fold.
@@ -23,11 +25,40 @@ def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:
         by_label[_label(run)][run.system or _general(run.path.absolute().as_posix(), run)].append(run)
     labels: dict[Path, str] = {}
     for label, systems in by_label.items():
-        places = _differences([_place(its[0]) for its in systems.values()])
+        firsts = [its[0] for its in systems.values()]
+        places = _differences([_place(run) for run in firsts])
+        if len({run.info.preset for run in firsts}) == len(firsts) > 1 and all(run.info.preset for run in firsts):
+            places = [f"preset {run.info.preset}" for run in firsts]
         for its, place in zip(systems.values(), places, strict=True):
             name = label if not place else f"{label} ({place})" if its[0].system else f"{place}/{label}"
             labels |= {run.path: name for run in its}
     return [replace(run, label=labels[run.path]) for run in runs]
+
+
+def with_labels(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
+    """The runs whose label is among the `patterns`, or matches one as a shell would."""
+    return [run for run in runs if any(run.label == one or fnmatchcase(run.label, one) for one in patterns)]
+
+
+def settings_of(run: Run) -> dict[str, Any]:
+    """A run's settings by their dotted names."""
+    settings: dict[str, Any] = {}
+    for section, values in run.info.settings.items():
+        if isinstance(values, dict):
+            settings |= {f"{section}.{name}": value for name, value in values.items()}
+        else:
+            settings[section] = values
+    return settings
+
+
+def differences_in_settings(runs: Sequence[Run], ignored: Collection[str]) -> list[str]:
+    """For each run, what tells it from the others: its preset, or else the settings that the user chose."""
+    if len({run.info.preset for run in runs}) == len(runs):
+        return [f"preset {run.info.preset}" for run in runs]
+    settings = [settings_of(run) for run in runs]
+    chosen = sorted({key for run in runs for key in run.info.overrides or () if key not in ignored})
+    differing = [key for key in chosen if any(one.get(key) != settings[0].get(key) for one in settings)]
+    return [" ".join(f"{key}={one[key]}" for key in differing if key in one) for one in settings]
 
 
 def _general(text: str, run: Run) -> str:

@@ -18,9 +18,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from benchmark_builder.atomic import new_file
+from benchmark_builder.report.cells import label_of
+from benchmark_builder.report.columns import Column, title_of, under_headings
 from benchmark_builder.report.entries import Entry, Role, by_system
-from benchmark_builder.report.results import Column, Results
-from benchmark_builder.report.table_formats import label_of
+from benchmark_builder.report.results import Results
 
 _WIDTH = 3.3  # inches
 _STYLE: Any = {
@@ -45,6 +46,8 @@ _COLOURS = ["#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#
 _MARKERS, _DASHES = "os^Dv<>PX*", ["-", "--", "-.", ":"]
 _REFERENCES = {Role.UPPER_BOUND: (0, (6, 2)), Role.BLIND: (0, (1, 1.5))}
 _MOST_BARS, _ANSWERS_SHOWN, _LONGEST_NAME = 30, 10, 40
+_MOST_TICKS = 12
+_LOGARITHMIC_FROM = 20  # the ratio of a setting's largest value to its smallest
 _SMOOTHING = {"before": "#c9d3de", "smoothed": "#2f6690"}
 _METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
@@ -72,7 +75,12 @@ class Plot:
 
 
 def of_results(table: Results) -> Iterator[Plot]:
-    """The table's main metric as bars."""
+    """The table's main metric as bars; or, for a table over a setting, each metric's curves."""
+    if any(column.kind == "point" for column in table.columns):
+        for heading, columns in under_headings(table.columns):
+            name = f"{columns[0].metric}-over-{columns[0].setting}"
+            yield Plot(name, f"{heading}.", partial(_setting_curves, table, columns))
+        return
     for name in ("average_accuracy", "cider", "bleu4", "accuracy"):
         if column := next((one for one in table.columns if (one.kind, one.name) == ("metric", name)), None):
             yield Plot("scores", f"{column.title}, with its standard deviation.", partial(_bars, table, column))
@@ -206,6 +214,46 @@ def _task_curves(
     figure.supylabel("Accuracy (%)", x=0.005, y=share / 2, fontsize="medium")
     legend(lines)
     return figure
+
+
+def _setting_curves(table: Results, columns: Sequence[Column]) -> Figure:
+    """A line for each row that has points in these columns, and a level line for each row that was not varied."""
+    points = [column for column in columns if column.kind == "point"]
+    rows = [row for row in table.rows if any(column in row.cells for column in columns)]
+    figure, share, legend = _with_legend(2.3, [label_of(row) for row in rows])
+    axes = figure.add_axes((0.15, 0.17 * share, 0.81, 0.8 * share))
+    places = dict(zip(points, _place_ticks(axes, [column.name for column in points]), strict=True))
+    lines = []
+    for number, row in enumerate(rows):
+        style = _style(number)
+        if row.role == Role.BLIND:
+            style["color"] = "0.45"
+        own = [column for column in points if column in row.cells]
+        if own:
+            x = [places[column] for column in own]
+            middle = np.array([row.cells[column].value for column in own])
+            spread = np.array([row.cells[column].deviation or 0 for column in own])
+            lines += axes.plot(x, middle, **style)
+            axes.fill_between(x, middle - spread, middle + spread, color=style["color"], alpha=0.15, lw=0)
+        else:
+            lines.append(axes.axhline(row.cells[columns[-1]].value, color=style["color"], ls=style["linestyle"]))
+    axes.set(xlabel=points[0].setting, ylabel=title_of(points[0].metric))
+    legend(lines)
+    return figure
+
+
+def _place_ticks(axes: Axes, values: Sequence[str]) -> list[float]:
+    """Mark a setting's values on the x-axis, and return their places. Numbers that differ widely get a log scale."""
+    try:
+        places = [float(value) for value in values]
+    except ValueError:
+        places = list(map(float, range(len(values))))
+    if places[0] > 0 and places[-1] / places[0] >= _LOGARITHMIC_FROM:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if len(values) <= _MOST_TICKS:
+        axes.set_xticks(places, [_name(value, 48 // len(values) + 4) for value in values])
+    return places
 
 
 def _heat_map(order: Sequence[str], matrix: np.ndarray) -> Figure:

@@ -13,11 +13,16 @@ from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.report import plots, sections
+from benchmark_builder.report.cells import label_of, printed
+from benchmark_builder.report.columns import choose_columns, chosen_metrics, under_headings
+from benchmark_builder.report.curves import curves_table, groups_that_vary
+from benchmark_builder.report.entries import COSTS
 from benchmark_builder.report.groups import Group, by_signature, complete
 from benchmark_builder.report.page import write_page
 from benchmark_builder.report.results import Results, results_table
 from benchmark_builder.report.runs import Run, find_inputs, read_runs
-from benchmark_builder.report.table_formats import TABLE_FORMATS, label_of, printed
+from benchmark_builder.report.side_by_side import headings, side_by_side
+from benchmark_builder.report.table_formats import TABLE_FORMATS
 from benchmark_builder.scoring.options import Options
 
 # A page has no room for these beside the tasks, so by default LaTeX leaves them out.
@@ -34,6 +39,8 @@ def write_report(
     figures: PathLike | None = None,
     per: str | None = None,
     metrics: str | Sequence[str] | None = None,
+    over: str | None = None,
+    labels: str | Sequence[str] = (),
     published: bool = False,
     published_table: PathLike | None = None,
     **options: Any,
@@ -43,12 +50,16 @@ def write_report(
     A path is a manifest, a run's folder, a predictions file, or a folder of those. `manifest` is the runs' manifest,
     where they do not name it. The `options` are those of `score`; with a `pattern`, each folder is one system.
 
-    `figures` is a folder for each plot as PDF and PNG. The table has a column `per` "task", "order" or "none", and then
-    the `metrics`. `published` adds the figures of the benchmark's paper, and `published_table` those of a file.
+    `figures` is a folder for each plot as PDF and PNG. The table has a column `per` "task", "order",
+    "order-metric" or "none", and then the `metrics`; or with `over`, a column for each value of that setting. Runs on
+    different questions get columns of their own. `labels` keeps only the runs with these labels, in which `*` stands
+    for any text. `published` adds the figures of the benchmark's paper, and `published_table` those of a file.
     """
     out = Path(out).expanduser()
     if (suffix := out.suffix.lower()) not in (".html", ".htm", *TABLE_FORMATS):
         raise CvbError(f"--out must end in .html, {', '.join(TABLE_FORMATS)}, and {out} does not.")
+    if over and (per or published or published_table):
+        raise CvbError("--over makes a column for each value of a setting. It takes no --per and no published figures.")
     given, chosen = [paths] if isinstance(paths, str | os.PathLike) else paths, Options(**options)
     own_table = None if published_table is None else Path(published_table).expanduser()
     folders, files = find_inputs((Path(path).expanduser() for path in given), bool(chosen.pattern))
@@ -57,28 +68,41 @@ def write_report(
     manifests = [load(folder, sources=sources) for folder in folders]
     runs = read_runs(files, None if manifest is None else load(manifest), manifests, split, chosen)
     _warn(runs)
-    comparable = by_signature(runs)
-    if len(comparable) != 1 and (suffix in TABLE_FORMATS or own_table):
+    comparable = by_signature(runs, [labels] if isinstance(labels, str) else labels)
+    if not comparable and (suffix in TABLE_FORMATS or over):
+        raise CvbError("A table needs runs or predictions, and these paths hold only manifests.")
+    if len(comparable) != 1 and own_table:
         raise CvbError(
-            f"A table needs runs on one set of questions, and these have {len(comparable)}."
+            f"--published-table needs runs on one set of questions, and these have {len(comparable)}."
             + "".join(f"\n  {key}" for key in comparable)
         )
     groups = [complete(signature, its, chosen, published, own_table) for signature, its in comparable.items()]
-    names = [name for name in metrics.split(",") if name.strip()] if isinstance(metrics, str) else list(metrics or ())
-    tables = [results_table(group.entries, per, names, group.notes) for group in groups]
+    given_metrics = metrics.split(",") if isinstance(metrics, str) else metrics or ()
+    entries = [entry for group in groups for entry in group.entries]
+    names = chosen_metrics(entries, [name for name in given_metrics if name.strip()]) if groups else []
+    if over:
+        groups = groups_that_vary(groups, over)
+        tables = [curves_table(group, over, names, keeps_all=bool(labels)) for group in groups]
+    else:
+        with_costs = len(groups) == 1 or suffix not in TABLE_FORMATS
+        tables = [
+            results_table(group.entries, choose_columns(group.entries, per, names, with_costs), group.notes)
+            for group in groups
+        ]
+    are_chosen = per == "order-metric" or any(name not in COSTS for name in names)
 
     if suffix in TABLE_FORMATS:
         with new_file(out) as draft:
-            draft.write_text(_formats(tables[0], bool(names))[suffix], encoding="utf-8")
+            draft.write_text(_formats(side_by_side(groups, tables), are_chosen)[suffix], encoding="utf-8")
     else:
         tested = {group.manifest.fingerprint for group in groups}
         results = [
             sections.of_group(group, load(group.manifest, sources=sources), table)
-            | {"formats": _formats(table, bool(names))}
+            | {"formats": _formats(table, are_chosen)}
             for group, table in zip(groups, tables, strict=True)
         ]
         described = [sections.of_manifest(one, with_baselines=one.fingerprint not in tested) for one in manifests]
-        values = {"version": __version__, "label_of": label_of, "printed": printed}
+        values = {"version": __version__, "label_of": label_of, "printed": printed, "under_headings": under_headings}
         write_page(out, "report.html.jinja", groups=results, manifests=described, **values)
     if figures is not None:
         _write_figures(Path(figures).expanduser(), groups, tables, manifests)
@@ -97,9 +121,14 @@ def _write_figures(
 ) -> None:
     """A file is named by its manifest and its plot, in characters that any system and LaTeX take."""
     drawn = [(one.name, plot) for one in manifests for plot in sections.manifest_plots(one)]
-    for group, table in zip(groups, tables, strict=True):
-        its = (*plots.of_results(table), *plots.of_sequences(group.entries), *plots.of_matrices(group.entries))
-        drawn += [(group.manifest.name, plot) for plot in its]
+    names = [group.manifest.name for group in groups]
+    if len(set(names)) < len(names):
+        names = headings(groups)
+    for manifest, group, table in zip(names, groups, tables, strict=True):
+        its = list(plots.of_results(table))
+        if not any(column.kind == "point" for column in table.columns):
+            its += [*plots.of_sequences(group.entries), *plots.of_matrices(group.entries)]
+        drawn += [(manifest, plot) for plot in its]
     taken: set[str] = set()
     for manifest, plot in progress("Drawing", " figures", drawn):
         name = re.sub(r"[^a-z0-9+]+", "-", f"{manifest}-{plot.name}".lower()).strip("-")[:100]

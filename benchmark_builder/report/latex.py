@@ -1,0 +1,126 @@
+"""The results table as LaTeX that needs only `booktabs`."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from math import ceil
+
+from benchmark_builder.report.cells import label_of, printed
+from benchmark_builder.report.columns import Column, under_headings
+from benchmark_builder.report.results import Results, Row
+
+_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_ESCAPES |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
+_WIDE = 7  # columns of figures, from which a table is set tightly
+_MOST_ACROSS = 12  # columns of figures under headings. A table with more continues below.
+_SHORT = 5  # letters of a task's name, in a wide table
+_ABBREVIATIONS = {"Average": "Avg.", "accuracy": "acc.", "Forgetting": "Forg.", "forgetting": "forg."}
+_ABBREVIATIONS |= {"incremental": "incr.", "Training": "Time", "Backward": "Backw.", "Forward": "Forw."}
+_ABBREVIATIONS |= {"transfer": "transf.", "published": "publ.", "Parameters": "Param."}
+
+
+def latex(table: Results) -> str:
+    """A `tabular`, and the notes as comments. A wide one has smaller type, and its deviations on lines of their own."""
+    is_wide = len(table.columns) >= _WIDE
+    titles = _abbreviated(table.columns) if is_wide else {column: column.title for column in table.columns}
+    parts = [_tabular(columns, table.rows, titles, is_wide) for columns in _parts(table.columns)]
+    text = parts[0]
+    if len(parts) > 1:
+        text = "\n".join([r"\begin{tabular}{@{}l@{}}", "\\\\\n\\noalign{\\medskip}\n".join(parts), r"\end{tabular}"])
+    if is_wide:
+        text = r"{\footnotesize\setlength{\tabcolsep}{2.5pt}%" + f"\n{text}}}"
+
+    notes = list(table.notes)
+    tasks = [column for column in table.columns if column.kind == "task" and titles[column] != column.title]
+    if tasks:
+        notes.append(f"Tasks: {', '.join(dict.fromkeys(f'{titles[task]} {task.title}' for task in tasks))}.")
+    caption = ["% For the caption:", *(f"% {_escaped(note)}" for note in notes)] if notes else []
+    return "\n".join([text, *caption, ""])
+
+
+def _parts(columns: Sequence[Column]) -> list[list[Column]]:
+    """The columns in parts of about equal width that each fit a page. Columns under one heading stay together."""
+    if not any(column.heading for column in columns):
+        return [list(columns)]
+    width = ceil(len(columns) / ceil(len(columns) / _MOST_ACROSS))
+    parts: list[list[Column]] = []
+    for _, its in under_headings(columns):
+        if parts and len(parts[-1]) < width and len(parts[-1]) + len(its) <= _MOST_ACROSS:
+            parts[-1] += its
+        else:
+            parts.append(its)
+    return parts
+
+
+def _tabular(columns: Sequence[Column], rows: Sequence[Row], titles: dict[Column, str], is_wide: bool) -> str:
+    lines = [rf"\begin{{tabular}}{{l{'r' * len(columns)}}}", r"\toprule"]
+    if any(column.heading for column in columns):
+        lines += _heading_lines(columns)
+    lines.append(_line("Method", [_stacked(titles[column]) for column in columns]))
+    filled = [row for row in rows if any(column in row.cells for column in columns)]
+    for _, its in groupby(filled, lambda row: row.role):
+        lines.append(r"\midrule")
+        for row in its:
+            lines += _row_lines(row, columns, is_wide)
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _heading_lines(columns: Sequence[Column]) -> list[str]:
+    """The headings, each centred over its columns, and the rules under them."""
+    cells = []
+    rules = []
+    first = 2
+    for heading, its in under_headings(columns):
+        cells.append(rf"\multicolumn{{{len(its)}}}{{c}}{{{_escaped(heading)}}}")
+        if heading:
+            rules.append(rf"\cmidrule(lr){{{first}-{first + len(its) - 1}}}")
+        first += len(its)
+    return [_line("", cells), " ".join(rules)]
+
+
+def _row_lines(row: Row, columns: Sequence[Column], is_wide: bool) -> list[str]:
+    values = []
+    deviations = []
+    for column in columns:
+        value, deviation = printed(row, column)
+        value = value.replace("-", "$-$")
+        if column in row.best:
+            value = rf"\textbf{{{value}}}"
+        if deviation and not is_wide:
+            value += rf" $\pm$ {deviation}"
+        values.append(value)
+        deviations.append(rf"{{\tiny$\pm${deviation}}}" if deviation else "")
+    if is_wide and any(deviations):
+        return [_line(label_of(row), values, "[-3pt]"), _line("", deviations, "[2pt]")]
+    return [_line(label_of(row), values)]
+
+
+def _line(label: str, cells: Sequence[str], space: str = "") -> str:
+    return " & ".join([_escaped(label), *cells]) + rf" \\{space}"
+
+
+def _stacked(title: str) -> str:
+    """A title with each word on a line of its own."""
+    words = [_escaped(word) for word in title.split()]
+    text = r"\\".join(words)
+    return rf"\shortstack[r]{{{text}}}" if len(words) > 1 else text
+
+
+def _abbreviated(columns: Sequence[Column]) -> dict[Column, str]:
+    """Each column's short title. A task keeps its name if another task begins like it."""
+    starts = [task[: _SHORT - 1].rstrip() for task in {column.title for column in columns if column.kind == "task"}]
+    titles = {}
+    for column in columns:
+        start = column.title[: _SHORT - 1].rstrip()
+        if column.kind in ("order", "metric", "cost"):
+            titles[column] = re.sub(r"\w+", lambda word: _ABBREVIATIONS.get(word[0], word[0]), column.title)
+        elif column.kind == "task" and len(column.title) > _SHORT + 1 and starts.count(start) == 1:
+            titles[column] = f"{start}."
+        else:
+            titles[column] = column.title
+    return titles
+
+
+def _escaped(text: str) -> str:
+    return "".join(_ESCAPES.get(mark, mark) for mark in " ".join(text.split()))
