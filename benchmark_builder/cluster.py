@@ -2,16 +2,19 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
+from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
 
 T = TypeVar("T")
@@ -23,6 +26,12 @@ _PATCHES = {  # Ray's private names, hence the narrow range of versions in setup
     "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
     "ray._private.node.Node.start_api_server": lambda node, **_: setattr(node, "_webui_url", ""),
 }
+_UNUSED_GPU = re.compile(r"accelerator_type:(M\d(-(Pro|Max|Ultra))?|Intel-.*)")  # Apple's and Intel's: cvb needs CUDA
+
+
+class Node(NamedTuple):
+    cores: int
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,15 @@ class Cluster:
         Each worker calls `start` once, for example to load a model. `start` returns the function to apply to items.
         """
         with self.connect() as ray:
-            have = ray.cluster_resources()
-            count = self.workers or int(have.get("GPU", 0)) or sum(node["Alive"] for node in ray.nodes())
-            gpus = have.get("GPU", 0)
-            needs = {"num_gpus": gpus and 1 / ceil(count / gpus), "num_cpus": _cores(ray, count)}
-            worker = ray.remote(**needs, max_restarts=_RETRIES, max_task_retries=_RETRIES)(_Worker)
+            nodes = self.nodes(ray)
+            hosts = [node for node in nodes if node.gpus] or [node for node in nodes if node.cores]
+            count = self.workers or sum(node.gpus or 1 for node in hosts) or 1
+            if not hosts:
+                log.warning("The cluster has no node with CPU cores yet, and the work waits for one.")
+            elif not hosts[0].gpus and self.address:
+                log.info("The cluster has no GPU that cvb can use, so the workers use its CPUs.")
+            options = self.worker_options(*_share(hosts, count))
+            worker = ray.remote(**options, max_restarts=_RETRIES, max_task_retries=_RETRIES)(_Worker)
             pool = ray.util.ActorPool([worker.remote(start) for _ in range(count)])
             try:
                 yield from pool.map(lambda actor, item: actor.work.remote(item), items)
@@ -76,6 +89,27 @@ class Cluster:
                 raise CvbError(
                     f"A worker was lost again and again. Run the command again to resume.\n{error}"
                 ) from None
+
+    def is_local(self) -> bool:
+        """Whether `connect` would start Ray on this machine."""
+        return not self.address and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+    @staticmethod
+    def nodes(ray: Any) -> list[Node]:
+        """The nodes that are up, each with the GPUs that cvb can use."""
+        nodes = []
+        for resources in (node["Resources"] for node in ray.nodes() if node["Alive"]):
+            is_usable = not any(_UNUSED_GPU.fullmatch(name) for name in resources)
+            nodes.append(Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)) if is_usable else 0))
+        return nodes
+
+    @staticmethod
+    def worker_options(cores: int, gpus: float) -> dict[str, Any]:
+        """Ray's options for a worker. Ray lets one that reserves no GPU see them all, so they are hidden here."""
+        options: dict[str, Any] = {"num_cpus": cores, "num_gpus": gpus}
+        if not gpus:
+            options["runtime_env"] = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
+        return options
 
 
 @contextmanager
@@ -98,10 +132,17 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
-def _cores(ray: Any, workers: int) -> int:
-    """The number of CPU cores to reserve per worker: the most that fit, given that a worker cannot span two nodes."""
-    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    return next((each for each in range(max(nodes), 0, -1) if sum(cores // each for cores in nodes) >= workers), 0)
+def _share(hosts: Sequence[Node], workers: int) -> tuple[int, float]:
+    """The cores and the part of a GPU for each worker: the most with which all fit, since none can span two nodes."""
+    gpus = sum(node.gpus for node in hosts)
+    per_gpu = ceil(workers / gpus) if gpus else 0
+
+    def room(node: Node, cores: int) -> int:
+        return min(node.cores // cores, node.gpus * per_gpu) if gpus else node.cores // cores
+
+    largest = max((node.cores for node in hosts), default=0)
+    fitting = (cores for cores in range(largest, 0, -1) if sum(room(node, cores) for node in hosts) >= workers)
+    return next(fitting, 0 if hosts else 1), 1 / per_gpu if gpus else 0
 
 
 class _Worker:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from reference_models.planning import METHODS, MODELS
     from reference_models.recorder import Recorder
     from reference_models.samples import Sample
-    from reference_models.sweeps import sweep
+    from reference_models.sweeps.api import describe_sweep, sweep
 
 __all__ = [
     "METHODS",
@@ -33,6 +33,7 @@ __all__ = [
     "Sample",
     "Stage",
     "VqaModel",
+    "describe_sweep",
     "evaluate",
     "extract_features",
     "predict",
@@ -53,10 +54,11 @@ _HOMES = {
     "Sample": "samples",
     "Stage": "continual.method",
     "VqaModel": "continual.model",
+    "describe_sweep": "sweeps.api",
     "evaluate": "api",
     "extract_features": "api",
     "predict": "api",
-    "sweep": "sweeps",
+    "sweep": "sweeps.api",
     "train": "api",
 }
 _EXTRA = {"safetensors", "timm", "tokenizers", "torch", "torchvision", "transformers"}

@@ -133,12 +133,33 @@ def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
 @click.command()
 @click.argument("file")
 @click.option("--out", metavar="DIR", help="Where the runs and their table go.  [default: runs/NAME]")
+@click.option(
+    "--manifest",
+    "manifests",
+    metavar="DIR",
+    multiple=True,
+    help="In place of the file's manifests. It takes the grids of its benchmark, or else all. Repeat it for several.",
+)
+@click.option("--preset", type=click.Choice(["paper", "small", "tiny"]), help="In place of the file's.")
+@click.option(
+    "--set",
+    "pairs",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Changes a setting in every run that has it, or one of the file's keys, as in seed=[0,1,2].",
+)
+@click.option("--dry-run", is_flag=True, help="List the runs, what they lack and their disk space. Train nothing.")
 @_address
 @_sources
 @_skip
-def sweep(file: str, **options: Any) -> None:
-    """Run a grid of methods, models, orders, seeds and settings on Ray, and print its table. Running again resumes.
+def sweep(file: str, pairs: tuple[str, ...], dry_run: bool, address: str | None, **options: Any) -> None:
+    """Run a grid of methods, models, orders, seeds and settings on Ray, and print each manifest's table.
 
-    FILE is TOML, or names one for the papers: clove-table, clove-ablations, vqg-table.
+    FILE is TOML, or the name of a shipped sweep: clove-table, clove-ablations, vqg-table or vqacl-siglip. Running
+    again resumes.
     """
-    click.echo(reference_models.sweep(file, **options).read_text(encoding="utf-8"))
+    if dry_run:
+        click.echo(reference_models.describe_sweep(file, settings=_settings(pairs), **options))
+    else:
+        results = reference_models.sweep(file, settings=_settings(pairs), address=address, **options)
+        click.echo(results.read_text(encoding="utf-8"))

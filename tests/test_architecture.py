@@ -85,11 +85,11 @@ def keys_of(folder):
     manifest, keys = SimpleNamespace(name="any"), set()
     for name, cls in fewshot.METHODS.items():
         if cls._presets == folder:
-            keys |= presets._keys(fewshot.set_up(name, None, manifest).settings_type)
+            keys |= presets.keys_of(fewshot.set_up(name, None, manifest).settings_type)
     for model in continual.MODELS if folder == "continual" else {folder} & continual.MODELS.keys():
         for method in continual.METHODS.values():
             if all(continual._offers(continual.MODELS[model], member) for member in method.needs):
-                keys |= presets._keys(continual.set_up(method, model, manifest).settings_type)
+                keys |= presets.keys_of(continual.set_up(method, model, manifest).settings_type)
     return keys
 
 

@@ -14,7 +14,8 @@ from safetensors.torch import load_file
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.sweeps import plan_sweep
+from reference_models.sweeps.config import Overrides
+from reference_models.sweeps.planning import plan_sweep
 
 NAMES = {"continual": "clove-function-sample", "few-shot": "visual7w-sample"}
 
@@ -70,21 +71,21 @@ def test_a_sweep_keeps_its_folders_and_its_run_resumes_though_the_preset_has_cha
     recorded, trained = (run / "run.json").read_text(), weights(run / "stage-2/univqa.safetensors")
     shutil.rmtree(run / "stage-2")
     (run / "stage-1/predictions.jsonl").unlink()  # so that the importance is estimated again
-    [(folder, (cell, manifest))] = plan_sweep(Path("sweep.toml"), Path("sweep"), None).items()
-    assert folder == run
+    [planned] = plan_sweep(Path("sweep.toml"), Path("sweep"), Overrides()).runs
+    assert planned.folder == run
 
-    train = partial(reference_models.train, "ewc", manifest, preset="small")
-    train(run, settings=cell.settings)
+    train = partial(reference_models.train, "ewc", planned.manifest, preset="small")
+    train(run, settings=planned.cell.settings)
     assert (weights(run / "stage-2/univqa.safetensors") - trained).abs().mean() < 1e-3
     assert json.loads((run / "run.json").read_text())["settings"] == json.loads(recorded)["settings"]
-    train("new", settings=cell.settings)
+    train("new", settings=planned.cell.settings)
     assert json.loads(Path("new/run.json").read_text())["settings"]["penalty"]["importance"] == "per-sample"
 
     fewer = {key: value for key, value in cell.settings.items() if key != "training.rate"}
     with pytest.raises(cvb.CvbError, match=r"another run: training\.rate was 0\.02\. "):
         train(run, settings=fewer)
     with pytest.raises(cvb.CvbError, match=r"another run: penalty\.importance was authors\. "):
-        train(run, settings=cell.settings | {"penalty.importance": "per-sample"})
+        train(run, settings=planned.cell.settings | {"penalty.importance": "per-sample"})
 
 
 def test_a_few_shot_run_starts_from_the_weights_that_it_did(cli):

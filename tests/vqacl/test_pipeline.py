@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import benchmark_builder as cvb
+from tests.catalogue import change_downloads
 
 ORDER = "recognition location judge commonsense count action color type subcategory causal"
 
@@ -83,6 +84,7 @@ def test_the_miniature_has_every_task_and_group(vqacl):
 
 
 def test_the_sources_download_and_a_changed_map_is_refused(data, server, monkeypatch):
+    change_downloads(monkeypatch, "vqa", sha256="")
     monkeypatch.setenv("CVB_MIRROR", server.url)
     for half, name in (("Train", "train2014"), ("Val", "val2014")):
         for kind in ("Questions", "Annotations"):

@@ -25,7 +25,8 @@ def classify(images: pd.DataFrame, recipe: SceneRecipe, context: BuildContext) -
         predictions = by_objects(images["objects"], recipe.objects)
     elif classifier == "photos":
         files = {image: context.sources.find(gqa.image_path(image)) for image in images.index}
-        predictions = by_images(files, taxonomy, recipe.scenes, recipe.photos.skip_missing, context.cluster)
+        folder = context.sources.root / "gqa"
+        predictions = by_images(files, taxonomy, recipe.scenes, recipe.photos.skip_missing, context.cluster, folder)
     else:
         path = context.file('scenes.classifier can be "photos", "objects" or a scores file. It', classifier)
         predictions = from_file(path, taxonomy)

@@ -1,0 +1,75 @@
+"""`sweep` and `describe_sweep`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import benchmark_builder as cvb
+from reference_models.api import PathLike
+from reference_models.runtime import log
+from reference_models.sweeps.config import Overrides
+from reference_models.sweeps.dry_run import describe
+from reference_models.sweeps.needs import obstacles
+from reference_models.sweeps.planning import Plan, plan_sweep
+from reference_models.sweeps.results import write_results
+from reference_models.sweeps.running import train_all
+
+Manifests = PathLike | cvb.Manifest | Sequence[PathLike | cvb.Manifest]
+
+
+def sweep(
+    file: PathLike,
+    *,
+    out: PathLike | None = None,
+    manifests: Manifests = (),
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    sources: PathLike | None = None,
+    skip_missing: bool = False,
+) -> Path:
+    """Train every run of a sweep that is not finished. Returns the path of a Markdown file with each manifest's table.
+
+    `manifests`, `preset` and `settings` override the file. A setting applies to each run that has it, and a name
+    without a dot, such as `seed`, is one of the file's keys.
+    """
+    plan = _plan(file, out, manifests, preset, settings, sources)
+    left = [run for run in plan.runs if not run.is_finished]
+    missing = [*plan.missing, *obstacles(left, skip_missing)]
+    if missing:
+        raise cvb.CvbError("\n".join([f"The sweep {file} cannot start.", *missing]))
+    log.info(f"{len(left):,} of {len(plan.runs):,} runs are left.")
+    if left:
+        train_all(left, address, skip_missing)
+    return write_results(plan)
+
+
+def describe_sweep(
+    file: PathLike,
+    *,
+    out: PathLike | None = None,
+    manifests: Manifests = (),
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    sources: PathLike | None = None,
+    skip_missing: bool = False,
+) -> str:
+    """The runs that `sweep` would train, what they lack and the disk space that they would take, as text."""
+    return describe(_plan(file, out, manifests, preset, settings, sources), skip_missing)
+
+
+def _plan(
+    file: PathLike,
+    out: PathLike | None,
+    manifests: Manifests,
+    preset: str | None,
+    settings: Mapping[str, Any] | None,
+    sources: PathLike | None,
+) -> Plan:
+    file = Path(file).expanduser()
+    folder = Path("runs", file.stem) if out is None else Path(out).expanduser()
+    given = [manifests] if isinstance(manifests, str | os.PathLike | cvb.Manifest) else manifests
+    names = [str(one.path) if isinstance(one, cvb.Manifest) else os.fspath(one) for one in given]
+    overrides = Overrides.of(names, preset, settings or {})
+    return plan_sweep(file, folder.absolute(), overrides, None if sources is None else Path(sources).expanduser())

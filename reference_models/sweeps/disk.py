@@ -1,0 +1,212 @@
+"""Estimates the disk space of a sweep's runs and features. It downloads nothing.
+
+A model is built without memory, on torch's meta device, and its weights are counted. A pretrained part that would have
+to be downloaded is taken to have the size of the `paper` preset's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import isqrt
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+import benchmark_builder as cvb
+from reference_models import features, hub
+from reference_models.checkpoints import trained_weights
+from reference_models.context import Context
+from reference_models.features import Features, FeatureSettings, backbone, grid, siglip
+from reference_models.features.store import is_complete
+from reference_models.fewshot.network_generator import NetworkGenerator
+from reference_models.fewshot.networks.iq import Iq
+from reference_models.fewshot.settings import NetworkSettings
+from reference_models.fewshot.vocabulary import Vocabularies
+from reference_models.missing_images import image_paths_of
+from reference_models.samples import SampleReader
+from reference_models.sweeps.needs import feature_settings, has_replay_model, local_folder
+from reference_models.sweeps.planning import Run
+
+_WEIGHT = 4  # bytes
+_PREDICTION = 120  # bytes
+_REPLAYED = 300  # bytes, of a sample in `replayed.jsonl`
+_GRID_WIDTH = 208
+_SIGLIP_WIDTH = 768
+_DETR_WIDTH = 2048
+_BERT_TOKENS = 30_522
+_DISTILGPT2_WEIGHTS = 82_000_000
+
+
+@dataclass
+class Estimator:
+    """Gives sizes in bytes, and remembers what many runs have in common."""
+
+    _known: dict[str, Any] = field(default_factory=dict)
+
+    def store(self, manifest: cvb.Manifest, settings: FeatureSettings) -> int:
+        """The size of a feature store, which holds each region's features and box in half precision."""
+        images = len(image_paths_of(manifest))
+        return images * settings.regions * (self._width(manifest, settings) + 4) * 2
+
+    def run(self, run: Run) -> int | None:
+        """The size of the finished run, or None if it depends on the user's code or on a model that is not at hand."""
+        if not all(component.shipped for component in run.request.setup.components.values()):
+            return None
+        return self._continual_run(run) if run.manifest.kind == "answering" else self._few_shot_run(run)
+
+    def _continual_run(self, run: Run) -> int | None:
+        settings = run.settings
+        method = run.record.method
+        key = [run.manifest.fingerprint, run.record.model, settings.model, feature_settings(run)]
+        weights = self._once(key, lambda: self._vqa_weights(run))
+        if weights is None:
+            return None
+        stages = 1 if run.request.setup.method.cls.pools_tasks else len(run.record.order)
+        training = _rows(run, "train") // len(run.record.order)  # of one task
+
+        kept = 0  # by the method, after each stage but the last
+        if method in ("ewc", "mas"):
+            kept = weights * _WEIGHT
+        elif method == "der++":
+            scores = min(settings.method.top_k, len(self._vocabularies(run.manifest, 1).answers))
+            kept = min(training, settings.memory.samples or settings.memory.share * training) * scores * 8
+        elif method == "vqg-replay":
+            network_settings = NetworkSettings("both", settings.vqg.width)
+            kept = self._network_weights(run, Iq, network_settings, self._run_width(run)) * _WEIGHT
+        elif has_replay_model(run):
+            replayed = settings.replay.samples or settings.replay.ratio * training
+            kept = self._language_model_weights(run) * _WEIGHT + replayed * _REPLAYED
+        checkpoints = stages * (stages + 1) // 2 if method == "o-lora" else stages  # each holds the earlier adapters
+        sums = settings.method.features**2 * 8 if method == "ridge" and stages > 1 else 0
+        # Each stage's predictions stand in its folder, and again in the run's.
+        predictions = _rows(run, "test") * (2 * (stages + run.cell.stage_zero) + run.cell.shuffle_images)
+        return int(checkpoints * weights * _WEIGHT + (stages - 1) * kept + sums + predictions * _PREDICTION)
+
+    def _few_shot_run(self, run: Run) -> int:
+        members = self._once(
+            [run.manifest.fingerprint], lambda: run.manifest.table("episodes", columns=["episode", "role"])
+        )
+        episodes = members["episode"].nunique()
+        share = min(run.settings.adaptation.episodes or episodes, episodes) / episodes
+        predictions = share * (members["role"] == "query").sum() * (1 + run.cell.shuffle_images)
+
+        weights = 0
+        generator = run.request.setup.method.cls
+        if issubclass(generator, NetworkGenerator):
+            maps = run.settings.features
+            encoder: Any = (
+                _encoder(maps.backbone, maps.cells) if feature_settings(run) is None else self._run_width(run)
+            )
+            from_scratch = msgspec.structs.replace(run.settings.model, words="")
+            weights = self._network_weights(run, generator.network_class, from_scratch, encoder)
+        return int(weights * _WEIGHT + predictions * _PREDICTION)
+
+    def _vqa_weights(self, run: Run) -> int | None:
+        """The number of weights in one checkpoint."""
+        settings = run.settings
+        store = feature_settings(run)
+        if store is None:
+            return _adapter_weights(settings.model)
+        has_bert = bool(getattr(settings.model, "text_encoder", ""))
+        own = msgspec.structs.replace(settings.model, text_encoder="") if has_bert else settings.model
+        width = self._run_width(run)
+        shapes = SimpleNamespace(width=width, maps=lambda rows: np.zeros((len(rows), store.regions, width)))
+        reader = SampleReader(run.manifest, cast(Features, shapes))
+        assert run.request.setup.model is not None
+        with TemporaryDirectory() as folder, torch.device("meta"):
+            training = SampleReader(run.manifest)
+            context = Context(reader, settings, run.record.order, Path(folder), 0, lambda: training, is_training=False)
+            model = run.request.setup.model.cls.build(own, context)
+        if has_bert:
+            return _count(model) + (_BERT_TOKENS - model.text.words.num_embeddings) * model.text.width
+        return _count(model)
+
+    def _network_weights(self, run: Run, network: type, settings: NetworkSettings, encoder: Any) -> int:
+        vocabularies = self._vocabularies(run.manifest, settings.least_count)
+        with torch.device("meta"):
+            return _count(network(settings, vocabularies, encoder))
+
+    def _language_model_weights(self, run: Run) -> int:
+        replay = run.settings.replay
+        if replay.language_model:
+            return _DISTILGPT2_WEIGHTS
+        tokens_and_positions = len(self._vocabularies(run.manifest, 1).question_words) + 1024
+        return 12 * replay.layers * replay.width**2 + tokens_and_positions * replay.width
+
+    def _vocabularies(self, manifest: cvb.Manifest, least_count: int) -> Vocabularies:
+        def make() -> Vocabularies:
+            rows = manifest.table("train", columns=["question", "answer"]).fillna("")
+            return Vocabularies.of(rows["question"], rows["answer"].tolist(), manifest.tasks, least_count)
+
+        return self._once([manifest.fingerprint, least_count], make)
+
+    def _run_width(self, run: Run) -> int:
+        return self._width(run.manifest, cast(FeatureSettings, feature_settings(run)))
+
+    def _width(self, manifest: cvb.Manifest, settings: FeatureSettings) -> int:
+        """The number of features of one region."""
+        folder = features.store_folder(manifest, settings)
+        if is_complete(folder):
+            return self._once([folder], lambda: Features(folder).width)
+        if settings.detector.startswith(backbone.PREFIX):
+            name = settings.detector.removeprefix(backbone.PREFIX)
+            return self._once([name], lambda: _encoder(name, settings.regions).width)
+        if settings.detector == grid.NAME:
+            return _GRID_WIDTH
+        return _SIGLIP_WIDTH if settings.detector.startswith(siglip.PREFIX) else _DETR_WIDTH
+
+    def _once(self, key: list[Any], make: Callable[[], Any]) -> Any:
+        if repr(key) not in self._known:
+            self._known[repr(key)] = make()
+        return self._known[repr(key)]
+
+
+def _rows(run: Run, split: str) -> int:
+    return sum(task["rows"][split] for task in run.manifest.metadata["tasks"] if task["name"] in run.record.order)
+
+
+def _count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in trained_weights(model).values())
+
+
+def _encoder(name: str, cells: int) -> Any:
+    """A backbone's layers, with the `width` and the `cells` of its output. One that timm does not know is a ResNet."""
+    import timm
+
+    if name == grid.NAME:
+        return backbone.Backbone(name, 32, cells)
+    folder = local_folder(name)
+    architecture = name.rpartition("/")[2]
+    if folder is not None and (folder / "config.json").is_file():
+        architecture = f"local-dir:{folder}"
+    elif not timm.is_model(architecture):
+        architecture = "resnet152"
+    with torch.device("meta"):
+        network = timm.create_model(architecture, pretrained=False, num_classes=0)
+    network.width = network.num_features
+    network.cells = isqrt(cells) ** 2
+    return network
+
+
+def _adapter_weights(settings: Any) -> int | None:
+    """The number of weights in a vision-language model's LoRA adapter, or None if its configuration is not at hand."""
+    import transformers
+
+    folder = local_folder(settings.name) if settings.name else None
+    if folder is None:
+        return None
+    config = hub.pretrained("AutoConfig", str(folder))
+    with torch.device("meta"):
+        network = transformers.AutoModelForImageTextToText.from_config(config)
+    adapted = network if settings.lora_vision else network.get_decoder()
+    return sum(
+        settings.lora_rank * (layer.in_features + layer.out_features)
+        for name, layer in adapted.named_modules()
+        if isinstance(layer, nn.Linear) and layer is not network.get_output_embeddings()
+        if not settings.lora_modules or name.rpartition(".")[2] in settings.lora_modules
+    )

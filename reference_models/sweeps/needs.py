@@ -1,0 +1,98 @@
+"""What the runs of a sweep need before they can train: images, features, and pretrained models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub import try_to_load_from_cache
+
+import benchmark_builder as cvb
+from reference_models import features
+from reference_models.features import FeatureSettings, backbone, grid, siglip
+from reference_models.features.store import is_complete
+from reference_models.sweeps.planning import Run
+
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+
+
+def feature_settings(run: Run) -> FeatureSettings | None:
+    """The features that the run reads, or None if it opens the images itself."""
+    setup = run.request.setup
+    return (setup.model or setup.method).cls._feature_settings(run.settings)
+
+
+def stores_to_extract(runs: Sequence[Run]) -> dict[Path, tuple[cvb.Manifest, FeatureSettings]]:
+    """The feature stores that the runs read and that are not finished, by their folders."""
+    stores = {}
+    for run in runs:
+        settings = feature_settings(run)
+        if settings is not None:
+            stores[features.store_folder(run.manifest, settings)] = (run.manifest, settings)
+    return {folder: store for folder, store in stores.items() if not is_complete(folder)}
+
+
+def obstacles(runs: Sequence[Run], skip_missing: bool) -> list[str]:
+    """A message for each thing that the runs lack, and that a sweep cannot get by itself."""
+    stores = stores_to_extract(runs).values()
+    opening_images = [manifest for manifest, settings in stores if settings.detector != features.OWN]
+    opening_images += [run.manifest for run in runs if feature_settings(run) is None]
+    messages = []
+    for manifest in {manifest.path.resolve(): manifest for manifest in opening_images}.values():
+        try:
+            if not skip_missing:
+                manifest.require_images(can_skip=True)
+        except cvb.CvbError as error:
+            messages.append(f"{manifest.path}: {error}")
+    for manifest, settings in stores:
+        if settings.detector == features.OWN:
+            messages.append(f"{manifest.path} has no features of your own. Bring them in with `cvb features --from`.")
+        if settings.word_vectors and not Path(settings.word_vectors).is_file():
+            messages.append(f"There is no file {settings.word_vectors}, for features.word_vectors.")
+    return list(dict.fromkeys(messages))
+
+
+def models_to_download(runs: Sequence[Run]) -> list[str]:
+    """The pretrained models that the runs load, and that are neither a folder nor in the hub's cache."""
+    names = []
+    for _, store in stores_to_extract(runs).values():
+        names += [_encoder_name(store.detector), store.attributes]
+    for run in runs:
+        settings = run.record.settings
+        setup = run.request.setup
+        if (setup.model or setup.method).parent:  # a model of the user's may mean anything by these names
+            names += [settings.get("model", {}).get(key) for key in ("name", "text_encoder", "words")]
+        if has_replay_model(run):
+            names.append(settings["replay"]["language_model"])
+        if feature_settings(run) is None and "backbone" in settings.get("features", {}):
+            names.append(_encoder_name(run.settings.features.for_store().detector))
+    return [name for name in dict.fromkeys(names) if name and not _is_at_hand(name)]
+
+
+def has_replay_model(run: Run) -> bool:
+    """Whether the run's method trains a language model to replay with."""
+    method = run.request.setup.method.parent
+    return method == "lamol-m" or (method == "sgp" and not run.settings.sgp.stored_qa)
+
+
+def local_folder(name: str) -> Path | None:
+    """The folder with a pretrained model's `config.json`: the user's, or the one in the hub's cache."""
+    if Path(name).expanduser().is_dir():
+        return Path(name).expanduser()
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:  # no name that the hub could have
+        return None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _is_at_hand(name: str) -> bool:
+    folder = local_folder(name)
+    return folder is not None and any((folder / file).exists() for file in _WEIGHTS)
+
+
+def _encoder_name(detector: str) -> str:
+    """The pretrained model behind a store's `detector`, or "" if there is none."""
+    name = detector.removeprefix(siglip.PREFIX).removeprefix(backbone.PREFIX)
+    if name in (grid.NAME, features.OWN):
+        return ""
+    is_timm_name = detector.startswith(backbone.PREFIX) and "/" not in name and not Path(name).is_dir()
+    return f"timm/{name}" if is_timm_name else name

@@ -1,0 +1,103 @@
+"""Trains a sweep's runs on Ray."""
+
+from collections.abc import Sequence
+from contextlib import chdir, nullcontext
+from pathlib import Path
+from typing import Any
+
+import benchmark_builder as cvb
+from reference_models import gpu
+from reference_models.api import predict, train
+from reference_models.runtime import log
+from reference_models.sweeps.config import Cell
+from reference_models.sweeps.planning import Run, lacks_control
+
+_RETRIES = 3  # of a run whose worker is lost
+_MOST_ERRORS = 5  # that the last message repeats
+
+
+def train_all(runs: Sequence[Run], address: str | None, skip_missing: bool) -> None:
+    """Train the runs. One that fails does not stop the others, and a `CvbError` at the end says why it failed."""
+    cluster = cvb.Cluster(address=address)
+    is_local = cluster.is_local()
+    with cluster.connect() as ray:
+        nodes = cluster.nodes(ray)
+        if is_local and not gpu.is_available():  # Ray counts a card even if this build of torch cannot use it
+            nodes = [node._replace(gpus=0) for node in nodes]
+        failures = _run_all(ray, runs, _resources(runs, nodes, is_local), skip_missing)
+    if failures:
+        count = sum(map(len, failures.values()))
+        lines = [f"{count:,} of {len(runs):,} runs failed; the others are kept. The same command resumes."]
+        for reason, folders in list(failures.items())[:_MOST_ERRORS]:
+            others = f" and {len(folders) - 1:,} more" if len(folders) > 1 else ""
+            lines.append(f"  {folders[0]}{others}: {reason}")
+        raise cvb.CvbError("\n".join(lines))
+
+
+def _resources(runs: Sequence[Run], nodes: Sequence[Any], is_local: bool) -> list[dict[str, Any]]:
+    """Ray's options for each run: its share of a GPU, and as many of its cores as a node that can host it has.
+
+    A cluster may start its GPU nodes on demand, so there a run at the paper's size waits for one.
+    """
+    has_gpus = any(node.gpus for node in nodes)
+    options: list[dict[str, Any]] = []
+    for run in runs:
+        waits = not is_local and run.cell.preset == "paper"
+        gpus = run.cell.gpus if has_gpus or waits else 0
+        cores = max((node.cores for node in nodes if node.gpus or not gpus), default=0)
+        options.append(cvb.Cluster.worker_options(min(run.cell.cpus, cores or run.cell.cpus), gpus))
+
+    waiting = sum(bool(one["num_gpus"]) for one in options)
+    on_cpus = sum(bool(run.cell.gpus) for run in runs) - waiting
+    if waiting and not has_gpus:
+        most = max(one["num_cpus"] for one in options)
+        log.warning(
+            f"The cluster has no GPU yet, so {waiting:,} runs wait for a node with a GPU and {most} cores. "
+            "--set gpus=0 trains on its CPUs."
+        )
+    elif not any(node.cores for node in nodes):
+        log.warning("The cluster has no node with CPU cores yet, and the runs wait for one.")
+    if on_cpus:
+        log.info(f"There is no GPU that cvb can use, so {on_cpus:,} runs train on CPUs.")
+    return options
+
+
+def _run_all(
+    ray: Any, runs: Sequence[Run], resources: Sequence[dict[str, Any]], skip_missing: bool
+) -> dict[str, list[Path]]:
+    """Returns the folders of the runs that failed, by the reason. A retry resumes in the lost run's folder."""
+    # A worker keeps the GPU's memory until it exits, so there each run gets a new one.
+    uses_gpus = any(options["num_gpus"] for options in resources)
+    task = ray.remote(max_retries=_RETRIES, max_calls=1 if uses_gpus else 0)(_run)
+    waiting = {}
+    for run, options in zip(runs, resources, strict=True):
+        waiting[task.options(**options).remote(run.cell, run.manifest, run.folder, skip_missing, Path.cwd())] = (
+            run.folder
+        )
+
+    failures: dict[str, list[Path]] = {}
+    for _ in cvb.progress("Sweeping", " runs", range(len(waiting))):
+        [ended], _ = ray.wait(list(waiting))
+        folder = waiting.pop(ended)
+        try:
+            ray.get(ended)
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", error)
+            reason = str(cause) if isinstance(cause, cvb.CvbError) else f"{type(cause).__name__}: {cause}"
+            if reason not in failures:
+                log.warning(f"{folder}: {reason}")
+            failures.setdefault(reason, []).append(folder)
+    return failures
+
+
+def _run(cell: Cell, manifest: cvb.Manifest, folder: Path, skip_missing: bool, directory: Path) -> None:
+    """On a worker. In the driver's working `directory`, a relative path or a module's name means what it does there."""
+    options: dict[str, Any] = {
+        key: getattr(cell, key)
+        for key in ("model", "preset", "order", "seed", "label", "settings", "stage_zero", "log")
+    }
+    gpu.share.set(cell.gpus or 1)
+    with chdir(directory) if directory.is_dir() else nullcontext():
+        train(cell.method, manifest, folder, skip_missing=skip_missing, **options)
+        if lacks_control(cell, folder):
+            predict(folder, manifest=manifest, skip_missing=skip_missing, shuffle_images=True)
