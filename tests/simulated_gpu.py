@@ -8,6 +8,7 @@ Within the block `torch.cuda` reports one card, and `tensor.to("cuda")` gives a 
 It knows nothing of CUDA's kernels, streams or speed, and it has no second card.
 """
 
+import gc
 import sys
 import sysconfig
 import threading
@@ -62,6 +63,9 @@ def simulated_gpu(total_memory=2**30):
         for owner, name in [(threading.Thread, "run"), (torch.autograd, "_engine_run_backward")]:
             patches.enter_context(mock.patch.object(owner, name, _with_mode(getattr(owner, name), gpu)))
         patches.enter_context(mock.patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=_shape_and_type))
+        # cvb collects garbage to free a GPU's memory. That takes far less time if it skips the objects from before.
+        gc.freeze()
+        patches.callback(gc.unfreeze)
         patches.enter_context(_Mode(gpu))
         yield gpu
 

@@ -1,8 +1,9 @@
 """UniVQA under each method, and the three generators, on random features and words."""
 
 import random
+import shutil
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import torch
@@ -25,13 +26,22 @@ from tests.models.presets import univqa_settings
 _GRAPH_TOKENS, _QA_TOKENS = 150, 20
 
 
-def measure(table, folder, paper, changes):
-    warm_up, count = (20, 1024) if paper else (1, 16)
-    first_stage = first_stages(folder, paper, count, {"training.updates": 4 * warm_up + 1, **changes})
-    parts = dict.fromkeys(["finetune", "offline", "ewc", "mas", "real-kmeans"], _univqa)
-    for name, part in (parts | {"sgp": _sgp, "lamol-m": _lamol, "vqg-replay": _vqg_replay}).items():
-        with table.trying(name):
-            part(table, name, first_stage(name), warm_up)
+def checks(workspace):
+    warm_up, count = (20, 1024) if workspace.is_full_size else (1, 16)
+
+    @cache
+    def stages():
+        changes = {"training.updates": 4 * warm_up + 1, **workspace.changes}
+        return first_stages(workspace.folder / "continual", workspace.is_full_size, count, changes)
+
+    def check(name, measure, table):
+        stage = stages()(name)
+        measure(table, name, stage, warm_up)
+        shutil.rmtree(stage.run, ignore_errors=True)
+
+    measures = dict.fromkeys(["finetune", "offline", "ewc", "mas", "real-kmeans"], _univqa)
+    for name, measure in (measures | {"sgp": _sgp, "lamol-m": _lamol, "vqg-replay": _vqg_replay}).items():
+        yield name, partial(check, name, measure)
 
 
 def hours(rates):

@@ -1,36 +1,67 @@
-"""Feature extraction, from decoded images of 640 by 480 pixels."""
+"""Feature extraction and the scene classifier's encoder, on images of 640 by 480 pixels."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from PIL import Image
 
+from benchmark_builder.clove.scenes.encoder import Encoder
+from benchmark_builder.sources.files import LooseFile
 from benchmarks.gpu_check import stand_ins
+from benchmarks.gpu_check.measuring import require
 from reference_models.continual import run as continual
 from reference_models.features.extracting import extractor
 from reference_models.fewshot import run as fewshot
 
 _ANY = SimpleNamespace(name="any")
+_BATCHES = 4
+_OCR_BOXES = np.array([[0.1, 0.1, 0.5, 0.3]], np.float32)
 
 
-def measure(table, folder, paper, changes):
-    if paper:
-        siglip, resnet = stand_ins.siglip(folder), stand_ins.resnet(folder, "resnet152.tv_in1k")
-        # An untrained detector is sure of nothing, so every region is labelled, whatever its confidence.
-        detr = {"features.detector": stand_ins.detr(folder), "features.attributes": siglip, "features.confidence": 0}
-        chosen = {
-            "DETR with SigLIP's attributes": continual.feature_settings(None, _ANY, "paper", detr, False),
-            "SigLIP, as in `small`": continual.feature_settings(
-                None, _ANY, "small", {"features.detector": f"siglip:{siglip}"}, False
-            ),
-            "ResNet-152": fewshot.feature_settings(None, _ANY, "paper", {"features.backbone": resnet}, False),
-        }
-    else:
-        chosen = {"Grid": continual.feature_settings(None, _ANY, "tiny", {"features.batch_size": 2}, False)}
-    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8))
-    for name, settings in chosen.items():
-        extract, batch = extractor(settings), ([image] * settings.batch_size, [np.zeros((0, 4))] * settings.batch_size)
-        assert all(np.isfinite(regions.features).all() for regions in extract(*batch))
-        with table.timing(f"{name}, features", 4 * settings.batch_size, "images"):
-            for _ in range(4):
-                extract(*batch)
+def checks(workspace):
+    yield "detr", partial(_extract, workspace, "DETR with SigLIP's attributes", detector_settings)
+    yield "siglip", partial(_extract, workspace, "SigLIP, as in `small`", siglip_settings)
+    yield "resnet", partial(_extract, workspace, "ResNet-152", resnet_settings)
+    yield "scenes", partial(_encode_scenes, workspace)
+
+
+def detector_settings(workspace):
+    return continual.feature_settings(None, _ANY, "paper", workspace.detector_settings | _changes(workspace), False)
+
+
+def siglip_settings(workspace):
+    changes = {"features.detector": f"siglip:{workspace.siglip}", "features.confidence": 0} | _changes(workspace)
+    return continual.feature_settings(None, _ANY, "small", changes, False)
+
+
+def resnet_settings(workspace):
+    changes = {"features.backbone": workspace.resnet} | _changes(workspace)
+    return fewshot.feature_settings(None, _ANY, "paper", changes, False)
+
+
+def _changes(workspace):
+    if workspace.is_full_size:
+        return workspace.changes
+    return {"features.batch_size": 1, "features.side": 64} | workspace.changes
+
+
+def _extract(workspace, label, settings_of, table):
+    settings = settings_of(workspace)
+    extract = partial(
+        extractor(settings), [stand_ins.photo()] * settings.batch_size, [_OCR_BOXES] * settings.batch_size
+    )
+    require(all(np.isfinite(regions.features).all() for regions in extract()), "a feature is not finite")
+    with table.timing(f"{label}, features", _BATCHES * settings.batch_size, "images"):
+        for _ in range(_BATCHES):
+            extract()
+
+
+def _encode_scenes(workspace, table):
+    with workspace.new_folder() as folder:
+        stand_ins.photo().save(folder / "photo.jpg")
+        batch = [LooseFile(folder / "photo.jpg")] * (64 if workspace.is_full_size else 1)
+        encoder = Encoder(workspace.siglip)
+        [images] = encoder.encode_images([batch])
+        require(np.isfinite(images @ encoder.encode_texts(["a kitchen"]).T).all(), "a logit is not finite")
+        with table.timing("SigLIP, classifying scenes", _BATCHES * len(batch), "images"):
+            list(encoder.encode_images([batch] * _BATCHES))

@@ -1,6 +1,6 @@
 """Every few-shot model's training and adaptation, on random maps and words, with 5-way 10-shot episodes."""
 
-from functools import partial
+from functools import cache, partial
 from math import comb
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +16,7 @@ from reference_models.fewshot.maml import meta_train
 from reference_models.fewshot.methods import METHODS
 from reference_models.fewshot.networks.selfsup import SelfSup
 from reference_models.fewshot.vocabulary import Vocabularies, Vocabulary
-from reference_models.sweep_config import read_sweep
+from reference_models.sweeps.config import Overrides, read_sweep
 from tests.models.presets import network_settings
 
 _CATEGORIES = list("abcde")
@@ -36,7 +36,18 @@ _MOST_EPISODES = 16  # that are timed
 _TRAINING_QUESTIONS = 260_000  # VQG-23's, in the paper
 
 
-def measure(table, folder, paper, changes):
+def checks(workspace):
+    texts = cache(partial(_vocabularies_and_samples, workspace.is_full_size))
+
+    def check(name, given, table):
+        with workspace.new_folder() as folder:
+            _variant(table, folder, workspace.is_full_size, workspace.changes, name, given, *texts())
+
+    for name, given in _VARIANTS:
+        yield f"{name}/{given}", partial(check, name, given)
+
+
+def _vocabularies_and_samples(paper):
     words = stand_ins.words(8856 if paper else 40)
     answers = words[: 486 if paper else 8]
     vocabularies = Vocabularies(Vocabulary.of(words), Vocabulary.of(answers), answers, _CATEGORIES)
@@ -44,15 +55,13 @@ def measure(table, folder, paper, changes):
         Sample(_CATEGORIES[row % 5], text(words, 4, 9), (text(answers, 1, 1),), photo=row)
         for row in range(600 if paper else 75)
     ]
-    for name, given in _VARIANTS:
-        with table.trying(f"{name} {given}"):
-            _variant(table, folder, paper, changes, name, given, vocabularies, rows)
+    return vocabularies, rows
 
 
 def hours(rates):
     """For `cvb sweep vqg-table`. Every run is counted at the 5-way rates, with ResNet features."""
     seconds = 0
-    for cell in read_sweep(Path("vqg-table")):
+    for cell in read_sweep(Path("vqg-table"), Overrides()).cells:
         name, (episodes, category_sets) = cell.method, _BENCHMARKS[cell.manifest]
         given = network_settings("paper", cell.settings, [name]).model.given
         variant = (name, given) if (name, given) in _VARIANTS else next(one for one in _VARIANTS if one[0] == name)

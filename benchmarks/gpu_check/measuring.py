@@ -1,5 +1,6 @@
-"""Rates, peak memory, profiles, and agreement with the CPU."""
+"""Runs the checks, and measures rates, peak memory, profiles, and agreement with the CPU."""
 
+import gc
 import time
 import traceback
 from contextlib import contextmanager
@@ -12,13 +13,25 @@ from torch.profiler import ProfilerActivity, profile
 from reference_models import loop
 from reference_models.runtime import device
 
-GPU = torch.cuda.is_available()
 _TOLERANCE = 1e-3  # of a relative error in float32
+
+
+class CheckError(Exception):
+    """A check has found a fault."""
+
+
+class SkippedError(Exception):
+    """A check cannot be made on this machine."""
+
+
+def require(condition, message):
+    if not condition:
+        raise CheckError(message)
 
 
 def now():
     """The time, once the GPU has finished what is queued."""
-    if GPU:
+    if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
 
@@ -29,21 +42,37 @@ class Table:
 
     profiling: bool = False
     rates: dict[str, float] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # each a check's name with its error
+    _disagreements: list[str] = field(default_factory=list)  # with the CPU, in the check that is running
 
     def add(self, name, count, unit, seconds, note=""):
         self.rates[name] = count / seconds
-        peak = f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if GPU else ""
-        print(f"| {name} | {count / seconds:.4g} {unit}/s | {peak} | {note} |", flush=True)
+        _print_row(name, f"{count / seconds:.4g} {unit}/s", _peak(), note)
 
-    @contextmanager
-    def trying(self, name):
-        """A block that fails, as for lack of memory, is recorded and does not stop the others."""
+    def run(self, name, check):
+        """Call `check(self)`, which may return a note, and print how it ended. A failure does not stop later checks."""
+        start = time.perf_counter()
+        self._disagreements = []
         try:
-            yield
+            release_memory()
+            note = check(self)
+            require(not self._disagreements, "; ".join(self._disagreements))
+        except SkippedError as reason:
+            self.skipped.append(name)
+            outcome = f"skipped: {reason}"
         except Exception as error:
             traceback.print_exc()
-            self.failures.append(f"{name}: {error!r}")
+            first_line = str(error).strip().partition("\n")[0]
+            self.failures.append(f"{name}: {type(error).__name__}: {first_line}")
+            outcome = "FAILED"
+        else:
+            self.passed.append(name)
+            outcome = f"passed in {time.perf_counter() - start:.0f} s"
+            if note:
+                outcome += f": {note}"
+        _print_row(f"`{name}`", "", "", outcome)
 
     @contextmanager
     def timing(self, name, count, unit):
@@ -64,7 +93,7 @@ class Table:
                     start = now()
                 yield update
             seconds, count = now() - start, len(measured) - warm_up
-            if not (self.profiling and GPU):
+            if not (self.profiling and torch.cuda.is_available()):
                 yield last
                 return self.add(name, count * per_update, unit, seconds)
             with profile(activities=[ProfilerActivity.CUDA]) as recorded:
@@ -91,8 +120,8 @@ class Table:
         same = sum(one == other for one, other in zip(ours[2], theirs[2], strict=True))
         note = f"loss off by {loss:.0e}, gradient by {gradient:.0e}; {same} of {len(ours[2])} decoded alike"
         if not (loss < _TOLERANCE and gradient < 10 * _TOLERANCE and same >= 0.75 * len(ours[2])):
-            self.failures.append(f"{name}: {note}")
-        print(f"| {name}, beside the CPU | | | {note} |", flush=True)
+            self._disagreements.append(note)
+        _print_row(f"{name}, beside the CPU", "", "", note)
 
 
 def _results(model, loss_of, decode):
@@ -110,6 +139,22 @@ def _results(model, loss_of, decode):
         return loss.detach().cpu().double(), gradient.cpu().double(), decode()
 
 
+def _print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def _peak():
+    return f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if torch.cuda.is_available() else ""
+
+
+def release_memory():
+    """Free what earlier work has left on the GPU, and forget its peak."""
+    if torch.cuda.is_available():
+        gc.collect()
+        torch.cuda.empty_cache()
+    _forget_peak()
+
+
 def _forget_peak():
-    if GPU:
+    if torch.cuda.is_available():
         torch.cuda.reset_peak_memory_stats()

@@ -3,8 +3,10 @@
 import random
 from types import SimpleNamespace
 
+import numpy as np
 import timm
 import transformers
+from PIL import Image
 from timm.models._hub import save_for_hf
 
 from reference_models import Context
@@ -21,6 +23,11 @@ def words(count):
 
 def text(vocabulary, least, most):
     return " ".join(_rng.choices(vocabulary, k=_rng.randint(least, most)))
+
+
+def photo():
+    """Noise, of 640 by 480 pixels."""
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8))
 
 
 def context(folder, settings, manifest, features, samples):
@@ -77,16 +84,29 @@ def gpt2(folder, size, width, layers):
     return _save(folder / "gpt2", transformers.GPT2LMHeadModel(config), word_tokenizer(words(size), []))
 
 
-def detr(folder):
-    backbone = transformers.ResNetConfig(out_features=["stage4"])
-    return _save(
-        folder / "detr", transformers.DetrForObjectDetection(transformers.DetrConfig(backbone_config=backbone))
-    )
+def detr(folder, full_size):
+    backbone = {}
+    shape = {}
+    if not full_size:
+        backbone = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4, "layer_type": "basic"}
+        shape = {"d_model": 32, "num_queries": 8, "encoder_layers": 1, "decoder_layers": 1}
+        shape |= {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    backbone_config = transformers.ResNetConfig(out_features=["stage4"], **backbone)
+    config = transformers.DetrConfig(backbone_config=backbone_config, **shape)
+    return _save(folder / "detr", transformers.DetrForObjectDetection(config))
 
 
-def siglip(folder):
+def siglip(folder, full_size):
     transformers.logging.set_verbosity_error()
-    return _save(folder / "siglip", transformers.SiglipModel(transformers.SiglipConfig()), word_tokenizer([], []))
+    side = 224
+    config = transformers.SiglipConfig()
+    if not full_size:
+        side = 32
+        shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        text_config = {"vocab_size": 8, "max_position_embeddings": 8, **shape}
+        config = transformers.SiglipConfig(text_config=text_config, vision_config={"image_size": side, **shape})
+    transformers.SiglipImageProcessor(size={"height": side, "width": side}).save_pretrained(folder / "siglip")
+    return _save(folder / "siglip", transformers.SiglipModel(config), word_tokenizer([], []))
 
 
 def resnet(folder, name):
