@@ -11,7 +11,8 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from reference_models.json_files import read_lines
-from reference_models.sweeps import plan_sweep
+from reference_models.sweeps.config import Overrides
+from reference_models.sweeps.planning import plan_sweep
 from tests.models.watching import EXAMPLES, OWN_MODEL
 
 METHOD = '''
@@ -158,17 +159,13 @@ def test_a_sweep_has_models_as_an_axis_and_a_new_folder_for_edited_code(few):
     grid = f"manifest = '{few.path}'\npreset = 'tiny'\nmethod = ['LwF', 'mine.py:Decay']\n"
     grid += f"model = ['SigLIP', '{OWN_MODEL}']"
     Path("grid.toml").write_text(grid)
-    before = plan_sweep(Path("grid.toml"), Path("out"), None)
-    assert [cell.label.lower() for cell, _ in before.values()] == [
+    before = plan_sweep(Path("grid.toml"), Path("out"), Overrides()).runs
+    assert [run.cell.label.lower() for run in before] == [
         f"{method} model={model}" for method in ("lwf", "decay") for model in ("siglip", "thumbnail")
     ]
     Path("mine.py").write_text(METHOD.replace("1.0", "2.0"))
-    assert [folder in before for folder in plan_sweep(Path("grid.toml"), Path("out"), None)] == [
-        True,
-        True,
-        False,
-        False,
-    ]
+    after = plan_sweep(Path("grid.toml"), Path("out"), Overrides()).runs
+    assert [old.folder == new.folder for old, new in zip(before, after, strict=True)] == [True, True, False, False]
 
 
 def test_a_question_generator_of_your_own(cli, vqg23):
