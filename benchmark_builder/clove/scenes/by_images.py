@@ -3,9 +3,11 @@
 The cache holds embeddings, not classes, so a new threshold, prompt or scene never needs an image encoded again.
 """
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -65,7 +67,8 @@ def by_images(
     def encode(batches: list[list[SourceFile]]) -> Iterator[NDArray[Any]]:
         if cluster is None:
             return encoder().encode_images(batches)
-        return cluster.map(partial(_shard_encoder, settings.model), batches)
+        revision = _encoder_module().revision_of(settings.model)  # another node may have another one cached
+        return cluster.map(partial(_shard_encoder, settings.model, revision), batches)
 
     store.fill(_encoded(list(waiting), list(waiting.values()), encode, settings, "images"))
 
@@ -74,11 +77,14 @@ def by_images(
     return taxonomy.predict_scenes(usable, _by_category(logits, [len(prompts) for prompts in taxonomy.prompts]))
 
 
-def _encoder(model: str) -> "Encoder":
-    try:
-        from benchmark_builder.clove.scenes.encoder import Encoder
+def _encoder(model: str, revision: str | None = None) -> "Encoder":
+    return _encoder_module().Encoder(model, revision)
 
-        return Encoder(model)
+
+def _encoder_module() -> ModuleType:
+    """The module that needs torch, imported only once an image or a prompt has to be encoded."""
+    try:
+        return importlib.import_module("benchmark_builder.clove.scenes.encoder")
     except ImportError:
         raise CvbError(
             "Classifying images needs the `models` extra: pip install 'cvb[models]', "
@@ -86,9 +92,9 @@ def _encoder(model: str) -> "Encoder":
         ) from None
 
 
-def _shard_encoder(model: str) -> Callable[[list[SourceFile]], NDArray[Any]]:
+def _shard_encoder(model: str, revision: str | None) -> Callable[[list[SourceFile]], NDArray[Any]]:
     """Load the model on a Ray worker, and return the function that encodes one batch of files."""
-    encoder = _encoder(model)
+    encoder = _encoder(model, revision)
     return lambda files: next(encoder.encode_images([files]))
 
 

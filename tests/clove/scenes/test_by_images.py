@@ -23,11 +23,12 @@ SCENES = list(world().scenes.values())
 @pytest.fixture
 def model(monkeypatch, tmp_path):
     """Stands in for the network: it tells the miniature places by their backdrop, and counts its work."""
-    work = SimpleNamespace(loads=0, images=0, stop_at=None)
+    work = SimpleNamespace(loads=0, images=0, stop_at=None, revisions=[])
 
     class Encoder:
-        def __init__(self, name):
+        def __init__(self, name, revision):
             work.loads += 1
+            work.revisions.append(revision)
 
         def encode_images(self, batches):
             for files in batches:
@@ -41,7 +42,7 @@ def model(monkeypatch, tmp_path):
         def encode_texts(self, texts):
             return np.array([[10.0 * (scene.place in text) for scene in SCENES] for text in texts])
 
-    monkeypatch.setitem(sys.modules, MODULE, SimpleNamespace(Encoder=Encoder))
+    monkeypatch.setitem(sys.modules, MODULE, SimpleNamespace(Encoder=Encoder, revision_of=lambda name: "abc123"))
     monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
     rows = [(scene.place, name, scene.place) for name, scene in world().scenes.items()]
     pd.DataFrame(rows, columns=["category", "scenes", "prompts"]).to_csv("places.csv", index=False)
@@ -74,7 +75,7 @@ def test_shards_read_images_from_a_zip_as_workers_would(model, miniature, source
     assert (
         cvb.build("clove-scene", sources=sources, settings=settings, cluster=Copying()).fingerprint == scene.fingerprint
     )
-    assert model.loads == 2
+    assert model.revisions == [None, "abc123"]  # for the prompts here, and for the images on the worker
 
 
 def test_bad_images_stop_the_build_before_the_work_starts(model, miniature, monkeypatch):
