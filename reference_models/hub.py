@@ -35,7 +35,9 @@ def pretrained(kind: str, name: str, dtype: torch.dtype = torch.float32, **optio
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     folder = Path(name).expanduser()
-    options |= {"use_safetensors": True, "dtype": dtype} if "Model" in kind else {}
+    if "Model" in kind:
+        # On a GPU, transformers would otherwise download compiled kernels from the hub, at no pinned revision.
+        options |= {"use_safetensors": True, "dtype": dtype, "use_kernels": False}
     options |= {"trust_remote_code": False} if kind.startswith("Auto") else {}
     try:
         if folder.is_dir():

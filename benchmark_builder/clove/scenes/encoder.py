@@ -34,7 +34,7 @@ class Encoder:
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
             model = transformers.AutoModel.from_pretrained(
-                name, revision=revision, use_safetensors=True, dtype=torch.float32
+                name, revision=revision, use_safetensors=True, dtype=torch.float32, use_kernels=False
             )
         except (OSError, ValueError, ImportError) as error:
             raise _cannot_load(name, error) from None
