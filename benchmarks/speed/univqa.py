@@ -12,7 +12,7 @@ from reference_models.continual.models.univqa.dataset import Batch, Padded, Ques
 from reference_models.continual.models.univqa.model import UniVQA
 from reference_models.continual.models.univqa.vocabulary import START, Vocabulary
 from reference_models.features import prepare
-from reference_models.runtime import device, mixed_precision
+from reference_models.runtime import attention_backends, device, mixed_precision
 from reference_models.samples import SampleReader
 from tests.models.presets import univqa_settings
 
@@ -61,9 +61,10 @@ def beside_682_slots(folders):
         decoded["peer"] = chosen.cpu()
 
     def decode():  # untrained, it takes all twelve steps
-        with mixed_precision():
+        with attention_backends(), mixed_precision():
             model.decode(batch).cpu()
 
+    @attention_backends()
     def step(batch, mixed):
         optimizer.zero_grad()
         with mixed_precision(mixed):

@@ -81,7 +81,7 @@ def test_a_sweep_keeps_its_folders_and_its_run_resumes_though_the_preset_has_cha
     train("new", settings=planned.cell.settings)
     assert json.loads(Path("new/run.json").read_text())["settings"]["penalty"]["importance"] == "per-sample"
 
-    fewer = {key: value for key, value in cell.settings.items() if key != "training.rate"}
+    fewer = {key: value for key, value in planned.cell.settings.items() if key != "training.rate"}
     with pytest.raises(cvb.CvbError, match=r"another run: training\.rate was 0\.02\. "):
         train(run, settings=fewer)
     with pytest.raises(cvb.CvbError, match=r"another run: penalty\.importance was authors\. "):
