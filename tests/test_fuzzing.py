@@ -20,7 +20,7 @@ from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import read_whole
 from reference_models.features.ocr_embeddings import read_vectors
 from reference_models.features.own import OwnFeatures
-from reference_models.sweep_config import read_sweep
+from reference_models.sweeps.config import Overrides, read_sweep
 
 PIECES = [b"", b"\0", b"\xff", b'"', b"'", b",", b"\n", b"[", b"]", b"{", b"-", b".", b"=", b"\\", b"\\ud800", b"\\N{"]
 PIECES += [b"1e999", b"1e9999999", b"9" * 5000, b"nan", b"null", "²٣İ".encode(), b"[" * 3000]
@@ -112,7 +112,7 @@ def test_recipes_and_sweep_files(fuzz):
     )
     fuzz("a.toml", lambda: recipes.resolve("clove-scene", SceneRecipe, Path("a.toml"), {}, True))
     Path("b.toml").write_text('manifest = "m"\nseed = [0, 1]\n[[grid]]\nmethod = "sgp"\nsettings.a.b = [0.1, 2]')
-    fuzz("b.toml", lambda: read_sweep(Path("b.toml")), 200)
+    fuzz("b.toml", lambda: read_sweep(Path("b.toml"), Overrides()), 200)
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "test.parquet"])

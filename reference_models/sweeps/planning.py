@@ -137,7 +137,7 @@ def _with_changes(cell: Cell, changes: Mapping[str, Any], settings_type: type) -
 
 def _refuse_unknown_settings(runs: list[Run], settings: Mapping[str, Any], origin: str) -> None:
     """Raise a `CvbError` for a setting that none of the runs has."""
-    types = {run.request.setup.settings_type for run in runs}
+    types: set[type] = {run.request.setup.settings_type for run in runs}
     for key in settings:
         if not any(presets.canonical({key: None}, one).keys() <= presets.keys_of(one) for one in types):
             every_setting = dict.fromkeys(sorted(name for one in types for name in presets.keys_of(one)))
