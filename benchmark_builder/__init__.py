@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from benchmark_builder.manifest.episodes import Episode
     from benchmark_builder.manifest.reading import Manifest, list_manifests, load
     from benchmark_builder.manifest.verifying import Check, verify
+    from benchmark_builder.output_paths import check_output
     from benchmark_builder.report.audit import audit
     from benchmark_builder.report.reporting import write_report
     from benchmark_builder.scoring.comparing import Comparison, compare
@@ -44,6 +45,7 @@ __all__ = [
     "apply_settings",
     "audit",
     "build",
+    "check_output",
     "cider",
     "compare",
     "download",
@@ -75,6 +77,7 @@ _MODULES = {
     "apply_settings": "settings",
     "audit": "report.audit",
     "build": "building",
+    "check_output": "output_paths",
     "cider": "scoring.vqg",
     "compare": "scoring.comparing",
     "download": "sharing.downloading",

@@ -9,13 +9,11 @@ import msgspec
 from benchmark_builder.atomic import new_file
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import data_folder
-from benchmark_builder.manifest.metadata import IMAGES_FOLDER, SOURCES_FILE
+from benchmark_builder.manifest.metadata import ADDED_FOLDERS_FILE, IMAGES_FOLDER, SOURCES_FILE
 from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.images import is_readable
-
-_ADDED_FOLDERS_FILE = ".image_sources.json"  # local paths, so it is neither checksummed nor published
 
 
 @dataclass(frozen=True)
@@ -78,12 +76,12 @@ def build_folder(manifest_folder: Path) -> Path | None:
 def add_folder(manifest_folder: Path, folder: Path) -> None:
     """Note in the manifest's folder that `folder` has images, so that later commands search it without a flag."""
     folders = dict.fromkeys([*_added_folders(manifest_folder), folder.resolve()])
-    with new_file(manifest_folder / _ADDED_FOLDERS_FILE) as draft:
+    with new_file(manifest_folder / ADDED_FOLDERS_FILE) as draft:
         draft.write_bytes(msgspec.json.encode([str(one) for one in folders]))
 
 
 def _added_folders(manifest_folder: Path) -> list[Path]:
-    note = manifest_folder / _ADDED_FOLDERS_FILE
+    note = manifest_folder / ADDED_FOLDERS_FILE
     if not note.exists():
         return []
     try:

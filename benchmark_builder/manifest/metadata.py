@@ -13,7 +13,13 @@ from benchmark_builder.funnel import Funnel
 FORMAT_VERSION = 1
 METADATA_FILE = "manifest.json"
 IMAGES_FOLDER = "photos"  # laid out like the sources
-SOURCES_FILE = ".sources"  # a local path, so it is neither checksummed nor published
+FEATURES_FOLDER = "features"  # which `reference_models` fills
+
+# These describe one machine, so they are neither checksummed nor published.
+SOURCES_FILE = ".sources"
+ADDED_FOLDERS_FILE = ".image_sources.json"
+ABSENT_FILE = ".absent_images.json"
+LOCAL_FILES = (SOURCES_FILE, ADDED_FOLDERS_FILE, ABSENT_FILE)
 
 Kind = Literal["answering", "asking"]
 AccuracyVariant = Literal["textvqa", "vqa", "vqacl", "exact"]

@@ -22,6 +22,7 @@ from benchmark_builder.manifest.limiting import limited_episodes, limited_rows
 from benchmark_builder.manifest.metadata import METADATA_FILE, Metadata, read_metadata
 from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
 from benchmark_builder.sources.catalogue import image_archives
+from benchmark_builder.sources.files import SourceFile, content_checksum
 from benchmark_builder.sources.images import is_readable, open_image, unreadable
 from benchmark_builder.sources.missing_images import SKIP_ADVICE, missing_images_error
 from benchmark_builder.tasks import parse_tasks
@@ -121,10 +122,18 @@ class Manifest:
 
     def image_file_size(self, image_path: str) -> int:
         """The size in bytes of the file that `image` opens."""
-        file = self._image_folders.find(self._checked_path(image_path))
-        if file is None:
-            raise self._missing_images_error([image_path])
-        return file.size
+        return self._image_file(image_path).size
+
+    def image_stamp(self, image_path: str) -> str:
+        """Text that changes when the file that `image` opens is changed or replaced. The file is not read.
+
+        It also changes when the file is copied or moved. `image_checksum` then tells whether the image is the same.
+        """
+        return self._image_file(image_path).stamp
+
+    def image_checksum(self, image_path: str) -> str:
+        """The SHA-256 of the file that `image` opens. It is the same on any machine, and in or out of a zip."""
+        return content_checksum(self._image_file(image_path))
 
     def missing_images(self, image_paths: Iterable[str] | None = None) -> list[str]:
         """The distinct paths that have no file, of `image_paths` or by default of all the manifest's images.
@@ -170,6 +179,12 @@ class Manifest:
     def _forget_image_folders(self) -> None:
         """Search the folders anew on next use, because their content has changed."""
         vars(self).pop("_image_folders", None)
+
+    def _image_file(self, image_path: str) -> SourceFile:
+        file = self._image_folders.find(self._checked_path(image_path))
+        if file is None:
+            raise self._missing_images_error([image_path])
+        return file
 
     def _checked_path(self, image_path: str) -> str:
         if not isinstance(image_path, str):

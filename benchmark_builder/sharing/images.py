@@ -11,7 +11,7 @@ from benchmark_builder.console import log, progress
 from benchmark_builder.errors import CvbError, counted
 from benchmark_builder.folders import PathLike, data_folder
 from benchmark_builder.manifest.image_folders import add_folder, build_folder
-from benchmark_builder.manifest.metadata import IMAGES_FOLDER
+from benchmark_builder.manifest.metadata import ABSENT_FILE, IMAGES_FOLDER
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.sharing import image_notes
 from benchmark_builder.sharing.image_plan import ImagePlan, plan_images, waiting_folder
@@ -216,7 +216,7 @@ def _unobtainable_error(manifest: Manifest, image_paths: list[str]) -> CvbError:
         "No download has a readable copy. If you have one, name its folder with --sources.",
         "Otherwise pass --skip-missing to the commands that need images.",
     ]
-    note = manifest.path / image_notes.ABSENT_FILE
+    note = manifest.path / ABSENT_FILE
     if note.exists():
         remedies.append(f"The archives that were searched are not downloaded again, unless you delete {note}.")
     return missing_images_error(image_paths, manifest._image_folders.roots, remedies)

@@ -1,5 +1,6 @@
 """A source file, loose or inside a zip."""
 
+import hashlib
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -41,6 +42,12 @@ class LooseFile:
         status = self.path.stat()
         return f"{self.path.name}:{status.st_size}:{status.st_mtime_ns}"
 
+    @property
+    def stamp(self) -> str:
+        """Text that changes whenever the file is written or replaced, even with its size and date kept."""
+        status = self.path.stat()
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
     def open(self) -> IO[bytes]:
         return self.path.open("rb")
 
@@ -69,6 +76,11 @@ class ZippedFile:
     def cache_key(self) -> str:
         return f"{self.member}:{self.size}:{self.archive.getinfo(self.member).CRC}"
 
+    @property
+    def stamp(self) -> str:
+        """Text that changes with the content: the size and the CRC-32 that the archive lists."""
+        return f"{self.size}:{self.archive.getinfo(self.member).CRC}"
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:
@@ -86,6 +98,15 @@ class ZippedFile:
 
 
 SourceFile = LooseFile | ZippedFile
+
+
+def content_checksum(file: SourceFile) -> str:
+    """The SHA-256 of the file's bytes, which is the same whether it is loose or zipped."""
+    digest = hashlib.sha256()
+    with file.open() as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def copy_file(file: SourceFile, target: Path) -> None:
