@@ -1,8 +1,13 @@
+import gzip
 import os
+import tracemalloc
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import benchmark_builder as cvb
@@ -34,6 +39,67 @@ def test_what_counts_is_the_unpacked_size(monkeypatch):
     for read in (lambda: read_whole(Sources.within("a.zip"), "any/a.json", list), lambda: cvb.score("a.parquet")):
         with pytest.raises(cvb.CvbError, match="more than 100,000 bytes"):
             read()
+
+
+def peak_memory(read):
+    tracemalloc.start()
+    try:
+        read()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_gzip_file_is_measured_without_being_kept(monkeypatch):
+    monkeypatch.setattr(limits.check_size, "__defaults__", (40_000_000,))
+    Path("a.jsonl.gz").write_bytes(gzip.compress(bytes(1_000_000)) * 50)
+    score = cvb.score
+
+    def read():
+        with pytest.raises(cvb.CvbError, match="more than 40,000,000 bytes"):
+            score("a.jsonl.gz")
+
+    assert peak_memory(read) < 10_000_000
+
+
+def test_a_small_table_may_not_unpack_to_a_huge_one(monkeypatch):
+    monkeypatch.setattr(limits, "ANY_PACKING", 1_000_000)
+    Path("a.csv.gz").write_bytes(gzip.compress(bytes(3_000_000)))
+    pq.write_table(pa.table({"question_id": range(1000), "answer": ["a" * 10_000] * 1000}), "a.parquet")
+    for name in ("a.csv.gz", "a.parquet"):
+        with pytest.raises(cvb.CvbError, match="more than 1,000,000 bytes and more than 100 times its size"):
+            cvb.score(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "error"),
+    [
+        ("a.jsonl", "pathlib.Path.read_bytes", MemoryError),
+        ("a.parquet", "pyarrow.parquet.ParquetFile", pa.ArrowMemoryError),
+        ("a.xlsx", "benchmark_builder.tables.workbook.ZipFile", MemoryError),
+    ],
+)
+def test_a_lack_of_memory_is_named_and_is_not_taken_for_damage(monkeypatch, name, step, error):
+    def fail(*arguments):
+        raise error
+
+    Path(name).touch()
+    monkeypatch.setattr(step, fail)
+    with pytest.raises(cvb.CvbError, match=f"{name} does not fit into the memory"):
+        cvb.score(name)
+
+
+def test_empty_cells_of_a_workbook_cost_nothing(jsonl):
+    manifest = cvb.import_manifest(jsonl("m.jsonl", [{"qid": n, "answer": "oak"} for n in range(100)]))
+    book = openpyxl.Workbook()
+    book.active.append(["question_id", "answer"])
+    for n in range(100):
+        book.active.append([n, "oak" if n % 2 else "elm"])
+    for row in [*range(1, 102), 1_000_000]:
+        book.active.cell(row, 16_384).number_format = "0.0"
+    book.save("a.xlsx")
+    assert cvb.score("a.xlsx", manifest).metrics["accuracy"] == 50
+    assert peak_memory(lambda: cvb.score("a.xlsx", manifest)) < 8_000_000  # the gaps' pointers alone would take 13 MB
 
 
 @pytest.mark.parametrize(

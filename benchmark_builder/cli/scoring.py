@@ -10,8 +10,10 @@ from benchmark_builder.cli.manifests import column_option
 from benchmark_builder.cli.printing import print_table
 
 _OPTIONS = [
-    click.option("--manifest", metavar="DIR", help="[default: the one under manifests/ that holds these ids]"),
-    click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: the one with these ids]"),
+    click.option(
+        "--manifest", metavar="DIR", help="[default: a run's own, else the one under manifests/ with these ids]"
+    ),
+    click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: a run's own, else test]"),
     click.option(
         "--accuracy",
         type=click.Choice(["textvqa", "vqa", "vqacl", "exact"], case_sensitive=False),
@@ -22,16 +24,26 @@ _OPTIONS = [
         "--order", metavar="TASKS", help="The task order, such as oarlks, of the files or the pattern's stages."
     ),
     click.option("--pattern", help="Of one file per task and stage, such as 'results/{task}/after-{stage}.jsonl'."),
+    click.option(
+        "--first-stage",
+        type=click.IntRange(0, 1),
+        help="The pattern's number for the stage of the first task. With 1, stage 0 is the untrained model.",
+    ),
     column_option,
-    click.option("--clean", is_flag=True, help="Remove reasoning, tags and special tokens from the outputs."),
+    click.option(
+        "--clean/--no-clean",
+        default=None,
+        help="Remove reasoning, tags and special tokens from the outputs, or keep them.  [default: refuse them]",
+    ),
     click.option("--ignore-unknown", is_flag=True, help="Drop and count the predictions whose ids the split lacks."),
-    click.option("--allow-missing", is_flag=True, help="Score missing predictions as wrong."),
+    click.option("--allow-missing", is_flag=True, help="Score missing and null predictions as wrong."),
     click.option("--subset", is_flag=True, help="Score only the questions, or the episodes, that have predictions."),
     click.option("--tasks", metavar="TASKS", help="Score only these, as letters or names."),
     click.option(
         "--tokens",
-        type=click.Choice(["paper", "coco"], case_sensitive=False),
-        help="VQG: the paper's tokens, or pycocoevalcap's, which lack punctuation.  [default: paper]",
+        type=click.Choice(["paper", "coco", "characters"], case_sensitive=False),
+        help="VQG: the paper's tokens; pycocoevalcap's, which lack punctuation; or the characters of scripts without "
+        "spaces, such as Chinese.  [default: paper]",
     ),
     click.option(
         "--references-as-published",
@@ -96,7 +108,7 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
         for name, one in result.metrics.items()
         if name in result.a.shown_metrics
     ]
-    sides = (name.upper() + f", {len(its)} runs" * (len(its) > 1) for name, its in result.runs.items())
+    sides = (f"{name.upper()}, {len(its)} runs" if len(its) > 1 else name.upper() for name, its in result.runs.items())
     print_table(["Metric", *sides, "B - A", "95% interval", "p"], rows)
     click.echo("\n".join(dict.fromkeys([result.a.signature, result.b.signature])))
 
@@ -124,6 +136,9 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 )
 @click.option("--over", metavar="SETTING", help="A column for each value of this setting, and curves with --figures.")
 @click.option("--label", "labels", multiple=True, help="Only the runs with this label, in which * stands for any text.")
+@click.option(
+    "--seeds-in-names", is_flag=True, help="Take files whose paths differ only as seed1 and seed2 do for seeds."
+)
 @click.option("--published", is_flag=True, help="Add the figures of the benchmark's paper, marked as published.")
 @click.option("--published-table", metavar="FILE", help="Add the published figures of this table.")
 @_scoring_options
@@ -138,11 +153,10 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
 
 def _print(result: "cvb.Score") -> None:
     if result.order and result.matrix:
-        stages = [
-            *[("no training", result.untrained)] * bool(result.untrained),
-            *zip(result.order, result.matrix, strict=True),
-        ]
-        rows = ([task, *map(_figure, row or [])] for task, row in stages)
+        stages = list(zip(result.order, result.matrix, strict=True))
+        if result.untrained:
+            stages.insert(0, ("no training", result.untrained))
+        rows = ([task, *map(_figure, row)] for task, row in stages)
         print_table(["After", *result.order], rows)
     if len(result.tasks) > 1:
         columns = next(iter(result.tasks.values()))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.scoring.answer_key import Integers
@@ -45,6 +46,11 @@ class Answers:
         return (self.codes < 0) & ~np.isnan(self.scores)
 
     @property
+    def measured_rows(self) -> Integers:
+        """The `rows` that the metrics cover. In a sequence, those are of the tasks in its order."""
+        return self.rows[self.task_of < len(self.order or self.tasks)]
+
+    @property
     def counts(self) -> Integers:
         """Each task's number of questions."""
         return np.bincount(self.task_of, minlength=len(self.tasks))
@@ -54,45 +60,52 @@ def arrange(predictions: Matched, references: References, options: Options) -> A
     """A missing prediction is an error, unless the options allow it or its whole task is missing from that stage."""
     manifest = references.manifest
     variant = options.accuracy or manifest._metadata.scoring.accuracy
-    order, stages = find_stages(predictions.files, manifest, options.order)
+    order, stages = find_stages(predictions.files, manifest, options.order, options.first_stage)
     present = set(references.tasks)
     tasks = list(dict.fromkeys([*(order or []), *(task for task in manifest.tasks if task in present)]))
     codes, texts = predictions.texts.codes, predictions.texts.values
     rows = references.rows_in(options.tasks)
-    positions = _positions(predictions, stages, codes, len(order or [0]), rows, references)
+    positions, has_row = _positions(predictions, stages, codes, len(order or [0]), rows, references)
     if options.subset:
-        answered = (positions >= 0).any(axis=0)
-        rows, positions = rows[answered], positions[:, answered]
+        asked = has_row.any(axis=0)
+        rows, positions, has_row = rows[asked], positions[:, asked], has_row[:, asked]
     found, codes = positions >= 0, np.where(positions >= 0, codes[positions], -1)
     task_of = pd.Index(tasks).get_indexer(references.tasks)[rows]
-    tested = np.array([np.bincount(task_of, stage, len(tasks))[task_of] > 0 for stage in found]) | (order is None)
+    tested = np.array([np.bincount(task_of, stage, len(tasks))[task_of] > 0 for stage in has_row]) | (order is None)
     scores = np.where(tested, 0, np.nan)
     scores[found] = 100 * references.key(variant).accuracies(rows[found.nonzero()[1]], codes[found], texts)
     answers = Answers(order, tasks, rows, task_of, positions, codes, texts, scores, variant)
     if not options.allow_missing:
-        _refuse_missing(answers, references, options.subset)
+        _refuse_missing(answers, predictions, references, options.subset)
     return answers
 
 
 def _positions(
     predictions: Matched, stages: Integers, codes: Integers, count: int, wanted: Integers, references: References
-) -> Integers:
-    """(stages, `wanted` rows): which prediction answers each. Two different answers in one place are an error."""
+) -> tuple[Integers, NDArray[np.bool_]]:
+    """Two arrays of (stages, `wanted` rows): which prediction answers each, and whether the files have a row for it.
+
+    Such a row may lack its output. Two different answers in one place are an error.
+    """
     rows = predictions.rows
     if not len(kept := np.flatnonzero(np.isin(rows, wanted))):
         raise CvbError("There are no predictions for the tasks of --tasks.")
     positions = np.full((count + bool((stages[kept] == UNTRAINED).any()), len(references.ids)), len(rows))
+    has_row = np.zeros(positions.shape, bool)
+    has_row[stages[kept], rows[kept]] = True
+    kept = kept[~predictions.is_missing[kept]]
     np.minimum.at(positions, (stages[kept], rows[kept]), kept)
     if len(conflicts := kept[codes[positions[stages[kept], rows[kept]]] != codes[kept]]):
         ids = dict.fromkeys(references.ids[row] for row in rows[conflicts])
         raise CvbError(
             f"{predictions.place(conflicts[0])}: {counted(len(ids), 'question')} with conflicting predictions: "
-            f"{a_few(ids)}. If they come from different stages, give `trained_on` or --order."
+            f"{a_few(ids)}. If they come from different stages, give `trained_on`, or give --order and name the "
+            "files in that order."
         )
-    return np.where(positions < len(rows), positions, -1)[:, wanted]
+    return np.where(positions < len(rows), positions, -1)[:, wanted], has_row[:, wanted]
 
 
-def _refuse_missing(answers: Answers, references: References, subset: bool) -> None:
+def _refuse_missing(answers: Answers, predictions: Matched, references: References, subset: bool) -> None:
     stages, columns = answers.missing.nonzero()
     if not len(stages):
         return
@@ -106,6 +119,8 @@ def _refuse_missing(answers: Answers, references: References, subset: bool) -> N
         if subset
         else ", or --subset to score only the questions that have a prediction, or --tasks for some tasks."
     )
+    if why := predictions.why_missing():
+        hint = f".{why}"
     raise CvbError(
         f"{counted(len(ids), 'prediction')} missing from the {references.split} split{cell}: {a_few(ids)}. "
         f"Add them, or pass --allow-missing to score them as wrong{hint}"

@@ -3,15 +3,26 @@
 import re
 from functools import lru_cache
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from benchmark_builder.tables.coded import Coded
+
 MARKS = r"[<\[*\\:]|(?i:answer is)"  # a reply with none of these, as most are, is clean already
 
 _ANY_MARK = re.compile(MARKS)
 _END_OF_REASONING = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
 _REASONING = re.compile(r"<(?:think|thinking|reasoning)\b.*", re.IGNORECASE | re.DOTALL)
-_MARKED = re.compile(
-    r"<answer>(.*?)(?:</answer>|\Z)|<\|begin_of_box\|>(.*?)(?:<\|end_of_box\|>|\Z)|\\boxed\{(?:\\text\{)?([^{}]*)\}",
-    re.IGNORECASE | re.DOTALL,
+_TAGGED = re.compile(
+    r"<answer>(.*?)(?:</answer>|\Z)|<\|begin_of_box\|>(.*?)(?:<\|end_of_box\|>|\Z)", re.IGNORECASE | re.DOTALL
 )
+_BOX = re.compile(r"\\boxed\s*\{")
+_FONT = re.compile(r"\\(?:text(?:bf|it|rm|tt|sf)?|math(?:bf|it|rm|tt|sf)|mbox)\s*\{")
+_BRACE = re.compile(r"\\.|[{}]")  # an escaped brace is text
+_DEEPEST_FONTS = 3
+_COMMON = 0.005  # of the replies
 _END_TOKEN = re.compile(
     r"</s>|</answer>|<eos>|<end_of_\w+>|<\|(?:\w*end\w*|eot_id|eom_id)\|>|<.end.of.sentence.>|\[SEP\]"
 )
@@ -28,8 +39,52 @@ def clean(reply: str) -> str:
     if not _ANY_MARK.search(reply):
         return reply.strip()
     text = _END_OF_REASONING.split(reply)[-1]
-    marked = _MARKED.findall(text)
-    text = "".join(marked[-1]) if marked else _REASONING.sub("", text)
+    tagged = _TAGGED.findall(text)
+    text = _unboxed("".join(tagged[-1]) if tagged else _REASONING.sub("", text))
     text = next((part for part in _END_TOKEN.split(text) if _OTHER_TOKEN.sub("", part).strip()), "")
     text = _LEAD.sub("", _OTHER_TOKEN.sub("", text).strip())
     return "".join(wrapped.groups("")) if (wrapped := _WRAPPED.fullmatch(text)) else text
+
+
+def marked_up(replies: Coded[str]) -> list[int]:
+    """The positions of the replies that have reasoning, answer tags, a box or special tokens.
+
+    Start and padding tokens count only if they are common: a model that copies words may predict one as a word.
+    """
+    texts = replies.values
+    suspects = np.flatnonzero(pc.match_substring_regex(pa.array(texts, pa.large_string()), r"[<\[\\]")).tolist()
+
+    def having(*patterns: re.Pattern[str]) -> NDArray[np.bool_]:
+        return np.isin(replies.codes, [at for at in suspects if any(one.search(texts[at]) for one in patterns)])
+
+    is_marked = having(_END_OF_REASONING, _REASONING, _TAGGED, _BOX, _END_TOKEN)
+    if (has_other_token := having(_OTHER_TOKEN)).mean() >= _COMMON:
+        is_marked |= has_other_token
+    return np.flatnonzero(is_marked).tolist()
+
+
+def _unboxed(text: str) -> str:
+    """What the last `\\boxed{}` holds, without a font command around it; or the text, if it has no box.
+
+    If that box is not closed, the reply was cut off, and has no answer.
+    """
+    boxes = list(_BOX.finditer(text))
+    if not boxes:
+        return text
+    text = _up_to_closing_brace(text[boxes[-1].end() :]).strip()
+    for _ in range(_DEEPEST_FONTS):
+        font = _FONT.match(text)
+        if font is None or text[font.end() : -1] != _up_to_closing_brace(text[font.end() :]):
+            break
+        text = text[font.end() : -1].strip()
+    return text
+
+
+def _up_to_closing_brace(text: str) -> str:
+    """The text before the brace that closes one opened before it, or "" if there is none."""
+    depth = 1
+    for brace in _BRACE.finditer(text):
+        depth += {"{": 1, "}": -1}.get(brace.group(), 0)
+        if depth == 0:
+            return text[: brace.start()]
+    return ""

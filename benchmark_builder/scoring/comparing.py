@@ -17,9 +17,10 @@ from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.bootstrap import Floats
 from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.predictions import PREDICTIONS_FILE, PredictionsInput
+from benchmark_builder.scoring.repetitions import Repetition, without_copies
 from benchmark_builder.scoring.result import Score, comparable_part, protocol_of
-from benchmark_builder.scoring.run_folders import read_info, search
-from benchmark_builder.scoring.scorer import evaluate
+from benchmark_builder.scoring.run_folders import read_info, read_origin, read_run, search
+from benchmark_builder.scoring.scorer import Evaluation, evaluate
 from benchmark_builder.scoring.significance import Runs, difference
 
 _Side = list[tuple[Score, dict[str, Floats]]]  # each run's score, and its metrics' bootstrap samples
@@ -59,23 +60,20 @@ def compare(
 
     A side is one run, as `score` takes it. Or it is several seeds or orders: a folder of runs, a glob, a list of runs'
     folders, or a list of lists such as `[["seed1.jsonl"], ["seed2.jsonl"]]`. A flat list of files is one run's parts.
+    A copy of a run counts once.
     """
     manifest, chosen = None if manifest is None else load(manifest), Options(**options)
     evaluations = [[evaluate(run, manifest, split, chosen) for run in _runs(side, chosen)] for side in (a, b)]
-    sides = [[(one.score, one.statistics.samples()) for one in side] for side in evaluations]
-    scores = [score for side in sides for score, _ in side]
+    scores = [one.score for side in evaluations for one in side]
     for note in dict.fromkeys(note for score in scores for note in score.notes):
         log.warning(note)
-    if other := next((one for one in scores if comparable_part(one) != comparable_part(scores[0])), None):
-        raise CvbError(f"The two were scored on different questions:\n  {scores[0].signature}\n  {other.signature}")
+    _refuse_unlike(scores)
     if len(evaluations[0][0].statistics.rows) < 2:
         raise CvbError("A comparison needs two images or episodes at least.")
+    evaluations = [_repetitions(name, side) for name, side in zip("AB", evaluations, strict=True)]
+    sides = [[(one.score, one.statistics.samples()) for one in side] for side in evaluations]
     for name, side in zip("AB", sides, strict=True):
-        if len({(frozenset(score.order or ()), protocol_of(score).get("images")) for score, _ in side}) > 1:
-            raise CvbError(
-                f"The runs of {name} are not of one system: they differ in their tasks, or in shuffled images."
-            )
-        if len(side) == 1 and len(scores) > 2:
+        if len(side) == 1 and max(map(len, sides)) > 1:
             log.warning(f"{name} has one run, so the interval does not count how its runs would vary.")
     metrics = {
         name: dict(zip(("difference", "interval", "p"), difference(*(_of(side, name) for side in sides)), strict=True))
@@ -83,6 +81,40 @@ def compare(
     }
     runs = {name: [score for score, _ in side] for name, side in zip("ab", sides, strict=True)}
     return Comparison(_mean(sides[0]), _mean(sides[1]), metrics, runs)
+
+
+def _refuse_unlike(scores: list[Score]) -> None:
+    """Refuse scores that differ in their tasks, their questions or their protocol, or that have no metric in common."""
+    sequences = [score.order for score in scores if score.order]
+    for order in sequences:
+        if set(order) != set(sequences[0]):
+            raise CvbError(
+                f"The runs were trained on different tasks: one on {', '.join(sequences[0])}, and one on "
+                f"{', '.join(order)}. If a run has stopped early, finish it."
+            )
+    for score in scores:
+        if comparable_part(score) != comparable_part(scores[0]):
+            raise CvbError(
+                "The runs were scored on different questions or tasks, or under different protocols:"
+                f"\n  {scores[0].signature}\n  {score.signature}"
+            )
+    if not _shared_metrics(scores):
+        raise CvbError("The runs have no metric in common. If a run lacks its last stage, finish it.")
+
+
+def _repetitions(name: str, side: list[Evaluation]) -> list[Evaluation]:
+    """The runs of the side `name` without copies. They must all be the same kind of evaluation."""
+    protocols = [protocol_of(one.score) for one in side]
+    if len({("order" in one, one.get("images"), one.get("selection")) for one in protocols}) > 1:
+        raise CvbError(
+            f"The runs of {name} are not of one system: only some are sequences of tasks, or they differ in shuffled "
+            "images or in their model selection."
+        )
+    repetitions = []
+    for evaluation in side:
+        path = evaluation.predictions.files[0].table.path
+        repetitions.append(Repetition.of(str(path), evaluation, read_origin(path)))
+    return [side[at] for at in without_copies(repetitions)]
 
 
 def _runs(side: Any, options: Options) -> list[Any]:
@@ -106,6 +138,9 @@ def _found(path: Path, has_pattern: bool) -> list[Path]:
     paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
     unfinished: list[Path] = []
     found = paths if has_pattern else [file for one in paths for file in search(one, unfinished)]
+    for folder in unfinished:
+        if failure := read_run(folder).failure:
+            raise CvbError(f"The run in {folder} has failed, and has no score to compare. {failure}")
     if unfinished:
         raise CvbError(
             f"{counted(len(unfinished), 'unfinished run')}: {a_few(unfinished)}. The same command resumes one."

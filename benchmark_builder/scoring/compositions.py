@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.scoring.bootstrap import Floats
 from benchmark_builder.scoring.continual import forgetting_by_task
-from benchmark_builder.scoring.predictions import Predictions
+from benchmark_builder.scoring.predictions import Predictions, declared
 from benchmark_builder.scoring.references import References
 
 
 def find_novel_group(files: Sequence[Predictions], references: References, given: str | None) -> str | None:
     """The group that training left out, as the manifest spells it: `given`, or the one that the predictions name."""
-    named = {name for file in files for name in file.declares("novel_group").split("+")}
-    named = (named | {(given or "").strip().casefold()}) - {""}
+    named = (declared(files, "novel_group") | {(given or "").strip().casefold()}) - {""}
     if not named:
         return None
     if len(named) > 1:

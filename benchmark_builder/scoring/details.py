@@ -16,9 +16,12 @@ from benchmark_builder.errors import CvbError
 from benchmark_builder.manifest.schema import COLUMNS, RENAMED
 from benchmark_builder.scoring.answers import Answers
 from benchmark_builder.scoring.matching import Matched
+from benchmark_builder.scoring.predictions import LABELS
 from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.result import Score, protocol_of
 from benchmark_builder.scoring.stages import UNTRAINED
 from benchmark_builder.tables.spreadsheet import to_csv
+from benchmark_builder.tables.table import plain_name
 
 if TYPE_CHECKING:
     from benchmark_builder.scoring.vqg import Questions
@@ -31,15 +34,11 @@ def check_name(path: Path) -> None:
         raise CvbError(f"--details must end in {', '.join(_WRITERS)}, and {path} does not.")
 
 
-def write_details(path: Path, scored: "Answers | Questions", predictions: Matched, references: References) -> None:
+def write_details(
+    path: Path, score: Score, scored: "Answers | Questions", predictions: Matched, references: References
+) -> None:
     """A prediction that is missing, and scored as wrong, has a row without text."""
     manifest = references.manifest
-    inputs = [
-        *(file.table.path for file in predictions.files),
-        *(manifest.path / one for one in manifest._metadata.files),
-    ]
-    if path.resolve() in map(Path.resolve, inputs):
-        raise CvbError(f"{path} is being scored, or is the manifest's own. Choose another file for --details.")
     raw = [*predictions.raw, None]  # which the position -1 finds
     if isinstance(scored, Answers):
         rows, own = _of_answers(scored, raw, references)
@@ -48,9 +47,24 @@ def write_details(path: Path, scored: "Answers | Questions", predictions: Matche
     known = manifest._arrow(references.split)
     others = [name for name in known.column_names if name in _OF_THE_MANIFEST or name not in COLUMNS.names]
     columns = {name: known[name].take(rows) for name in ("question_id", "task")} | own
-    columns |= {RENAMED * (name in own) + name: known[name].take(rows) for name in others}
+    columns |= {name: pa.repeat(value, len(rows)) for name, value in _labels(score).items()}
+    reserved = set(map(plain_name, [*own, *LABELS, "trained_on", "episode"]))
+    for name in others:
+        columns[RENAMED + name if plain_name(name) in reserved else name] = known[name].take(rows)
     with new_file(path) as draft:
         _WRITERS[path.suffix.lower()](pa.table(columns), draft)
+
+
+def _labels(score: Score) -> dict[str, str]:
+    """What the predictions said of how they were made, so that the table scores under the same signature."""
+    protocol = protocol_of(score)
+    parts = {"novel_group": "novel", "selection": "selection", "skipped_images": "skipped", "shuffled_images": "images"}
+    labels = {label: protocol[part] for label, part in parts.items() if part in protocol}
+    if score.subset:
+        labels["subset"] = "true"
+    if "tasks" in protocol and "episodes" in protocol:
+        labels["scored_tasks"] = json.dumps(list(score.tasks), ensure_ascii=False)
+    return labels
 
 
 def _of_answers(answers: Answers, raw: list[str | None], references: References) -> tuple[Any, dict[str, Any]]:
@@ -92,7 +106,7 @@ def _csv(table: pa.Table, path: Path) -> None:
     lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
     rows: pd.DataFrame = table.to_pandas()
     rows = rows.assign(**{name: [json.dumps(list(one), ensure_ascii=False) for one in rows[name]] for name in lists})
-    path.write_text(to_csv(rows), encoding="utf-8")
+    path.write_text(to_csv(rows), encoding="utf-8", newline="")
 
 
 def _json_lines(table: pa.Table, path: Path) -> None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.scoring.answer_key import Integers
-from benchmark_builder.scoring.cleaning import clean
+from benchmark_builder.scoring.cleaning import clean, marked_up
 from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.outputs import outputs
 from benchmark_builder.scoring.predictions import Predictions
@@ -22,12 +23,13 @@ _UNKNOWN, _AMBIGUOUS = -1, -2  # in place of a row
 
 @dataclass(frozen=True)
 class Matched:
-    """The predictions to score. `rows`, `raw` and `texts` have an entry for each, through all the files."""
+    """The predictions to score. The arrays, `raw` and `texts` have an entry for each, through all the files."""
 
     files: list[Predictions]
     rows: Integers  # in the split
     raw: Coded[str]  # the outputs before --clean
     texts: Coded[str]  # with distinct values
+    is_missing: NDArray[np.bool_]  # true where the output is null, or says that a call failed. Its text is "".
     notes: list[str]
 
     def place(self, at: int) -> str:
@@ -37,6 +39,13 @@ class Matched:
                 break
             at -= len(file.table)
         return file.table.place(at)
+
+    def why_missing(self) -> str:
+        """For the error on missing predictions: a sentence on those that have a row but no output, if there are any."""
+        if not self.is_missing.any():
+            return ""
+        place = self.place(int(self.is_missing.argmax()))
+        return f" An output that is null, or the message of a failed call, is missing too: see {place}."
 
 
 def match(files: Sequence[Predictions], references: References, options: Options) -> Matched:
@@ -59,9 +68,26 @@ def match(files: Sequence[Predictions], references: References, options: Options
             file = replace(file, table=file.table.take(known.tolist()))
         kept.append(file)
         parts += [outputs(file, references.kind, rows[known], references.truths)] if len(known) else []
-    raw, rows = Coded.joined(parts), np.concatenate(found)
+    written = Coded.joined(parts)
+    is_missing = written.map(lambda text: text is None).integers().astype(bool)
+    raw = Coded.joined([written.map(lambda text: text or "")])
+    rows = np.concatenate(found)
     texts = Coded.joined([raw.map(clean)]) if options.clean else raw
-    return Matched(kept, rows[rows != _UNKNOWN], raw, texts, [ignored] * bool(absent))
+    matched = Matched(kept, rows[rows != _UNKNOWN], raw, texts, is_missing, [ignored] if absent else [])
+    if options.clean is None:
+        _refuse_markup(matched, references)
+    return matched
+
+
+def _refuse_markup(predictions: Matched, references: References) -> None:
+    """Refuse outputs with reasoning, answer tags or special tokens, unless they equal a reference as they are."""
+    raw = predictions.raw
+    if marked := [at for at in marked_up(raw) if raw[at].strip() not in references.truths[predictions.rows[at]]]:
+        raise CvbError(
+            f"{predictions.place(marked[0])}: {counted(len(marked), references.kind)} with reasoning, tags or special "
+            f"tokens, such as {raw[marked[0]][-60:]!r}. Pass --clean to score the {references.kind} without them, "
+            "or --no-clean to score each output as it is written."
+        )
 
 
 def _rows(file: Predictions, references: References) -> Integers:

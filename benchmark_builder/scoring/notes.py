@@ -23,8 +23,6 @@ _SOME, _MANY = 0.005, 0.1  # of the predictions. Any ordinary file has a few odd
 _GAP = 2  # points of accuracy
 _SIGNS = re.compile(r"(?<!\w)[-+](?=\.?\d)|[<>]")
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese; and the letters beyond Latin.
-_UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")
 _NOT_LATIN = re.compile("[\u0370-\u1dff\u2c80-\u2dff\u3040-\ud7ff]")
 
 
@@ -32,6 +30,9 @@ def answer_notes(answers: Answers, references: References) -> list[str]:
     """The warnings that are true of these answers."""
     given, texts, variant, truths = answers.codes >= 0, answers.texts, answers.variant, references.truths
     rows, codes, wrong = answers.rows[given.nonzero()[1]], answers.codes[given], answers.scores[given] == 0
+
+    if not len(codes):
+        return []
 
     def under(variant: str | None) -> Floats:
         return references.key(variant).accuracies(rows, codes, texts)
@@ -73,12 +74,7 @@ def question_notes(questions: Coded[str], references: Collection[str], all_equal
     """The warnings that are true of these generated questions, and of the distinct texts of their references."""
     notes = _output_notes(questions, "question")
     foreign = {one for one in chain(questions.values, references) if not one.isascii()}
-    if unspaced := sum(bool(_UNSPACED.search(one)) for one in foreign):
-        notes.append(
-            f"{counted(unspaced, 'text')} in a script without spaces, which cvb does not split into words. Put spaces "
-            "between the words or characters of predictions and references, or the scores mean little."
-        )
-    if unspaced or sum(bool(_NOT_LATIN.search(one)) for one in foreign) >= max(1, _MANY * len(references)):
+    if sum(bool(_NOT_LATIN.search(one)) for one in foreign) >= max(1, _MANY * len(references)):
         notes.append("METEOR is for English: its stems, synonyms and weights do not apply to this text.")
     return notes + _copy_note(all_equal, "question")
 

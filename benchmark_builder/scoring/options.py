@@ -20,8 +20,9 @@ class Options:
     pattern: str | None = None
     ignore_unknown: bool = False
     tasks: str | Sequence[str] | None = None
-    clean: bool = False
+    clean: bool | None = None
     tokens: str | None = None
+    first_stage: int | None = None
 
     def of_reading(self) -> dict[str, str | None]:
         """The signature's parts that say how the predictions were read."""
@@ -29,6 +30,6 @@ class Options:
         return {
             "missing": "wrong" if self.allow_missing else None,
             "unknown": "ignored" if self.ignore_unknown else None,
-            "columns": chosen.replace("|", "/"),
+            "columns": chosen,
             "outputs": "cleaned" if self.clean else None,
         }

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.scoring.answer_key import Integers
@@ -21,19 +23,34 @@ _NO_OUTPUT = re.compile(
     r"|dataset|seed|epoch|note|comment|remark|score|conf|correct|(?:id|index|label|type|name|model|system|method|step)$"
 )
 _MEASUREMENT = re.compile(r"|true|false|nan|-?\d*[.,]\d+(e-?\d+)?", re.IGNORECASE)
+_FAILED_CALL = "Failed to obtain answer via API"  # what VLMEvalKit writes in place of an output
 
 
-def outputs(file: Predictions, kind: str, rows: Integers, truths: Sequence[Sequence[str]]) -> Coded[str]:
-    """What the model wrote in each row. `kind` is "answer" or "question", and `truths[rows[i]]` are the references."""
+def outputs(file: Predictions, kind: str, rows: Integers, truths: Sequence[Sequence[str]]) -> Coded[str | None]:
+    """What the model wrote in each row, or None where it gave no output.
+
+    `kind` is "answer" or "question", and `truths[rows[i]]` are the references.
+    """
     table, column = file.table, _column(file, kind, rows, truths)
     if column in table.first_without:
         raise CvbError(f"{table.place(table.first_without[column])}: there is no {table.taken[column]}.")
-    return table.coded(column, cells.one_text)
+    return table.coded(column, _output)
+
+
+def _output(cell: Any) -> str | None:
+    """The cell's text; or None for null, NaN, an empty list, and the message of a failed call."""
+    text = cells.one_text(cell)
+    while isinstance(cell, list | tuple | np.ndarray):
+        cell = next(iter(cell), None)
+    if _FAILED_CALL in text or not (text or isinstance(cell, str)):
+        return None
+    return text
 
 
 def _column(file: Predictions, kind: str, rows: Integers, truths: Sequence[Sequence[str]]) -> str:
     table = file.table
-    if file.is_output_named or "." in table.taken.get("model_output", ""):
+    is_details = f"normalised_{kind}" in table.first_row and "model_output" in table
+    if file.is_output_named or is_details or "." in table.taken.get("model_output", ""):
         return "model_output"
     sure, likely = (
         [name for name in names if name in table] for names in (("model_output", *SURE_OUTPUTS), LIKELY_OUTPUTS)

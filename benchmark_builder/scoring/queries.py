@@ -8,6 +8,7 @@ import pandas as pd
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.scoring.matching import Matched
 from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.predictions import declared
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import digest
 from benchmark_builder.tables import cells
@@ -42,8 +43,8 @@ def match_queries(predictions: Matched, references: References, options: Options
             f"{predictions.place(numbered.idxmin())}: there is no episode, though other predictions have one."
         )
     key = ["episode", "row"] if numbered.any() else ["row"]
-    given = _without_repeats(given, key, predictions, references)
     _refuse_unexpected(given, wanted, key, predictions, references)
+    written = _without_repeats(given[~predictions.is_missing], key, predictions, references)
 
     episodic, notes = wanted["episode"].iloc[0] != _EVERY_EPISODE, []
     protocol = str(total := wanted["episode"].nunique()) if episodic else "none"
@@ -66,19 +67,21 @@ def match_queries(predictions: Matched, references: References, options: Options
     if episodic and not numbered.any():
         notes.append("The predictions name no episode, so each stands for every episode that asks its question.")
 
-    found = pd.Index(_keys(given, key)).get_indexer(_keys(wanted, key))
+    found = pd.Index(_keys(written, key)).get_indexer(_keys(wanted, key))
     if len(missing := wanted[found < 0]):
         if not options.allow_missing:
+            hint = ", or --subset to leave whole episodes out." if episodic else ", or --subset to leave them out."
+            if why := predictions.why_missing():
+                hint = f".{why}"
             raise CvbError(
                 f"{counted(len(missing), 'prediction')} missing: {_names(missing, references)}. Add them, or pass "
-                "--allow-missing to score them as empty"
-                + (", or --subset to leave whole episodes out." if episodic else ", or --subset to leave them out.")
+                f"--allow-missing to score them as empty{hint}"
             )
         notes.append(f"{counted(len(missing), 'missing prediction')}, scored as empty.")
-    selection = "+".join(sorted({file.declares("selection") for file in files} - {""})) or None
+    selection = "+".join(sorted(declared(files, "selection"))) or None
     episodes = wanted["episode"].to_numpy() if episodic else None
-    positions = np.where(found < 0, -1, given.index.to_numpy()[found])
-    used, codes = np.unique(np.where(found < 0, -1, given["text"].to_numpy()[found]), return_inverse=True)
+    positions = np.append(written.index.to_numpy(), -1)[found]
+    used, codes = np.unique(np.append(written["text"].to_numpy(), -1)[found], return_inverse=True)
     texts = Coded(codes, [predictions.texts.values[code] if code >= 0 else "" for code in used.tolist()])
     return Queries(episodes, wanted["row"].to_numpy(), positions, texts, protocol, selection, notes)
 

@@ -1,4 +1,4 @@
-"""Finds the questions that a prediction's id can mean, and the manifest and split that hold them."""
+"""Finds the questions that a prediction's id can mean, and the manifest that holds them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -140,47 +140,58 @@ def find_references(
     likely: Sequence[Manifest] = (),
     ignore_unknown: bool = False,
 ) -> References:
-    """The split that holds the most of the predictions, with test winning a tie.
+    """The `split` of the predictions' manifest. Without one it is test, and predictions of another split are refused.
 
-    Without a `manifest`, exactly one must hold them all, or with `ignore_unknown` any of them: among `likely`, or else
-    under `manifests/`.
+    Without a `manifest`, exactly one must hold all the ids, or with `ignore_unknown` any of them: among `likely`, or
+    else under `manifests/`.
     """
     if split is not None and split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    if manifest is not None:
-        return _best_split(files, manifest, split, ignore_unknown)[1]
-
     total = sum(len(file.table) for file in files)
+    needed = 1 if ignore_unknown else total
+    if manifest is not None:
+        references = References.of(manifest, split or "test")
+        if split is None and _held(files, references) < needed:
+            _refuse_other_split(files, [manifest])
+        return references
+
     for candidates in (likely, list_manifests()):
-        found = [_best_split(files, candidate, split, ignore_unknown) for candidate in candidates]
-        if whole := [references for held, references in found if held >= (1 if ignore_unknown else total)]:
+        splits = [References.of(candidate, split or "test") for candidate in candidates]
+        counts = [_held(files, references) for references in splits]
+        if whole := [references for references, held in zip(splits, counts, strict=True) if held >= needed]:
             break
     if len(whole) == 1:
         return whole[0]
     if whole:
         paths = ", ".join(str(references.manifest.path) for references in whole)
         raise CvbError(f"Several manifests hold these ids: {paths}. Choose one with --manifest.")
-    tried = "; ".join(f"{references.manifest.path} has {held:,}" for held, references in found) or "there are none"
+    if split is None:
+        _refuse_other_split(files, [*likely, *candidates])
+    tried = "; ".join(f"{one.path} has {held:,}" for one, held in zip(candidates, counts, strict=True))
+    remedy = "Name one with --manifest, or make one with `cvb build` or `cvb import`."
+    if any(counts):
+        remedy += " To score those that a manifest has, pass --ignore-unknown."
     raise CvbError(
-        f"No manifest under {MANIFESTS}/ holds all {counted(total, 'id')} ({tried}). "
-        "Name one with --manifest, or make one with `cvb build` or `cvb import`."
-        + " To score those that a manifest has, pass --ignore-unknown."
-        * any(held for held, _ in found)
+        f"No manifest under {MANIFESTS}/ holds all {counted(total, 'id')} ({tried or 'there are none'}). {remedy}"
     )
 
 
-def _best_split(
-    files: Sequence[Predictions], manifest: Manifest, split: str | None, ignore_unknown: bool
-) -> tuple[int, References]:
-    """A split with its number of predictions. An upstream file may cover several of ours, and then test is meant."""
-    tried = []
-    for name in [split] if split else reversed(SPLITS):
-        references = References.of(manifest, name)
-        held = sum(_known(references.meanings(file)) for file in files)
-        if held >= (1 if ignore_unknown else sum(len(file.table) for file in files)):
-            return held, references
-        tried.append((held, references))
-    return max(tried, key=lambda one: one[0])
+def _refuse_other_split(files: Sequence[Predictions], manifests: Sequence[Manifest]) -> None:
+    """Refuse predictions that are all of a manifest's val or train split, or of which only such a split has any."""
+    total = sum(len(file.table) for file in files)
+    for manifest in manifests:
+        held = {split: _held(files, References.of(manifest, split)) for split in reversed(SPLITS)}
+        best = max(held, key=held.__getitem__)
+        if best != "test" and (held[best] == total or not held["test"]):
+            raise CvbError(
+                f"The {best} split of {manifest.name} has {held[best]:,} of these {counted(total, 'id')}, and the test "
+                f"split has {held['test']:,}. To score them there, pass --split {best}."
+            )
+
+
+def _held(files: Sequence[Predictions], references: References) -> int:
+    """How many of the predictions have an id of this split."""
+    return sum(_known(references.meanings(file)) for file in files)
 
 
 def _known(meanings: Meanings) -> int:

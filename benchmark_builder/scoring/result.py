@@ -1,9 +1,10 @@
 """What scoring returns."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -12,6 +13,7 @@ from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.scoring.references import References
 
 _OF_THE_SYSTEM = ("order", "selection", "images", "columns", "unknown")
+_ESCAPES = str.maketrans({"%": "%25", "|": "%7C", "\n": "%0A", "\r": "%0D"})  # in a signature's values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,31 @@ class Score:
         """The metrics that cvb prints: all, but `forgetting_as_published` only on CLOVE."""
         return {name: value for name, value in self.metrics.items() if is_shown(name, self.manifest)}
 
+    @property
+    def split(self) -> str:
+        """The split that was scored."""
+        return protocol_of(self)["split"]
+
+    @property
+    def subset(self) -> str | None:
+        """The part of the split that was scored, in words such as "300 of 5,189 questions"; or None for all of it."""
+        protocol = protocol_of(self)
+        sizes = []
+        for unit in ("questions", "episodes"):
+            scored, is_part, rest = protocol.get(unit, "").partition("-of-")
+            if is_part:
+                sizes.append(f"{int(scored):,} of {int(rest.partition('-')[0]):,} {unit}")
+        if "tasks" not in protocol:
+            return " and ".join(sizes) or None
+        tasks = [task for task in self.tasks if task in (self.order or self.tasks)]
+        names = ", ".join(tasks) or protocol["tasks"]
+        return f"the tasks {names} ({' and '.join(sizes)})" if sizes else f"the tasks {names}"
+
+    @property
+    def skipped_images(self) -> int:
+        """How many images the model did not get, under `--skip-missing`."""
+        return max(int(one.partition("-")[0]) for one in protocol_of(self).get("skipped", "0").split("+"))
+
     def __str__(self) -> str:
         metrics = self.shown_metrics
         width = max([24, *map(len, metrics)])
@@ -50,10 +77,14 @@ def digest(items: list[Any]) -> str:
     return hashlib.sha256(msgspec.json.encode(items)).hexdigest()[:8]
 
 
-def name_tasks(manifest: Manifest, tasks: str | Sequence[str] | None) -> str | None:
-    """For a signature: the tasks of `--tasks` in the manifest's order, or None for all."""
-    chosen = [task for task in manifest.tasks if tasks is None or task in manifest.order(tasks)]
-    return ",".join(chosen) if len(chosen) < len(manifest.tasks) else None
+def name_tasks(rows: Collection[int], references: References) -> str | None:
+    """For a signature: the tasks of these distinct rows, if the rows are some whole tasks and not the whole split."""
+    if len(rows) == len(references.ids):
+        return None
+    tasks = {references.tasks[row] for row in rows}
+    if len(rows) < sum(task in tasks for task in references.tasks):
+        return None
+    return ",".join(task for task in references.manifest.tasks if task in tasks)
 
 
 def name_subset(rows: Collection[int], references: References) -> str | None:
@@ -67,12 +98,17 @@ def name_subset(rows: Collection[int], references: References) -> str | None:
 def signature(manifest: Manifest, **protocol: str | None) -> str:
     """The `key:value|...` text that names the manifest, the protocol and cvb's version. Empty values are left out."""
     parts = {"manifest": manifest.name, "fingerprint": manifest.fingerprint[:16], **protocol, "cvb": __version__}
-    return "|".join(f"{key}:{value}" for key, value in parts.items() if value)
+    return _joined(parts)
+
+
+def _joined(parts: Mapping[str, str | None]) -> str:
+    return "|".join(f"{key}:{value.translate(_ESCAPES)}" for key, value in parts.items() if value)
 
 
 def protocol_of(score: Score) -> dict[str, str]:
     """The score's signature as a dictionary."""
-    return dict(part.partition(":")[::2] for part in score.signature.split("|"))
+    parts = (part.partition(":") for part in score.signature.split("|"))
+    return {key: unquote(value) for key, _, value in parts}
 
 
 def comparable_part(score: Score) -> str:
@@ -81,8 +117,7 @@ def comparable_part(score: Score) -> str:
     It leaves out what describes the system or its file: the task order, the model selection, the shuffled-image
     control, the columns and the ignored ids.
     """
-    parts = protocol_of(score).items()
-    return "|".join(f"{key}:{value}" for key, value in parts if key not in _OF_THE_SYSTEM)
+    return _joined({key: value for key, value in protocol_of(score).items() if key not in _OF_THE_SYSTEM})
 
 
 def is_shown(metric: str, manifest: str) -> bool:

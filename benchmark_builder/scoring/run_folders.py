@@ -15,6 +15,7 @@ from benchmark_builder.scoring.predictions import PREDICTIONS_FILE
 from benchmark_builder.tables import STANDARD_INPUT
 
 SHUFFLED = "-test-shuffled.jsonl"  # how `cvb predict --shuffle-images` ends the name of a run's control
+_STAGE_FOLDER = re.compile(r"stage-[0-9]+")
 
 # They only spare memory, so runs that differ in them are of one system. `reference_models` lets the same ones change.
 _MEMORY_SETTINGS = (
@@ -43,6 +44,13 @@ class RunInfo(msgspec.Struct):
     method: str = ""
     model: str = "univqa"
     preset: str = ""
+    seed: int | None = None
+    order: list[str] = []
+    split: str = "test"
+    skipped_images: str = ""  # their number and a digest
+    images: dict[str, str] = {}  # by split, a digest of the image files of the run's tasks
+    revisions: dict[str, str] = {}  # of each pretrained model
+    failure: str = ""  # why the run has no predictions, and will have none if it is resumed
     settings: dict[str, Any] = {}
     overrides: list[str] | None = None  # the settings that are not the preset's; None if the run did not record them
     code: dict[str, dict[str, Any]] = {}
@@ -69,15 +77,36 @@ class RunInfo(msgspec.Struct):
         hashes = [one.get("sha256") for one in self.code.values()]
         return None if self.label is None else repr([self.method, self.model, settings, hashes])
 
-    def control(self) -> str:
-        """The name of the file with its test predictions on shuffled images."""
-        return f"predictions-{Path(self.manifest or '').name}{SHUFFLED}"
-
 
 def read_info(predictions: Path) -> RunInfo:
     """Of the run whose predictions or control this file is. Any other file has an empty one."""
     is_own = predictions.name == PREDICTIONS_FILE or predictions.name.endswith(SHUFFLED)
-    if not is_own or not (file := predictions.with_name(RUN_FILE)).exists():
+    return read_run(predictions.parent) if is_own else RunInfo()
+
+
+def read_origin(predictions: Path) -> RunInfo:
+    """Of the run that made this file on its own manifest, in training or by `cvb predict`. Else an empty one.
+
+    Its `split` is the run's for the run's own predictions, and "test" for those of `cvb predict`.
+    """
+    folder = predictions.parent
+    if predictions.name == PREDICTIONS_FILE:
+        if _STAGE_FOLDER.fullmatch(folder.absolute().name) and not (folder / RUN_FILE).exists():
+            return read_run(folder.absolute().parent)
+        return read_run(folder)
+    if not predictions.name.startswith("predictions-"):
+        return RunInfo()
+    info = read_run(folder)
+    # After another manifest's name, `cvb predict` writes its fingerprint.
+    manifest = re.escape(Path(info.manifest or "").name)
+    if re.fullmatch(rf"predictions-{manifest}-(?:train|val|test)(?!-[0-9a-f]{{8}}-)(?:-.*)?\.jsonl", predictions.name):
+        return msgspec.structs.replace(info, split="test")
+    return RunInfo()
+
+
+def read_run(folder: Path) -> RunInfo:
+    """Of the run in this folder. A folder without a run has an empty one."""
+    if not (file := folder / RUN_FILE).exists():
         return RunInfo()
     try:
         return msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=RunInfo)

@@ -9,16 +9,25 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.output_paths import check_output
 from benchmark_builder.scoring.accuracy import VARIANTS
+from benchmark_builder.scoring.answer_key import Integers
 from benchmark_builder.scoring.answers import Answers
 from benchmark_builder.scoring.bootstrap import Statistics
 from benchmark_builder.scoring.details import check_name, write_details
 from benchmark_builder.scoring.limited import are_of_a_limit
 from benchmark_builder.scoring.matching import Matched, match
 from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import Predictions, PredictionsInput, declare_subset, read_predictions
+from benchmark_builder.scoring.predictions import (
+    Predictions,
+    PredictionsInput,
+    declare_subset,
+    declared_tasks,
+    read_predictions,
+)
 from benchmark_builder.scoring.references import References, find_references
 from benchmark_builder.scoring.result import Score
+from benchmark_builder.scoring.run_folders import read_origin
 from benchmark_builder.scoring.slices import by_column
 from benchmark_builder.scoring.vqa import score_answers
 
@@ -36,6 +45,11 @@ class Evaluation:
     predictions: Matched
     scored: "Answers | Questions"
 
+    @property
+    def rows(self) -> Integers:
+        """The rows of the split that the metrics cover."""
+        return self.scored.measured_rows if isinstance(self.scored, Answers) else self.scored.rows
+
 
 def score(
     predictions: PredictionsInput | None = None,
@@ -52,27 +66,31 @@ def score(
     pattern: str | None = None,
     ignore_unknown: bool = False,
     tasks: str | Sequence[str] | None = None,
-    clean: bool = False,
+    clean: bool | None = None,
     tokens: str | None = None,
+    first_stage: int | None = None,
     by: str | Sequence[str] = (),
     details: PathLike | None = None,
 ) -> Score:
     """Score a predictions file, several, a list of records or a DataFrame.
 
-    The manifest defaults to the one under `manifests/` that holds the ids, and the split to the one that holds them.
+    A run is scored on its own manifest and split. For other predictions, the manifest defaults to the one under
+    `manifests/` that holds the ids, and the split to test.
     `subset` scores only the questions, or for generated questions the episodes, that have predictions, and `tasks` only
     those tasks. `ignore_unknown` drops the predictions whose ids the split lacks.
 
     `columns` gives the file's names for ours, as in `{"answer": "final"}`. `pattern` finds one file per task and stage,
-    as in `"results/{task}/after-{stage}.jsonl"`. `clean` removes reasoning, tags and special tokens from the outputs.
+    as in `"results/{task}/after-{stage}.jsonl"`, and `first_stage` is the number of the first task's stage: 0 or 1.
+    Outputs with reasoning, tags or special tokens are refused, unless `clean` is True to remove those or False to keep
+    them.
 
     `by` names columns of the manifest to break the score down by. `details` is a .parquet, .csv or .jsonl file to
     write, with a row for each prediction.
 
     For VQA: with `order`, the files are the stages of that task order; `accuracy` is `textvqa`, `vqa`,
     `vqacl` or `exact`, by default the manifest's; `novel_group` is the group that VQACL's novel-composition protocol
-    left out of training. For VQG: `tokens` is `paper` or `coco`; `references_as_published` is the vocabulary file with
-    which to cut the references down as the authors did.
+    left out of training. For VQG: `tokens` is `paper`, `coco` or `characters`; `references_as_published` is the
+    vocabulary file with which to cut the references down as the authors did.
     """
     options = Options(
         allow_missing=allow_missing,
@@ -87,6 +105,7 @@ def score(
         tasks=tasks,
         clean=clean,
         tokens=tokens,
+        first_stage=first_stage,
     )
     if details is not None:
         check_name(Path(details))
@@ -96,7 +115,9 @@ def score(
         named = [by] if isinstance(by, str) else by
         result = replace(result, by={column: by_column(column, scored, references) for column in named})
     if details is not None:
-        write_details(Path(details).expanduser(), scored, evaluation.predictions, references)
+        inputs = [*(file.table.path for file in evaluation.predictions.files), references.manifest.path]
+        check_output(details, [*inputs, references_as_published], option="--details")
+        write_details(Path(details).expanduser(), result, scored, evaluation.predictions, references)
     for note in result.notes:
         log.warning(note)
     return result
@@ -116,9 +137,18 @@ def evaluate(
     """
     if options.accuracy is not None and options.accuracy not in VARIANTS:
         raise unknown("accuracy", options.accuracy, VARIANTS)
-    files = read or read_predictions(predictions, options.columns, options.pattern)
+    files = read or read_predictions(predictions, options.columns, options.pattern, manifest)
+    for file in files:
+        manifest = manifest or file.imported_as
+        if manifest and file.imported_as and file.imported_as.fingerprint != manifest.fingerprint:
+            raise CvbError(f"{file.table.path} has no ids, and {manifest.name} was not imported from it.")
+        manifest, split = _as_recorded(file.table.path, manifest, split, likely)
+    files = [_with_skipped_images(file) for file in files]
     references = find_references(files, manifest, split, likely, options.ignore_unknown)
-    name, options = references.manifest.name, replace(options, subset=options.subset or declare_subset(files))
+    name = references.manifest.name
+    if options.tasks is None:
+        options = replace(options, tasks=declared_tasks(files, references.manifest))
+    options = replace(options, subset=options.subset or declare_subset(files))
     if references.kind == "answer":
         if options.references_as_published or options.tokens:
             raise CvbError(
@@ -141,3 +171,32 @@ def evaluate(
     if result.origin == "sample":
         result.notes.append("This manifest was built from the miniature sources. The score is no benchmark result.")
     return Evaluation(result, statistics, references, matched, scored)
+
+
+def _with_skipped_images(file: Predictions) -> Predictions:
+    """The predictions, labelled with the images that their run skipped. An earlier cvb wrote no such label."""
+    skipped = read_origin(file.table.path).skipped_images
+    if not skipped or file.declares("skipped_images"):
+        return file
+    return replace(file, table=file.table.with_columns(skipped_images=[skipped] * len(file.table)))
+
+
+def _as_recorded(
+    file: Path, manifest: Manifest | None, split: str | None, likely: Sequence[Manifest]
+) -> tuple[Manifest | None, str | None]:
+    """The manifest and the split for a predictions file: those given, or else its run's. Other data is refused."""
+    run = read_origin(file)
+    if split is None and run.split != "test":
+        split = run.split
+    if run.fingerprint is None:
+        return manifest, split
+    if manifest is None:
+        known = (one for one in likely if one.fingerprint == run.fingerprint)
+        manifest = load(next(known, run.manifest or ""), fingerprint=run.fingerprint)
+    if manifest.fingerprint[:16] != run.fingerprint[:16]:
+        raise CvbError(
+            f"{file} is of a run on a manifest with the fingerprint {run.fingerprint[:16]}, and {manifest.path} has "
+            f"{manifest.fingerprint[:16]}. Name the run's own with --manifest. To test the run on other data, use "
+            "`cvb predict --manifest`. To score these outputs against other references, score a copy of the file."
+        )
+    return manifest, split

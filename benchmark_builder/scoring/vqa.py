@@ -19,7 +19,7 @@ from benchmark_builder.scoring.continual import continual_metrics
 from benchmark_builder.scoring.matching import Matched
 from benchmark_builder.scoring.notes import answer_notes
 from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import image_control
+from benchmark_builder.scoring.predictions import image_control, skipped_images
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import Score, is_shown, name_subset, name_tasks, signature
 from benchmark_builder.scoring.stages import UNTRAINED
@@ -45,12 +45,13 @@ def score_answers(predictions: Matched, references: References, options: Options
         signature=signature(
             manifest,
             split=references.split,
-            tasks=name_tasks(manifest, options.tasks),
-            questions=name_subset(rows, references),
+            tasks=name_tasks(answers.measured_rows, references),
+            questions=name_subset(answers.measured_rows, references),
             accuracy=answers.variant,
             order=format_tasks(order, manifest.tasks) if order else None,
             **options.of_reading(),
             novel=novel_group,
+            skipped=skipped_images(files),
             images=image_control(files),
         ),
         manifest=manifest.name,

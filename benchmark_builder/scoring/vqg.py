@@ -19,17 +19,18 @@ from benchmark_builder.scoring.coco_tokens import coco_tokenise
 from benchmark_builder.scoring.matching import Matched
 from benchmark_builder.scoring.notes import question_notes
 from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import image_control
+from benchmark_builder.scoring.predictions import image_control, skipped_images
 from benchmark_builder.scoring.queries import Queries, match_queries
 from benchmark_builder.scoring.references import References
 from benchmark_builder.scoring.result import Score, digest, name_subset, name_tasks, signature
 from benchmark_builder.scoring.text import METRICS
 from benchmark_builder.scoring.text.corpus import Corpus, completed
 from benchmark_builder.scoring.tokenising import tokenise, tokenise_plain
+from benchmark_builder.scoring.unspaced import refuse_unspaced, tokenise_characters
 from benchmark_builder.scoring.vocabulary import as_published, read_vocabulary
 from benchmark_builder.tables.coded import Coded
 
-TOKENISERS = {"paper": tokenise, "coco": coco_tokenise}
+TOKENISERS = {"paper": tokenise, "coco": coco_tokenise, "characters": tokenise_characters}
 
 _MAX_TOKENS = 2000
 
@@ -104,12 +105,13 @@ def score_questions(
         signature=signature(
             manifest,
             split=references.split,
-            tasks=name_tasks(manifest, options.tasks),
+            tasks=_name_tasks(queries, references, options),
             episodes=queries.protocol,
             questions=name_subset(queries.rows, references) if queries.episodes is None else None,
             references="whole" if words is None else f"as-published-{digest(sorted(words))}",
             tokens=None if options.tokens == "paper" else options.tokens,
             **options.of_reading(),
+            skipped=skipped_images(predictions.files),
             selection=queries.selection,
             images=image_control(predictions.files),
         ),
@@ -123,7 +125,14 @@ def score_questions(
     return score, statistics, Questions(queries, corpus, per_prediction)
 
 
-def cider(questions: Sequence[str], references: Sequence[str | Sequence[str]], *, tokens: str = "paper") -> float:
+def _name_tasks(queries: Queries, references: References, options: Options) -> str | None:
+    """For a signature: the tasks that were scored, unless they are all. Episodes have only some of a task's rows."""
+    if queries.episodes is None:
+        return name_tasks(queries.rows, references)
+    return name_tasks(references.rows_in(options.tasks), references)
+
+
+def cider(questions: Sequence[str], references: Sequence[str | Sequence[str]], *, tokens: str | None = None) -> float:
     """CIDEr-D of one episode's `questions`, each against one reference or a list of them, from 0 to 1,000.
 
     `tokens` is as in `score`. It reads no file.
@@ -153,6 +162,8 @@ def _corpus(
     """
     if (tokenise := TOKENISERS.get(tokens or "paper")) is None:
         raise unknown("tokens", str(tokens), TOKENISERS)
+    if tokens is None:
+        refuse_unspaced(questions.values, chain.from_iterable(truths.values))
     lists = pa.array(truths.values, pa.list_(pa.large_string()))
     written = lists.values.dictionary_encode()
     numbered = pa.ListArray.from_arrays(lists.offsets, written.indices).take(truths.codes)

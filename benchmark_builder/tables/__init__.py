@@ -31,11 +31,16 @@ _READERS: dict[str, Reader] = {
     ".parquet": read_parquet,
     ".xlsx": read_workbook,
 }
-_BLOCK = 1 << 24
+_BLOCK = 1 << 20
 
 
 def read_table(path: Path, columns: Columns) -> Table:
     """The wanted columns of a user's file, or for `-` of standard input. No value is converted yet."""
+    with limits.within_memory(path):
+        return _read_table(path, columns)
+
+
+def _read_table(path: Path, columns: Columns) -> Table:
     if path == STANDARD_INPUT:
         return _read_stream(Path("standard input"), sys.stdin.buffer, columns)
     if path.is_fifo():
@@ -46,14 +51,21 @@ def read_table(path: Path, columns: Columns) -> Table:
     name = path.name.lower()
     if (reader := _READERS.get(Path(name.removesuffix(".gz")).suffix)) is None:
         raise CvbError(f"{path}: cannot tell the format from the name. Save it as one of {', '.join(_READERS)}.")
-    if not name.endswith(".gz"):
-        return _with_rows(reader(path, limits.read_within(path, limits.DATA), columns))
+    data = _gunzip(path) if name.endswith(".gz") else limits.read_within(path, limits.DATA)
+    return _with_rows(reader(path, data, columns))
+
+
+def _gunzip(path: Path) -> bytes:
+    """The file's content. A first pass measures the content and keeps none of it."""
+    packed_size = path.stat().st_size
     try:
         with gzip.open(path) as unpacked:
-            data = _read_within_limit(path, unpacked)
+            while unpacked.read(_BLOCK):
+                limits.check_unpacked_size(path, unpacked.tell(), packed_size)
+            unpacked.seek(0)
+            return unpacked.read()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise CvbError(f"{path} is not a whole gzip file: {error}.") from None
-    return _with_rows(reader(path, data, columns))
 
 
 def bare_name(path: Path) -> str:
@@ -68,7 +80,7 @@ def _read_stream(name: Path, stream: IO[bytes], columns: Columns) -> Table:
     return _with_rows((read_json if is_json else read_delimited)(name, data, columns))
 
 
-def _read_within_limit(name: Path, stream: IO[bytes] | gzip.GzipFile) -> bytes:
+def _read_within_limit(name: Path, stream: IO[bytes]) -> bytes:
     data = bytearray()
     while block := stream.read(_BLOCK):
         data += block

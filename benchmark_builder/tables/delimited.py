@@ -8,9 +8,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from benchmark_builder import limits
 from benchmark_builder.errors import CvbError
 from benchmark_builder.tables.header import HEADER_WITHIN, find_header
-from benchmark_builder.tables.table import Columns, Table
+from benchmark_builder.tables.spreadsheet import is_written_by_cvb, unescaped
+from benchmark_builder.tables.table import OTHER, Columns, Table
 from benchmark_builder.tables.text import decode
 
 _SEPARATORS = ",;\t|"
@@ -19,6 +21,7 @@ _QUOTING = 'Quote the whole cell and write "" for a quote inside it.'
 
 
 def read_delimited(path: Path, data: bytes, columns: Columns) -> Table:
+    csv.field_size_limit(limits.IMAGE_CELL)
     lines = io.StringIO(decode(path, data), newline="").readlines()
     start, separator = find_header(path, candidates := _possible_headers(lines), columns)
     header, found = candidates[start, separator], columns.require(candidates[start, separator])
@@ -27,7 +30,11 @@ def read_delimited(path: Path, data: bytes, columns: Columns) -> Table:
     for number, end, row in _rows(path, lines, start + 1, separator):
         if not "".join(row).strip() or row == header:
             continue
-        if end > number and _are_rows(lines[number - 1 : end], separator, len(header)):
+        if (
+            end > number
+            and not is_written_by_cvb(header)
+            and _are_rows(lines[number - 1 : end], separator, len(header))
+        ):
             raise CvbError(f"{path}, line {number}: a double quote swallows the rows up to line {end}. {_QUOTING}")
         if len(row) < width or "".join(row[width:]).strip():
             raise CvbError(
@@ -36,9 +43,26 @@ def read_delimited(path: Path, data: bytes, columns: Columns) -> Table:
             )
         rows.append(row)
         numbers.append(number)
+    if is_written_by_cvb(header):
+        rows = [list(map(unescaped, row)) for row in rows]
     positions = {column: header.index(name) for column, name in found.items()}
     cells = {column: [row[at] for row in rows] for column, at in positions.items()}
-    return Table(path, cells, numbers, "line", found, dict(zip(header, next(iter(rows), []), strict=False)))
+    first = dict(zip(header, next(iter(rows), []), strict=False))
+    table = Table(path, cells, numbers, "line", found, first, has_only_text=True)
+    _refuse_long_text(table)
+    return table
+
+
+def _refuse_long_text(table: Table) -> None:
+    """Refuse a cell over the limit for text. Images, and the columns that cvb does not know, may be longer."""
+    for column, cells in table.cells.items():
+        if column.startswith((OTHER, "image")):
+            continue
+        if len(longest := max(cells, key=len, default="")) > limits.CELL:
+            raise CvbError(
+                f"{table.place(cells.index(longest))}: {table.taken[column]} is too long. A cell may have "
+                f"{limits.CELL:,} characters. {_QUOTING}"
+            )
 
 
 def _possible_headers(lines: list[str]) -> dict[tuple[int, str], list[str]]:

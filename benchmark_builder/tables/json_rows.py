@@ -5,6 +5,7 @@ The content tells which, because the suffix often does not.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.tables.coded import Coded
 from benchmark_builder.tables.records import flattened, from_records
 from benchmark_builder.tables.table import Columns, Table
@@ -34,6 +35,8 @@ def read_json(path: Path, data: bytes, columns: Columns) -> Table:
         return _uniform_lines(path, data, columns)
     text = decode(path, data)
     values, lines = _values(path, text)
+    if len(values) == 1 and (records := _keyed_under_key(path, values[0], text, columns)):
+        values = [records]
     if len(values) == 1 and isinstance(values[0], dict) and not _is_record(values[0], columns):
         values = [_inner_list(path, values[0], columns) or _keyed(path, values[0], text, columns) or values[0]]
     if len(values) == 1 and isinstance(values[0], list):
@@ -120,9 +123,34 @@ def _keyed(path: Path, whole: dict[str, Any], text: str, columns: Columns) -> li
     """The records of one object from id to answer, or as GQA's from id to record. None if its keys are columns."""
     if columns.keyed is None or columns.match(whole):
         return None
-    keys = [key for key, _ in json.loads(text, object_pairs_hook=list)]
-    if len(keys) > len(whole):
-        repeated = next(key for key, kept in zip(keys, [*whole, None], strict=False) if key != kept)
-        raise CvbError(f"{path} has the id {repeated} twice. Keep one.")
+    _refuse_repeated_ids(path, json.loads(text, object_pairs_hook=list))
     key_column, value_column = columns.keyed
-    return [{key_column: key} | (one if isinstance(one, dict) else {value_column: one}) for key, one in whole.items()]
+    records = [
+        {key_column: key} | (one if isinstance(one, dict) else {value_column: one}) for key, one in whole.items()
+    ]
+    objects = [key for key, one in whole.items() if isinstance(one, dict)]
+    if objects and columns.chosen == {} and not any(columns.match(whole[key]) for key in objects):
+        raise CvbError(
+            f"{path} has objects under {a_few(objects)}. Name the key that holds the answers, as in "
+            "--column answer=NAME."
+        )
+    return records
+
+
+def _keyed_under_key(path: Path, whole: Any, text: str, columns: Columns) -> list[Any] | None:
+    """The records of an object from id to answer, if that stands under the key that `--column` names for the answer."""
+    if columns.keyed is None or not isinstance(whole, dict) or _is_record(whole, columns):
+        return None
+    key_column, value_column = columns.keyed
+    name = (columns.chosen or {}).get(value_column)
+    if name is None or not isinstance(whole.get(name), dict):
+        return None
+    _refuse_repeated_ids(path, dict(json.loads(text, object_pairs_hook=list))[name])
+    return [{key_column: key, name: answer} for key, answer in whole[name].items()]
+
+
+def _refuse_repeated_ids(path: Path, pairs: list[tuple[str, Any]]) -> None:
+    """`pairs` are an object's items as the file has them. A dictionary would keep only the last of each key."""
+    for key, count in Counter(key for key, _ in pairs).most_common(1):
+        if count > 1:
+            raise CvbError(f"{path} has the id {key} twice. Keep one.")

@@ -6,6 +6,8 @@ LMMS_EVAL_KEY = "cvb_accuracy"  # its logs keep an id only inside a metric's val
 
 # `model_output` is the answer or the question that the model wrote.
 PREDICTION_LAYOUTS = [
+    Layout("--details", {"model_output": "answer", "normalised": "normalised_answer"}),
+    Layout("--details", {"model_output": "question", "normalised": "normalised_question"}),
     Layout("lmms-eval", {"question_id": f"{LMMS_EVAL_KEY}.question_id", "model_output": f"{LMMS_EVAL_KEY}.answer"}),
     Layout("lmms-eval", {"question_id": "submission.question_id", "model_output": "submission.answer"}),
     Layout("lmms-eval", {"question_id": "doc.question_id", "model_output": "filtered_resps"}),

@@ -6,26 +6,41 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmark_builder.errors import CvbError
-from benchmark_builder.limits import check_size
+from benchmark_builder.limits import check_unpacked_size
 from benchmark_builder.tables.table import Columns, Table
 
 _MIN_ROW_BYTES = 50  # bytes in memory; on disk, a run of equal rows takes next to none
+_BATCH_ROWS = 256
 
 
 def read_parquet(path: Path, data: bytes, columns: Columns) -> Table:
     try:
-        with pq.ParquetFile(pa.BufferReader(data)) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            check_size(path, sum(max(group.total_byte_size, _MIN_ROW_BYTES * group.num_rows) for group in groups))
-            whole = file.read()
+        whole = _unpacked(path, data)
         table = whole.flatten()
         for name in sorted(set(whole.column_names) - set(table.column_names)):  # the objects, beside their members
             table = table.append_column(name, whole[name])
         found = columns.require(table.column_names)
         cells = {column: table[name].to_pylist() for column, name in found.items()}
         first = table.slice(0, 1).to_pylist()[0] if len(table) else {}
+    except MemoryError:  # Arrow's is an ArrowException too, and no sign of damage
+        raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise CvbError(f"{path} is not a whole Parquet file: {error}") from None
     except ValueError as error:
         raise CvbError(f"{path}: {error}.") from None
     return Table(path, cells, range(1, len(table) + 1), "row", found, first)
+
+
+def _unpacked(path: Path, data: bytes) -> pa.Table:
+    """The file's table. It is measured while it is read, since the stated sizes count a repeated value only once."""
+    with pq.ParquetFile(pa.BufferReader(data)) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        stated = sum(max(group.total_byte_size, _MIN_ROW_BYTES * group.num_rows) for group in groups)
+        check_unpacked_size(path, stated, len(data))
+        batches = []
+        size = 0
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            size += batch.get_total_buffer_size()
+            check_unpacked_size(path, size, len(data))
+            batches.append(batch)
+        return pa.Table.from_batches(batches, file.schema_arrow)

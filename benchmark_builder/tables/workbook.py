@@ -3,15 +3,18 @@
 import datetime
 import io
 import warnings
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from benchmark_builder.errors import CvbError
-from benchmark_builder.limits import check_size
+from benchmark_builder.limits import check_unpacked_size
 from benchmark_builder.tables.cells import Altered
 from benchmark_builder.tables.header import HEADER_WITHIN, find_header
 from benchmark_builder.tables.table import Columns, Table
+
+Rows = dict[int, dict[int, Any]]  # the cells that are not empty, by the numbers of their row and column, from 1
 
 
 def read_workbook(path: Path, data: bytes, columns: Columns) -> Table:
@@ -29,21 +32,37 @@ def read_workbook(path: Path, data: bytes, columns: Columns) -> Table:
     return next(iter(tables.values()))
 
 
-def _sheets(path: Path, data: bytes) -> dict[str, list[list[Any]]]:
+def _sheets(path: Path, data: bytes) -> dict[str, Rows]:
     """Each sheet's rows of values, by its title."""
     from openpyxl import load_workbook  # takes half a second
 
     try:
-        check_size(path, sum(member.file_size for member in ZipFile(io.BytesIO(data)).infolist()))
+        check_unpacked_size(path, sum(member.file_size for member in ZipFile(io.BytesIO(data)).infolist()), len(data))
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
             sheets = load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
-            for sheet in sheets:
-                sheet.reset_dimensions()  # some writers state them wrongly
-            return {sheet.title: [list(map(_value, row)) for row in sheet.iter_rows()] for sheet in sheets}
-    except CvbError:
+            return {sheet.title: _rows(sheet) for sheet in sheets}
+    except (CvbError, MemoryError):
         raise
     except Exception as error:  # openpyxl raises whatever its zip and XML readers do
         raise CvbError(f"{path} is not a whole xlsx file: {error}.") from None
+
+
+def _rows(sheet: Any) -> Rows:
+    """The sheet's values, from openpyxl's parser. Its `iter_rows` would make a cell for every gap, up to column XFD."""
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = sheet.parent
+    rows: Rows = {}
+    with sheet._get_source() as source:
+        parser = WorkSheetParser(
+            source, sheet._shared_strings, data_only=True, epoch=book.epoch, date_formats=book._date_formats
+        )
+        for number, cells in parser.parse():
+            filled = [ReadOnlyCell(sheet, **cell) for cell in cells if cell["value"] is not None]
+            if any(str(cell.value).strip() for cell in filled):
+                rows[number] = {cell.column: _value(cell) for cell in filled}
+    return rows
 
 
 def _value(cell: Any) -> Any:
@@ -60,11 +79,14 @@ def _value(cell: Any) -> Any:
     return value
 
 
-def _table(path: Path, rows: list[list[Any]], columns: Columns) -> Table:
-    texts = [["" if cell is None else str(cell) for cell in row] for row in rows]
-    start, _ = find_header(path, {(at, None): row for at, row in enumerate(texts[:HEADER_WITHIN])}, columns)
-    header, found = texts[start], columns.require(texts[start])
-    kept = [at for at in range(start + 1, len(rows)) if "".join(texts[at]).strip() and texts[at] != header]
-    records = [dict(zip(header, rows[at], strict=False)) for at in kept]
-    cells = {column: [record.get(name) for record in records] for column, name in found.items()}
-    return Table(path, cells, [at + 1 for at in kept], "row", found, next(iter(records), {}))
+def _table(path: Path, rows: Rows, columns: Columns) -> Table:
+    top = {(number - 1, None): list(map(str, row.values())) for number, row in islice(rows.items(), HEADER_WITHIN)}
+    header_number = find_header(path, top, columns)[0] + 1
+    header = rows[header_number]
+    names = {position: str(cell) for position, cell in header.items()}
+    found = columns.require(list(names.values()))
+    kept = [number for number, row in rows.items() if number > header_number and row != header]
+    positions = {name: position for position, name in names.items()}
+    cells = {column: [rows[number].get(positions[name]) for number in kept] for column, name in found.items()}
+    first = {name: rows[kept[0]].get(position) for name, position in positions.items()} if kept else {}
+    return Table(path, cells, kept, "row", found, first, has_only_text=True)

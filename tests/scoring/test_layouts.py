@@ -138,6 +138,70 @@ def test_stages_in_a_shells_order_are_refused(mine, jsonl, names):
     assert cvb.score(names[::-1], order="pets,fruit").metrics["average_accuracy"] == 25
 
 
+@pytest.fixture
+def ten_tasks(jsonl):
+    return cvb.import_manifest(jsonl("ten.jsonl", [{"qid": t, "task": t, "answer": "yes"} for t in "abcdefghij"]))
+
+
+@pytest.mark.parametrize("name", ["stage{number}.jsonl", "{number}-after-{task}.jsonl"])
+def test_ten_stages_must_come_in_the_order_of_their_numbers(ten_tasks, jsonl, name):
+    order = "abcdefghij"
+    files = [
+        jsonl(name.format(number=number, task=task * 2), [{"qid": one, "answer": "yes"} for one in order[:number]])
+        for number, task in enumerate(order, 1)
+    ]
+    with pytest.raises(cvb.CvbError, match="out of order"):
+        cvb.score(sorted(files), order=order)
+    assert cvb.score(files, order=order).metrics["forgetting"] == 0
+
+
+def write_stages(jsonl, right, trained_on=None):
+    """A file for each stage from 0, with answers for the tasks a, b and c. `right` has each stage's right ones."""
+    for stage, tasks in enumerate(right):
+        label = {} if trained_on is None else {"trained_on": trained_on[stage]}
+        jsonl(f"s{stage}.jsonl", [{"qid": one, "answer": "yes" if one in tasks else "no", **label} for one in "abc"])
+
+
+@pytest.mark.parametrize("trained_on", [None, ["", "a", "ab"]])
+def test_a_stage_0_that_may_be_the_untrained_model_is_not_taken_for_the_first_task(ten_tasks, jsonl, trained_on):
+    write_stages(jsonl, ["", "a", "b"], trained_on)
+    with pytest.raises(cvb.CvbError, match=r"--first-stage 0.*stage 3 is missing"):
+        cvb.score(pattern="s{stage}.jsonl", order="abc")
+    assert cvb.score(pattern="s{stage}.jsonl", order="ab").metrics["forgetting"] == 100
+    result = cvb.score(pattern="s{stage}.jsonl", order="abc", first_stage=1)
+    assert (result.untrained, result.matrix) == ([0, 0, 0], [[100, 0, 0], [0, 100, 0], [None] * 3])
+
+
+def test_stages_count_from_0_if_the_flag_or_the_files_say_so(ten_tasks, jsonl, cli):
+    write_stages(jsonl, ["a", "ab", "bc"])
+    printed = cli("score", "--pattern", "s{stage}.jsonl", "--order", "abc", "--first-stage", 0, "--json").stdout
+    assert json.loads(printed)["metrics"]["forgetting"] == 50
+    write_stages(jsonl, ["a", "ab", "bc"], ["a", "ab", "abc"])
+    assert cvb.score(pattern="s{stage}.jsonl", order="abc").metrics["forgetting"] == 50
+
+
+def test_a_pattern_cannot_overrule_trained_on(ten_tasks, jsonl):
+    write_stages(jsonl, ["", "b", "ab"], ["", "b", "ba"])
+    with pytest.raises(cvb.CvbError, match=r"s1.jsonl, line 1: trained_on is b, but by --order .* trained on a"):
+        cvb.score(pattern="s{stage}.jsonl", order="ab")
+
+
+def test_answers_by_id_under_one_key_among_others(mine):
+    outputs = {row[0]: row[-1] for row in ROWS}
+    Path("out.json").write_text(json.dumps({"acc": 25.0, "marks": dict.fromkeys(outputs, 0), "outputs": outputs}))
+    with pytest.raises(cvb.CvbError, match=r"under marks, outputs.*--column answer=NAME"):
+        cvb.score("out.json")
+    assert cvb.score("out.json", columns={"answer": "outputs"}).metrics["accuracy"] == 25
+
+
+def test_a_file_without_ids_scores_only_against_its_own_import(jsonl):
+    rows = [{"pred": "elm", "truth": "elm"}, {"pred": "fir", "truth": "oak"}]
+    manifest = cvb.import_manifest(jsonl("both.jsonl", rows), columns={"answer": "truth"})
+    assert cvb.score("both.jsonl", columns={"answer": "pred"}).metrics["accuracy"] == 50
+    with pytest.raises(cvb.CvbError, match="there is no question_id"):
+        cvb.score(jsonl("reversed.jsonl", rows[::-1]), manifest, columns={"answer": "pred"})
+
+
 def test_a_first_task_without_test_questions_is_left_out_of_the_averages(jsonl):
     splits = {"a": "train", "b": "test", "c": "test"}
     cvb.import_manifest(jsonl("m.jsonl", [{"qid": t, "task": t, "split": s, "answer": t} for t, s in splits.items()]))

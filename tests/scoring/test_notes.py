@@ -23,6 +23,12 @@ from benchmark_builder.scoring.cleaning import clean
         ("Assistant: tea<end_of_utterance>", "tea"),
         ("The answer is **stop**.", "stop"),
         ("['dark red']", "dark red"),
+        (r"Thus \boxed{\frac{3}{\sqrt{2}}}.", r"\frac{3}{\sqrt{2}}"),
+        (r"\boxed{\text{\textbf{ochre}}}", "ochre"),
+        (r"\boxed{\text{a} + \text{b}}", r"\text{a} + \text{b}"),
+        (r"<answer>$\boxed{\{1\}}$</answer>", r"\{1\}"),
+        (r"\boxed{8}, or rather \boxed{\frac{8}{9}}", r"\frac{8}{9}"),
+        (r"\boxed{8}, or rather \boxed{\frac{8}{", ""),
         ("answering machine", "answering machine"),
     ],
 )
@@ -39,7 +45,7 @@ def test_clean_leaves_plain_text_alone(text):
     ("truth", "answer", "variant", "score", "note"),
     [
         ("oak", "I believe that it is an oak.", None, 0, "1 answer as whole sentences.*--clean"),
-        ("oak", "oak<|eot_id|>", None, 0, "1 answer with .*--clean"),
+        ("oak", "Answer: oak", None, 0, "1 answer with .*--clean"),
         ("12", "12.0", None, 0, "1 answer written as 2.0"),
         ("oak", "An oak", "vqa", 0, "--accuracy textvqa, .* is 50.00"),
         ("a", "an", None, 50, "1 answer scored as right only .* exact, .* is 0.00"),
@@ -58,7 +64,7 @@ def test_the_score_stays_official_and_one_note_says_why_it_misleads(jsonl, truth
 
 @pytest.mark.parametrize(
     ("text", "notes"),
-    [("นี่คืออะไร", ["without spaces", "for English"]), ("что это ?", ["for English"]), ("¿qué es?", [])],
+    [("这 是 什么", ["for English"]), ("что это ?", ["for English"]), ("¿qué es?", [])],
 )
 def test_other_scripts(jsonl, text, notes):
     manifest = cvb.import_manifest(jsonl("m.jsonl", [{"qid": i, "question": text} for i in (1, 2)]), kind="asking")

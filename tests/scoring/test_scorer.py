@@ -124,11 +124,11 @@ def test_texts_are_no_predictions(manifest):
 def test_odd_answers_shift_nothing_and_are_counted(manifest):
     records = answers({"b": 10, "c": 10, "d": 10})
     for record, answer in zip(
-        records, ["yes\r", "\fyes\u2028", "|||yes", "<think>hm</think> yes", "", None], strict=False
+        records, ["yes\r", "\fyes\u2028", "|||yes", "<think>hm</think> yes", "", " "], strict=False
     ):
         record["answer"] = answer
     Path("a.jsonl").write_text("\n".join(json.dumps(record, ensure_ascii=False) for record in records))
-    result = cvb.score("a.jsonl")
+    result = cvb.score("a.jsonl", clean=False)
     assert result.metrics["accuracy"] == pytest.approx(100 * 26 / 30)
     assert [note.split(",")[0] for note in result.notes] == ["1 answer with <think> reasoning", "2 empty answers."]
 
@@ -152,13 +152,13 @@ def test_an_id_in_two_tasks_needs_its_task(jsonl):
 def test_upstream_ids_the_val_split_and_the_sample_mark(function):
     rows = function.table("val")
     records = [{"question_id": row.question_id.partition(":")[2], "answer": row.answer} for row in rows.itertuples()]
-    result = cvb.score(records, function)
+    result = cvb.score(records, function, split="val")
     assert result.metrics["accuracy"] == 100
     assert "clove-function-sample" in result.signature
     assert "|split:val|" in result.signature
     assert "miniature sources" in result.notes[-1]
     with pytest.raises(cvb.CvbError, match="lost their leading zeros"):
-        cvb.score([{**record, "question_id": int(record["question_id"])} for record in records], function)
+        cvb.score([{**record, "question_id": int(record["question_id"])} for record in records], function, split="val")
 
 
 @pytest.mark.parametrize(("per_image", "half_width"), [(1, 3.1), (10, 9.8)])

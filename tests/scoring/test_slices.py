@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
+from benchmark_builder.scoring.result import protocol_of
+from benchmark_builder.tasks import format_tasks
 
 QUESTIONS = [
     {"question_id": 1, "task": "x", "question": "How many?", "answer": "2", "Skill": "count"},
@@ -72,10 +74,45 @@ def test_details_add_up_to_the_score(manifest, suffix, read):
 
 def test_details_never_replace_the_predictions_and_hold_no_formula(manifest, jsonl):
     file = jsonl("a.jsonl", answers("=1+1", "4", "red", "5", "cat"))
-    with pytest.raises(cvb.CvbError, match="is being scored"):
+    with pytest.raises(cvb.CvbError, match="is an input"):
         cvb.score(file, manifest, details=file)
     cvb.score(file, manifest, details="details.csv")
     assert ",'=1+1," in Path("details.csv").read_text()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_details_score_as_the_predictions_did_whatever_the_names_and_answers(jsonl, suffix):
+    tasks = ["yes, no", "color|hue", "100%7C"]
+    truths = ["-3", "=b", "x\r=1+1", "'+a"]
+    rows = [{"qid": f"{at}{n}", "task": tasks[at], "answer": truths[n]} for at in range(3) for n in range(4)]
+    manifest = cvb.import_manifest(jsonl("odd.jsonl", [row | {"shuffled_images": "yes"} for row in rows]))
+    given = [row | {"trained_on": tasks[:stage], "skipped_images": "1-ab"} for stage in range(3) for row in rows]
+    score = cvb.score(given, manifest, accuracy="exact", details=f"details.{suffix}")
+    assert score.matrix == [[100, 100], [100, 100]]
+    assert score.subset == "the tasks yes, no, color|hue (8 of 12 questions)"
+    assert cvb.score(f"details.{suffix}", manifest, accuracy="exact") == score
+
+
+def test_any_task_name_survives_the_signature(jsonl):
+    tasks = ["color|hue", "count|number", "a%7Cb"]
+    rows = [{"qid": f"{at}{n}", "task": task, "answer": "x"} for at, task in enumerate(tasks) for n in range(2)]
+    manifest = cvb.import_manifest(jsonl("odd.jsonl", rows))
+    a, b = ([row | {"trained_on": order} for row in rows] for order in (tasks, tasks[::-1]))
+    result = cvb.compare(a, b, manifest)
+    assert result.metrics["average_accuracy"]["difference"] == 0
+    assert protocol_of(result.a)["order"] == format_tasks(tasks, manifest.tasks)
+
+
+def test_details_never_replace_a_file_of_a_run_or_of_another_manifest(manifest, jsonl):
+    other = cvb.import_manifest(jsonl("other.jsonl", QUESTIONS[:1]))
+    Path("run").mkdir()
+    for name in ("run.json", "predictions.jsonl"):
+        Path("run", name).write_text("{}")
+    for path in (other.path / "test.parquet", Path("run/predictions.jsonl")):
+        before = path.read_bytes()
+        with pytest.raises(cvb.CvbError, match="Choose another --details"):
+            cvb.score(answers(*"abcde"), manifest, details=path)
+        assert path.read_bytes() == before
 
 
 def test_generated_questions_have_slices_and_details(vqg23):

@@ -96,8 +96,6 @@ def test_a_report_has_a_table_for_each_subset_with_baselines_on_that_subset(json
     assert table.to_dict() == {"first": 50, "Most frequent answer (blind)": 50, "Question only (blind)": 100}
     second = jsonl("second.jsonl", answers("x0 y0", subset=True))
     assert cvb.write_report([first, second], "a.html").read_text().count('<h2 id="results-') == 2
-    with pytest.raises(cvb.CvbError, match="these have 2"):
-        cvb.write_report([first, second], "a.csv")
 
 
 def test_on_vqacl_only_the_first_task_of_the_benchmark_is_left_out_of_the_novel_score(vqacl):

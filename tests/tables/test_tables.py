@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from benchmark_builder import CvbError
 from benchmark_builder.tables import Columns, cells, read_table
+from benchmark_builder.tables.delimited import read_delimited
 from benchmark_builder.tables.json_rows import read_json
+from benchmark_builder.tables.spreadsheet import to_csv
 
 COLUMNS = Columns(
     {"question_id": [], "answer": []}, required=[["question_id"], ["answer"]], keyed=("question_id", "answer")
@@ -80,6 +82,24 @@ def test_the_sheet_with_the_table_is_found_under_its_title():
 def test_a_cell_that_the_spreadsheet_has_changed_is_refused(row, message):
     with pytest.raises(CvbError, match=f"row 2: .*{message}.*as text"):
         read("a.xlsx", workbook(Sheet1=[["question_id", "answer"], row]))
+
+
+def test_a_cell_that_is_not_read_as_text_may_hold_an_image():
+    assert read("a.tsv", f"question_id\timage\tanswer\n1\t{'A' * 500_000}\tred\n") == [("1", "red")]
+
+
+@given(st.lists(st.text("a1 '\"=+-@,;\r\n\t"), min_size=1, max_size=4))
+def test_any_text_comes_back_from_our_own_csv_and_no_cell_is_a_formula(answers):
+    text = to_csv(pd.DataFrame({"question_id": "q", "answer": answers, "references": "", "normalised_answer": ""}))
+    rows = list(csv.reader(io.StringIO(text, newline="")))
+    assert len(rows) == len(answers) + 1
+    for _, cell, _, _ in rows:
+        assert not cell.lstrip().startswith(tuple("=+-@")) or cell[1:].isdecimal()
+    assert read_delimited(Path("a.csv"), text.encode(), COLUMNS).cells["answer"] == answers
+
+
+def test_an_apostrophe_in_a_users_csv_stays():
+    assert read("a.csv", "question_id,answer\n1,'=a\n") == [("1", "'=a")]
 
 
 def test_a_numeric_answer_keeps_its_digits():
