@@ -7,6 +7,7 @@ from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.output_paths import check_output
 from benchmark_builder.report.page import thumbnail, write_page
 from benchmark_builder.sources import gqa
 
@@ -16,6 +17,7 @@ def audit(
 ) -> Path:
     """Write an HTML sheet with a seeded sample of `photos` images per scene, for a person to mark the wrong ones."""
     manifest = load(manifest, sources=sources)
+    check_output(out, [manifest.path])
     if not manifest._has("images"):
         raise CvbError(f"{manifest.name} has no classified images. The audit is for a build of clove-scene.")
     images = manifest.table("images")
@@ -29,4 +31,4 @@ def audit(
     for row in progress("Reading images", " images", drawn.itertuples(), total=len(drawn)):
         data_url = thumbnail(manifest.image(gqa.image_path(row.image_id)))
         scenes[row.scene].append({"id": row.image_id, "thumbnail": data_url})
-    return write_page(Path(out), "audit.html.jinja", manifest=manifest, scenes=scenes, seed=seed)
+    return write_page(Path(out).expanduser(), "audit.html.jinja", manifest=manifest, scenes=scenes, seed=seed)

@@ -24,12 +24,13 @@ def blind_baselines(
     episodes: Collection[int] | None = None,
     novel_group: str | None = None,
     rows: Collection[int] | None = None,
+    first_task: str | None = None,
 ) -> dict[str, Records]:
     """Each baseline's prediction records for `split`, by the baseline's name.
 
     They learn from the training rows or an episode's support set, and a manifest that has neither gets none. A
-    `novel_group` is left out of the training rows of every task but the first. With `episodes`, or with `rows`
-    (positions in the split), only those are predicted.
+    `novel_group` is left out of the training rows of every task but the `first_task`, which is by default the
+    manifest's first. With `episodes`, or with `rows` (positions in the split), only those are predicted.
     """
     columns = ["question_id", "task", "question", "answer"]
     train, asked = (manifest.table(name, columns=columns) for name in ("train", split))
@@ -37,7 +38,7 @@ def blind_baselines(
         asked = asked.iloc[sorted(rows)]
     if novel_group:
         seen = manifest.table("train", columns=["group"])["group"] != novel_group
-        train = train[seen | (train["task"] == next(iter(manifest.tasks)))]
+        train = train[seen | (train["task"] == (first_task or next(iter(manifest.tasks))))]
     if manifest.kind == "asking" and manifest._has(table := EPISODE_TABLES.get(split, "")):
         members = manifest.table(table).merge(asked, on=["task", "question_id"])
         members = members if episodes is None else members[members["episode"].isin(list(episodes))]

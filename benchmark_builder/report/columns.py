@@ -121,7 +121,7 @@ def _usual_metrics(entries: Sequence[Entry]) -> list[str]:
 
 
 def _task_columns(entries: Sequence[Entry]) -> list[Column]:
-    # A sequence lists its tasks in its order, and the baselines have them all.
+    # A sequence lists its tasks in its order, and the baselines in the manifest's.
     tested = [entry for entry in entries if entry.order] or entries
     return [Column("task", task, task) for task in dict.fromkeys(task for entry in tested for task in entry.tasks)]
 
@@ -134,14 +134,19 @@ def _order_titles(entries: Sequence[Entry]) -> dict[str, str]:
     return {order: order for order in orders}
 
 
-def _order_notes(order: str, title: str) -> tuple[str, ...]:
-    return () if title == order else (f"{title} is {order.replace(',', ', ')}.",)
+def _order_notes(order: str, title: str, entries: Sequence[Entry]) -> tuple[str, ...]:
+    """The sentence that spells out an order which has only a number for a title."""
+    if title == order:
+        return ()
+    tasks = next(entry.score.order for entry in entries if entry.order == order and entry.score and entry.score.order)
+    separator = "; " if any("," in task for task in tasks) else ", "
+    return (f"{title} is {separator.join(tasks)}.",)
 
 
 def _order_columns(entries: Sequence[Entry]) -> list[Column]:
     meaning = "Under an order stands its average accuracy."
     return [
-        Column("order", order, title, "average_accuracy", notes=(meaning, *_order_notes(order, title)))
+        Column("order", order, title, "average_accuracy", notes=(meaning, *_order_notes(order, title, entries)))
         for order, title in _order_titles(entries).items()
     ]
 
@@ -152,7 +157,7 @@ def _metrics_under_each_order(entries: Sequence[Entry], metrics: Sequence[str]) 
     if not orders:
         raise CvbError("--per order-metric needs runs on a sequence of tasks, and these have no task order.")
     columns = [
-        Column("order", order, title_of(name), name, title, _order_notes(order, title))
+        Column("order", order, title_of(name), name, title, _order_notes(order, title, entries))
         for order, title in orders.items()
         for name in metrics
     ]

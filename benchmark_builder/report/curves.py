@@ -12,7 +12,7 @@ from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.report.columns import Column, title_of
 from benchmark_builder.report.entries import COSTS, Entry, Role, of_runs
 from benchmark_builder.report.groups import Group
-from benchmark_builder.report.labels import differences_in_settings, settings_of
+from benchmark_builder.report.labels import differences_in_settings, settings_of, shown_settings
 from benchmark_builder.report.results import Results, results_table
 from benchmark_builder.report.runs import Run
 
@@ -56,19 +56,19 @@ def curves_table(group: Group, setting: str, chosen: Sequence[str], keeps_all: b
     for name, runs in sorted(zip(_names(on_curves, setting), on_curves, strict=True), key=lambda pair: pair[0]):
         _check_points(runs, setting, name)
         points += [replace(run, label=name) for run in runs]
-    values = [_text(settings_of(run)[setting]) for run in points]
+    values = [settings[setting] for settings in shown_settings(points)]
     entries = of_runs([*points, *sorted(levels, key=lambda run: run.label)])
-    entries[: len(points)] = [replace(entry, point=value) for entry, value in zip(entries, values, strict=False)]
+    entries[: len(points)] = [replace(entry, point=_text(value)) for entry, value in zip(entries, values, strict=False)]
     entries += [entry for entry in group.entries if entry.role == Role.BLIND]
 
-    ordered = [_text(value) for value in _sorted([settings_of(run)[setting] for run in points])]
+    ordered = [_text(value) for value in _sorted(values)]
     columns = []
     for metric in [name for name in chosen if name not in COSTS] or [_main_metric(entries)]:
         heading = f"{title_of(metric)} by {setting}"
         columns += [Column("point", value, value, metric, heading, setting=setting) for value in dict.fromkeys(ordered)]
         columns.append(Column("level", "", _LEVEL, metric, heading, setting=setting))
     orders = sorted({entry.order for entry in entries if entry.order})
-    return results_table(entries, columns, [f"Task orders: {'; '.join(orders)}."] if orders else [])
+    return results_table(entries, columns, [f"Task orders: {'; '.join(orders)}."] if orders else [], group.scope)
 
 
 def _changed_keys(runs: Sequence[Run]) -> list[str]:
@@ -144,7 +144,7 @@ def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
         if len({run.system for run in its}) > 1:
             folders = list(dict.fromkeys(run.path.parent for run in its))
             raise CvbError(f"--over: {name} has runs with different settings at {setting}={value}: {a_few(folders)}.")
-        orders[value] = sorted({",".join(run.score.order) for run in its if run.score.order})
+        orders[value] = {tuple(run.score.order) for run in its if run.score.order}
     first, *others = orders
     for value in others:
         if orders[value] != orders[first]:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import mean, stdev
 
+from benchmark_builder.errors import counted
 from benchmark_builder.report.runs import Run
+from benchmark_builder.report.side_information import side_information
 from benchmark_builder.scoring.result import Score, protocol_of
 from benchmark_builder.scoring.run_folders import Cost
 
@@ -50,10 +52,12 @@ class Entry:
     costs: Mapping[str, float] = field(default_factory=dict)  # those that are known, by their names in `COSTS`
     score: Score | None = None
     point: str | None = None  # on a curve, the value of the setting that varies
+    given: str | None = None  # a few-shot model's side information, if it is known
+    has_seen_references: bool = False  # whether the test score chose among its outputs
 
 
 def of_runs(runs: Sequence[Run]) -> list[Entry]:
-    has_sequence = any(run.score.order for run in runs)
+    has_sequence = any(run.score.order and "images" not in protocol_of(run.score) for run in runs)
     return [_of_run(run, has_sequence) for run in runs]
 
 
@@ -70,33 +74,40 @@ def by_system(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     """The entries under their rows' names, in the order of the roles."""
     systems: dict[str, list[Entry]] = {}
     for entry in sorted(entries, key=lambda one: list(Role).index(one.role)):
-        systems.setdefault(f"{entry.fold} novel: " * bool(entry.fold) + entry.label, []).append(entry)
+        name = f"{entry.fold} novel: {entry.label}" if entry.fold else entry.label
+        if name in systems and systems[name][0].role != entry.role:
+            name = f"{name} ({entry.role})"
+        systems.setdefault(name, []).append(entry)
     return systems
 
 
-def summary(values: Iterable[tuple[object, float | None]]) -> Figure | None:
-    """From each run's order and value. With several orders each counts once, and the deviation is among them.
+def summary(values: Sequence[tuple[Entry, float]]) -> Figure:
+    """The mean and the deviation among the folds if there are several, else among the orders, else among the seeds.
 
-    None if any run lacks the value.
+    Each fold counts once, and within it each order, however many seeds it has.
     """
-    by_order: dict[object, list[float]] = {}
-    for order, value in values:
-        if value is None:
-            return None
-        by_order.setdefault(order, []).append(value)
-    if not by_order:
-        return None
-    return Figure.of(list(map(mean, by_order.values())) if len(by_order) > 1 else next(iter(by_order.values())))
+    for unit in ("fold", "order"):
+        parts: dict[str | None, list[tuple[Entry, float]]] = {}
+        for entry, value in values:
+            parts.setdefault(getattr(entry, unit), []).append((entry, value))
+        if len(parts) > 1:
+            return Figure.of([summary(part).value for part in parts.values()])
+    return Figure.of([value for _, value in values])
 
 
 def _of_run(run: Run, has_sequence: bool) -> Entry:
-    protocol, label = protocol_of(run.score), re.sub(r" training\.novel_group=\S*", "", run.label)
-    label += f" (chosen by {protocol['selection']})" if "selection" in protocol else ""
+    protocol = protocol_of(run.score)
+    label = run.label
+    if "selection" in protocol:
+        label += f" (chosen by {protocol['selection']})"
+    if run.score.skipped_images:
+        label += f" ({counted(run.score.skipped_images, 'image')} skipped)"
     if "images" in protocol:
         return of_score(f"{label} (shuffled images)", Role.SHUFFLED, run.score)
     is_bound = run.info.method == "offline" or ("forgetting" not in run.score.metrics and _UPPER_BOUND.search(label))
     role = Role.UPPER_BOUND if is_bound else Role.NO_SEQUENCE if has_sequence and not run.score.order else Role.METHOD
-    return of_score(label, role, run.score, _costs(run.info.cost))
+    entry = of_score(label, role, run.score, _costs(run.info.cost))
+    return replace(entry, given=side_information(run.info), has_seen_references="test" in protocol.get("selection", ""))
 
 
 def _costs(cost: Cost) -> dict[str, float]:

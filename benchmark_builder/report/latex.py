@@ -7,11 +7,9 @@ from math import ceil
 
 from benchmark_builder.report.cells import label_of, printed
 from benchmark_builder.report.columns import Column, under_headings
+from benchmark_builder.report.latex_text import CHARACTER_DEFINITION, CHARACTER_MACRO, escaped
 from benchmark_builder.report.results import Results, Row
 
-_ESCAPES = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_ESCAPES |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_ESCAPES |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
 _WIDE = 7  # columns of figures, from which a table is set tightly
 _MOST_ACROSS = 12  # columns of figures under headings. A table with more continues below.
 _SHORT = 5  # letters of a task's name, in a wide table
@@ -21,13 +19,18 @@ _ABBREVIATIONS |= {"transfer": "transf.", "published": "publ.", "Parameters": "P
 
 
 def latex(table: Results) -> str:
-    """A `tabular`, and the notes as comments. A wide one has smaller type, and its deviations on lines of their own."""
+    """A `tabular`, and the notes as comments. A wide one has smaller type, and its deviations on lines of their own.
+
+    Any split but test and any subset are also printed, under the table.
+    """
     is_wide = len(table.columns) >= _WIDE
     titles = _abbreviated(table.columns) if is_wide else {column: column.title for column in table.columns}
     parts = [_tabular(columns, table.rows, titles, is_wide) for columns in _parts(table.columns)]
     text = parts[0]
-    if len(parts) > 1:
-        text = "\n".join([r"\begin{tabular}{@{}l@{}}", "\\\\\n\\noalign{\\medskip}\n".join(parts), r"\end{tabular}"])
+    if len(parts) > 1 or table.cautions:
+        lines = ["\\\\\n\\noalign{\\medskip}\n".join(parts)]
+        lines += [rf"{{\footnotesize {escaped(caution)}}}" for caution in table.cautions]
+        text = "\n".join([r"\begin{tabular}{@{}l@{}}", "\\\\\n".join(lines), r"\end{tabular}"])
     if is_wide:
         text = r"{\footnotesize\setlength{\tabcolsep}{2.5pt}%" + f"\n{text}}}"
 
@@ -35,8 +38,9 @@ def latex(table: Results) -> str:
     tasks = [column for column in table.columns if column.kind == "task" and titles[column] != column.title]
     if tasks:
         notes.append(f"Tasks: {', '.join(dict.fromkeys(f'{titles[task]} {task.title}' for task in tasks))}.")
-    caption = ["% For the caption:", *(f"% {_escaped(note)}" for note in notes)] if notes else []
-    return "\n".join([text, *caption, ""])
+    caption = ["% For the caption:", *(f"% {escaped(note)}" for note in notes)] if notes else []
+    text = "\n".join([text, *caption, ""])
+    return f"{CHARACTER_DEFINITION}\n{text}" if CHARACTER_MACRO in text else text
 
 
 def _parts(columns: Sequence[Column]) -> list[list[Column]]:
@@ -72,7 +76,7 @@ def _heading_lines(columns: Sequence[Column]) -> list[str]:
     rules = []
     first = 2
     for heading, its in under_headings(columns):
-        cells.append(rf"\multicolumn{{{len(its)}}}{{c}}{{{_escaped(heading)}}}")
+        cells.append(rf"\multicolumn{{{len(its)}}}{{c}}{{{escaped(heading)}}}")
         if heading:
             rules.append(rf"\cmidrule(lr){{{first}-{first + len(its) - 1}}}")
         first += len(its)
@@ -97,12 +101,12 @@ def _row_lines(row: Row, columns: Sequence[Column], is_wide: bool) -> list[str]:
 
 
 def _line(label: str, cells: Sequence[str], space: str = "") -> str:
-    return " & ".join([_escaped(label), *cells]) + rf" \\{space}"
+    return " & ".join([escaped(label), *cells]) + rf" \\{space}"
 
 
 def _stacked(title: str) -> str:
     """A title with each word on a line of its own."""
-    words = [_escaped(word) for word in title.split()]
+    words = [escaped(word) for word in title.split()]
     text = r"\\".join(words)
     return rf"\shortstack[r]{{{text}}}" if len(words) > 1 else text
 
@@ -120,7 +124,3 @@ def _abbreviated(columns: Sequence[Column]) -> dict[Column, str]:
         else:
             titles[column] = column.title
     return titles
-
-
-def _escaped(text: str) -> str:
-    return "".join(_ESCAPES.get(mark, mark) for mark in " ".join(text.split()))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,13 +16,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 from benchmark_builder.atomic import new_file
+from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.report.cells import label_of
 from benchmark_builder.report.columns import Column, title_of, under_headings
 from benchmark_builder.report.entries import Entry, Role, by_system
-from benchmark_builder.report.results import Results
+from benchmark_builder.report.fonts import fallback_fonts
+from benchmark_builder.report.results import Results, Row
 
 _WIDTH = 3.3  # inches
 _STYLE: Any = {
@@ -61,14 +65,25 @@ class Plot:
     draw: Callable[[], Figure]
 
     def data_url(self) -> str:
-        with matplotlib.rc_context(_STYLE):
+        """The plot as SVG, whose text the browser sets in its own fonts."""
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
             self.draw().savefig(buffer := io.BytesIO(), format="svg", metadata=_METADATA["svg"])
         return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
     def save(self, stem: Path) -> None:
-        """Write `stem` with the suffixes .pdf and .png."""
+        """Write `stem` with the suffixes .pdf and .png. Text that no installed font has is an error."""
         with matplotlib.rc_context(_STYLE):
             figure = self.draw()
+            families, lacking = fallback_fonts("".join(text.get_text() for text in figure.findobj(Text)))
+            if lacking:
+                raise CvbError(
+                    f"--figures: no installed font has {a_few(lacking)}, which {stem.name} needs. Install one, such as "
+                    "Noto Sans CJK for Chinese, or write the plots into a page with --out FILE.html."
+                )
+            if families:
+                matplotlib.rcParams["font.family"] = ["sans-serif", *families]
+                figure = self.draw()
             for kind in ("pdf", "png"):
                 with new_file(stem.with_name(f"{stem.name}.{kind}")) as draft:
                     figure.savefig(draft, format=kind, dpi=300, metadata=_METADATA[kind])
@@ -277,7 +292,7 @@ def _heat_map(order: Sequence[str], matrix: np.ndarray) -> Figure:
 def _bars(table: Results, column: Column) -> Figure:
     """Published figures stay out, since a plot cannot say how their data differs."""
     rows = [row for row in table.rows if column in row.cells and row.role != Role.PUBLISHED]
-    methods = sorted((row for row in rows if row.role == Role.METHOD), key=lambda row: -row.cells[column].value)
+    methods = _ranked([row for row in rows if row.role == Role.METHOD], column)
     rows = [*methods[:_MOST_BARS], *[row for row in rows if row.role != Role.METHOD][-_MOST_BARS:]]
     figure = Figure((_WIDTH, 0.5 + 0.17 * len(rows)), layout="constrained")
     axes = figure.add_subplot()
@@ -285,10 +300,28 @@ def _bars(table: Results, column: Column) -> Figure:
         cell, fill = row.cells[column], {Role.METHOD: "0.45", Role.UPPER_BOUND: "0.8"}.get(row.role, "white")
         bar = axes.barh(at, cell.value, 0.7, xerr=cell.deviation, color=fill, edgecolor="black", linewidth=0.5)
         axes.bar_label(bar, [f"{cell.value:.1f}"], padding=2, size=6.5)
-    axes.set_yticks(range(len(rows)), [_name(label_of(row), 30) for row in rows], size=7)
+    axes.set_yticks(range(len(rows)), _bar_names(rows, column), size=7)
     axes.set(xlabel=column.title, ylim=(len(rows) - 0.4, -0.6))
     axes.margins(x=0.2)
     return figure
+
+
+def _ranked(methods: Sequence[Row], column: Column) -> list[Row]:
+    """Methods under equal conditions stand together, and only those are sorted by their figures."""
+    conditions = list(dict.fromkeys(row.conditions[column] for row in methods))
+    return sorted(methods, key=lambda row: (conditions.index(row.conditions[column]), -row.cells[column].value))
+
+
+def _bar_names(rows: Sequence[Row], column: Column) -> list[str]:
+    """The rows' labels. If the methods differ in their task orders, each label has the orders too."""
+    orders = [sorted({order for order, _ in row.conditions[column].orders if order}) for row in rows]
+    of_methods = {tuple(its) for row, its in zip(rows, orders, strict=True) if row.role == Role.METHOD}
+    if len(of_methods) < 2:
+        return [_name(label_of(row), 30) for row in rows]
+    return [
+        f"{_name(label_of(row), 22)} ({_name('; '.join(its), 14)})" if its else _name(label_of(row), 30)
+        for row, its in zip(rows, orders, strict=True)
+    ]
 
 
 def _answer_bars(answers: pd.DataFrame, tasks: Sequence[str]) -> Figure:
@@ -298,7 +331,8 @@ def _answer_bars(answers: pd.DataFrame, tasks: Sequence[str]) -> Figure:
         panel = figure.add_subplot(down, 2, at, title=task)
         top = answers[(answers["task"] == task) & (answers["split"] == "train")].nlargest(_ANSWERS_SHOWN, "before")
         for stage, colour in _SMOOTHING.items():
-            panel.barh(top["answer"], top[stage], color=colour)
+            panel.barh(range(len(top)), top[stage], color=colour)
+        panel.set_yticks(range(len(top)), top["answer"])
         panel.invert_yaxis()
         panel.tick_params(labelsize=6.5)
         panel.xaxis.set_major_locator(MaxNLocator(3, integer=True))

@@ -35,7 +35,6 @@ _COLUMNS = Columns(
 )
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
 _FIGURE = re.compile(rf"({_NUMBER})\s*%?(?:\s*(?:±|\+/?-)\s*({_NUMBER})\s*%?)?")
-_PARTIAL = ("tasks", "questions", "novel")  # parts of a signature that narrow the test set
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,8 @@ class Published:
     notes: list[str]  # where they are from, and whether their data is ours
 
 
-def of_the_paper(manifest: Manifest, scores: Sequence[Score]) -> Published:
-    """The figures of the paper that introduced the benchmark."""
+def of_the_paper(manifest: Manifest, scores: Sequence[Score], is_whole: bool) -> Published:
+    """The figures of the benchmark's own paper. `is_whole` says that the `scores` are on the whole test split."""
     papers = tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
     if manifest.origin == "user" or (paper := papers.get(re.sub("-(release|sample)$", "", manifest.name))) is None:
         raise CvbError(f"cvb has no published figures for {manifest.name}. Give your own with --published-table FILE.")
@@ -53,23 +52,26 @@ def of_the_paper(manifest: Manifest, scores: Sequence[Score]) -> Published:
         Entry(method, Role.PUBLISHED, dict(zip(paper["metrics"], values, strict=False)), order=order or None)
         for method, order, *values in paper["rows"]
     ]
-    is_whole_release = manifest.origin == "release" and not manifest._metadata.warnings and _are_whole(scores)
-    is_same = is_whole_release and (manifest.name != "vqacl-release" or _has_only_groups(manifest))
+    is_whole_release = manifest.origin == "release" and not manifest._metadata.warnings and is_whole
+    is_same = (
+        is_whole_release and not _has_folds(scores) and (manifest.name != "vqacl-release" or _has_only_groups(manifest))
+    )
     return _labelled(entries, paper["source"], is_same, scores)
 
 
-def of_a_table(path: Path, manifest: Manifest, scores: Sequence[Score]) -> Published:
+def of_a_table(path: Path, manifest: Manifest, scores: Sequence[Score], is_whole: bool) -> Published:
     """A user's table: `method`, `source`, any metrics; and where known, `order` and the manifest's `fingerprint`."""
     table = read_table(path, _COLUMNS)
     if others := [name.removeprefix(OTHER) for name in table.cells if name.startswith(OTHER)]:
         log.warning(f"{path}: ignored {a_few(others)}. The known columns are {', '.join(_COLUMNS.names)}.")
     figures = {name: table.column(name, _figure) for name in _METRICS if name in table}
+    is_standard = is_whole and not _has_folds(scores)
     groups: dict[tuple[str, bool | None], list[Entry]] = {}
     columns = (table.column(name, cells.identifier) for name in ("method", "source"))
     for row, (method, source, key) in enumerate(zip(*columns, table.column("fingerprint", cells.keyword), strict=True)):
         known = {name: figure for name, column in figures.items() if (figure := column[row])}
         metrics, deviations = ({name: one[at] for name, one in known.items() if one[at:]} for at in (0, 1))
-        is_same = (len(key) >= 16 and manifest.fingerprint.startswith(key) and _are_whole(scores)) if key else None
+        is_same = (len(key) >= 16 and manifest.fingerprint.startswith(key) and is_standard) if key else None
         entry = Entry(method, Role.PUBLISHED, metrics, order=_order(table, row, manifest), deviations=deviations)
         if any((one.label, one.order) == (method, entry.order) for one in groups.get((source, is_same), ())):
             raise CvbError(f"{table.place(row)}: {method} is there twice for this source and order.")
@@ -97,10 +99,8 @@ def _labelled(
     return Published(marked, [f"Published figures are from {source.rstrip('.')}. {verdict}{orders}"])
 
 
-def _are_whole(scores: Sequence[Score]) -> bool:
-    protocols = list(map(protocol_of, scores))
-    is_part = any(key in one for one in protocols for key in _PARTIAL) or "-of-" in protocols[0].get("episodes", "")
-    return not is_part and protocols[0]["split"] == "test"
+def _has_folds(scores: Sequence[Score]) -> bool:
+    return any("novel" in protocol_of(score) for score in scores)
 
 
 def _has_only_groups(manifest: Manifest) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,24 @@ from benchmark_builder.console import log, progress
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.output_paths import check_output
 from benchmark_builder.report import plots, sections
 from benchmark_builder.report.cells import label_of, printed
 from benchmark_builder.report.columns import choose_columns, chosen_metrics, under_headings
 from benchmark_builder.report.curves import curves_table, groups_that_vary
 from benchmark_builder.report.entries import COSTS
-from benchmark_builder.report.groups import Group, by_signature, complete
+from benchmark_builder.report.groups import Group, comparable_runs, complete, signature_of
+from benchmark_builder.report.inputs import find_inputs
+from benchmark_builder.report.labels import suggest_seeds_in_names, with_seeds_of_names
+from benchmark_builder.report.left_out import announce, notes_on
+from benchmark_builder.report.local_paths import without_folders
 from benchmark_builder.report.page import write_page
 from benchmark_builder.report.results import Results, results_table
-from benchmark_builder.report.runs import Run, find_inputs, read_runs
+from benchmark_builder.report.runs import Run, read_runs, without_incomplete
 from benchmark_builder.report.side_by_side import headings, side_by_side
 from benchmark_builder.report.table_formats import TABLE_FORMATS
 from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.patterns import matching_files
 
 # A page has no room for these beside the tasks, so by default LaTeX leaves them out.
 _SECONDARY = re.compile(r"_transfer$|^learning_|_incremental_|^six_task_")
@@ -41,6 +48,7 @@ def write_report(
     metrics: str | Sequence[str] | None = None,
     over: str | None = None,
     labels: str | Sequence[str] = (),
+    seeds_in_names: bool = False,
     published: bool = False,
     published_table: PathLike | None = None,
     **options: Any,
@@ -54,6 +62,9 @@ def write_report(
     "order-metric" or "none", and then the `metrics`; or with `over`, a column for each value of that setting. Runs on
     different questions get columns of their own. `labels` keeps only the runs with these labels, in which `*` stands
     for any text. `published` adds the figures of the benchmark's paper, and `published_table` those of a file.
+
+    A run's seed is the one that it records. With `seeds_in_names`, files whose paths differ only as `seed1` and `seed2`
+    do are seeds too.
     """
     out = Path(out).expanduser()
     if (suffix := out.suffix.lower()) not in (".html", ".htm", *TABLE_FORMATS):
@@ -62,21 +73,38 @@ def write_report(
         raise CvbError("--over makes a column for each value of a setting. It takes no --per and no published figures.")
     given, chosen = [paths] if isinstance(paths, str | os.PathLike) else paths, Options(**options)
     own_table = None if published_table is None else Path(published_table).expanduser()
-    folders, files = find_inputs((Path(path).expanduser() for path in given), bool(chosen.pattern))
-    if out.resolve() in map(Path.resolve, filter(None, [*files, own_table])):
-        raise CvbError(f"{out} holds predictions or published figures. Choose another --out.")
+    folders, files, left_out = find_inputs((Path(path).expanduser() for path in given), bool(chosen.pattern))
     manifests = [load(folder, sources=sources) for folder in folders]
     runs = read_runs(files, None if manifest is None else load(manifest), manifests, split, chosen)
+    inputs = [
+        *files,
+        *folders,
+        *(run.references.manifest.path for run in runs),
+        own_table,
+        chosen.references_as_published,
+    ]
+    if chosen.pattern:
+        inputs += [file for folder in files for file in matching_files([folder], chosen.pattern)]
+    check_output(out, inputs)
+    if figures is not None:
+        check_output(Path(figures, "figure.pdf"), option="--figures")
+    runs, incomplete = without_incomplete(runs)
+    left_out += incomplete
+    announce(left_out, has_others=bool(runs or manifests))
     _warn(runs)
-    comparable = by_signature(runs, [labels] if isinstance(labels, str) else labels)
+    if seeds_in_names:
+        runs = with_seeds_of_names(runs)
+    else:
+        suggest_seeds_in_names(runs)
+    comparable = comparable_runs(runs, [labels] if isinstance(labels, str) else labels)
     if not comparable and (suffix in TABLE_FORMATS or over):
         raise CvbError("A table needs runs or predictions, and these paths hold only manifests.")
     if len(comparable) != 1 and own_table:
         raise CvbError(
             f"--published-table needs runs on one set of questions, and these have {len(comparable)}."
-            + "".join(f"\n  {key}" for key in comparable)
+            + "".join(f"\n  {signature_of(its[0])}" for its in comparable)
         )
-    groups = [complete(signature, its, chosen, published, own_table) for signature, its in comparable.items()]
+    groups = [complete(its, chosen, published, own_table) for its in comparable]
     given_metrics = metrics.split(",") if isinstance(metrics, str) else metrics or ()
     entries = [entry for group in groups for entry in group.entries]
     names = chosen_metrics(entries, [name for name in given_metrics if name.strip()]) if groups else []
@@ -86,9 +114,15 @@ def write_report(
     else:
         with_costs = len(groups) == 1 or suffix not in TABLE_FORMATS
         tables = [
-            results_table(group.entries, choose_columns(group.entries, per, names, with_costs), group.notes)
+            results_table(
+                group.entries, choose_columns(group.entries, per, names, with_costs), group.notes, group.scope
+            )
             for group in groups
         ]
+    tables = [
+        replace(table, notes=[*table.notes, *notes_on(left_out, group.manifest)])
+        for group, table in zip(groups, tables, strict=True)
+    ]
     are_chosen = per == "order-metric" or any(name not in COSTS for name in names)
 
     if suffix in TABLE_FORMATS:
@@ -103,6 +137,7 @@ def write_report(
         ]
         described = [sections.of_manifest(one, with_baselines=one.fingerprint not in tested) for one in manifests]
         values = {"version": __version__, "label_of": label_of, "printed": printed, "under_headings": under_headings}
+        values["without_folders"] = without_folders
         write_page(out, "report.html.jinja", groups=results, manifests=described, **values)
     if figures is not None:
         _write_figures(Path(figures).expanduser(), groups, tables, manifests)
@@ -112,7 +147,7 @@ def write_report(
 def _formats(table: Results, are_chosen: bool) -> Mapping[str, str]:
     """The table's text by suffix."""
     main = [one for one in table.columns if are_chosen or one.kind != "metric" or not _SECONDARY.search(one.name)]
-    for_a_page = Results(main, table.rows, table.notes)
+    for_a_page = replace(table, columns=main)
     return {suffix: write(for_a_page if suffix == ".tex" else table) for suffix, write in TABLE_FORMATS.items()}
 
 

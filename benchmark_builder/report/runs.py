@@ -1,23 +1,25 @@
-"""Finds the runs and manifests among a report's paths, and scores the runs."""
+"""Scores a report's runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
 
-from benchmark_builder.console import log, progress
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.folders import MANIFESTS
-from benchmark_builder.manifest.metadata import METADATA_FILE
+import numpy as np
+
+from benchmark_builder.console import progress
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.report.later_predictions import is_control, later_info
+from benchmark_builder.report.left_out import LeftOut, Reason
 from benchmark_builder.scoring.answers import Answers
 from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import PREDICTIONS_FILE, read_predictions
+from benchmark_builder.scoring.predictions import PREDICTIONS_FILE, Predictions, read_predictions
 from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.repetitions import Repetition
 from benchmark_builder.scoring.result import Score, protocol_of
-from benchmark_builder.scoring.run_folders import RunInfo, read_info, search
+from benchmark_builder.scoring.run_folders import RunInfo, read_info
 from benchmark_builder.scoring.scorer import Evaluation, evaluate
 from benchmark_builder.tables import bare_name
 
@@ -31,6 +33,7 @@ class Run:
     path: Path
     references: References
     score: Score
+    repetition: Repetition
     episodes: frozenset[int] | None  # if the run covers only some
     rows: frozenset[int] | None  # of the split, likewise
     answers: Answers | None
@@ -41,29 +44,10 @@ class Run:
         """None for a file that is not a run of cvb's."""
         return self.info.system()
 
-
-def find_inputs(paths: Iterable[Path], has_pattern: bool) -> tuple[list[Path], list[Path]]:
-    """The manifest folders and the predictions files among `paths`. Any other folder is searched for both.
-
-    A run brings its control on shuffled images along. With a pattern, such a folder is one system's predictions.
-    """
-    manifests, predictions, unfinished = [], [], list[Path]()
-    for path in paths:
-        path = path if path.exists() or not (MANIFESTS / path).exists() else MANIFESTS / path
-        known, found = len(unfinished), [path] if has_pattern else list(search(path, unfinished))
-        if not found and len(unfinished) == known:
-            problem = f"holds no manifest and no {PREDICTIONS_FILE}" if path.exists() else "does not exist"
-            raise CvbError(f"{path} {problem}.")
-        manifests += [one for one in found if (one / METADATA_FILE).exists()]
-        for file in (one for one in found if one not in manifests):
-            control = file.with_name(read_info(file).control()) if path.is_dir() and not has_pattern else None
-            predictions += [file, control] if control and control.exists() else [file]
-    if unfinished:
-        problem = f"{counted(len(unfinished), 'unfinished run')}: {a_few(unfinished)}. The same command resumes a run."
-        if not manifests and not predictions:
-            raise CvbError(f"There is nothing to report but {problem}")
-        log.warning(f"Left out {problem}")
-    return list(dict.fromkeys(manifests)), list({one.resolve(): one for one in predictions}.values())
+    @property
+    def tasks(self) -> list[str]:
+        """The tasks that have a score in the end. Those that a sequence was not trained on do not count."""
+        return [task for task in self.score.tasks if self.score.order is None or task in self.score.order]
 
 
 def read_runs(
@@ -86,26 +70,71 @@ def read_runs(
         for path, (read, _) in zip(
             progress("Scoring", " runs", paths), pairwise(chain(reading, [Future()])), strict=True
         ):
-            info, its = read_info(path), manifest
-            if its is None and info.manifest and path.name in (PREDICTIONS_FILE, info.control()):
+            later = later_info(path)
+            info = read_info(path) if path.name == PREDICTIONS_FILE else later or RunInfo()
+            its_split = later.split if later and split is None else split
+            its = manifest
+            if its is None and info.manifest:
                 its = named(info.manifest, info.fingerprint)
-            runs.append(_run(path, info, evaluate(path, its, split, options, candidates, read.result())))
+            if its is not None and is_control(path) and _is_of_a_sequence(info, its):
+                evaluation = _as_last_stage(read.result(), info.order, its, its_split, options)
+            else:
+                evaluation = evaluate(path, its, its_split, options, candidates, read.result())
+            runs.append(_run(path, info, evaluation))
     return runs
 
 
+def _is_of_a_sequence(info: RunInfo, manifest: Manifest) -> bool:
+    """Whether the run's own predictions have a task order. `offline` on all of the manifest's tasks has none."""
+    if not info.order or info.method == "untrained":
+        return False
+    return info.method != "offline" or info.order != list(manifest.tasks)
+
+
+def _as_last_stage(
+    files: Sequence[Predictions], order: list[str], manifest: Manifest, split: str | None, options: Options
+) -> Evaluation:
+    """Score a run's control on the run's tasks and under its order, whatever else the file answers."""
+    staged = [file if "trained_on" in file.table else replace(file, stage=order[-1]) for file in files]
+    evaluation = evaluate(None, manifest, split, replace(options, order=order), read=staged)
+    notes = [note for note in evaluation.score.notes if "cells without predictions" not in note]
+    return replace(evaluation, score=replace(evaluation.score, notes=notes))
+
+
+def without_incomplete(runs: Sequence[Run]) -> tuple[list[Run], list[LeftOut]]:
+    """The runs that count, and those whose predictions end before their last task. A control goes with its run."""
+    left_out = [
+        LeftOut(run.path, run.info, Reason.INCOMPLETE)
+        for run in runs
+        if run.score.order and (not run.tasks or len(run.score.order) < len(run.info.order))
+    ]
+    paths = {one.path for one in left_out}
+    paths |= {run.path for run in runs if is_control(run.path) and run.path.with_name(PREDICTIONS_FILE) in paths}
+    return [run for run in runs if run.path not in paths], left_out
+
+
 def _run(path: Path, info: RunInfo, evaluation: Evaluation) -> Run:
-    scored, protocol = evaluation.scored, protocol_of(evaluation.score)
+    scored, score, references = evaluation.scored, evaluation.score, evaluation.references
     name = path.resolve().parent.name if path.name == PREDICTIONS_FILE else bare_name(path)
     label = info.label or (path.resolve().name if path.is_dir() else name)
-    rows = frozenset(scored.rows.tolist()) if "questions" in protocol else None
+    repetition = Repetition.of(str(path), evaluation, info)
     if isinstance(scored, Answers):
-        return Run(label, info, path, evaluation.references, evaluation.score, None, rows, scored, [])
-    numbers, examples = (
-        scored.queries.episodes,
-        _examples(dict(zip(scored.rows.tolist(), scored.queries.texts, strict=True))),
-    )
-    episodes = frozenset(numbers.tolist()) if numbers is not None and "-of-" in protocol["episodes"] else None
-    return Run(label, info, path, evaluation.references, evaluation.score, episodes, rows, None, examples)
+        is_scored = ~np.isnan(scored.scores[scored.stages - 1])
+        rows = _part(np.intersect1d(evaluation.rows, scored.rows[is_scored], assume_unique=True), references)
+        return Run(label, info, path, references, score, repetition, None, rows, scored, [])
+    examples = _examples(dict(zip(scored.rows.tolist(), scored.queries.texts, strict=True)))
+    numbers = scored.queries.episodes
+    if numbers is None:
+        return Run(
+            label, info, path, references, score, repetition, None, _part(scored.rows, references), None, examples
+        )
+    episodes = frozenset(numbers.tolist()) if "-of-" in protocol_of(score)["episodes"] else None
+    return Run(label, info, path, references, score, repetition, episodes, None, None, examples)
+
+
+def _part(rows: np.ndarray, references: References) -> frozenset[int] | None:
+    """The rows, or None if they are the whole split."""
+    return frozenset(rows.tolist()) if len(rows) < len(references.ids) else None
 
 
 def _examples(questions: dict[int, str]) -> list[tuple[int, str]]:

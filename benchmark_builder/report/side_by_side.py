@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from urllib.parse import unquote
 
 from benchmark_builder.manifest.schema import EPISODE_TABLES
 from benchmark_builder.report.columns import Column
 from benchmark_builder.report.entries import Role
 from benchmark_builder.report.groups import Group
 from benchmark_builder.report.results import Results, Row
+from benchmark_builder.tasks import format_tasks
 
 
 def side_by_side(groups: Sequence[Group], tables: Sequence[Results]) -> Results:
@@ -33,7 +35,8 @@ def side_by_side(groups: Sequence[Group], tables: Sequence[Results]) -> Results:
                 best=before.best | {moved[column] for column in row.best},
             )
     ordered = sorted(rows.values(), key=lambda row: list(Role).index(row.role))
-    return Results(columns, ordered, _notes(names, tables))
+    cautions = [f"{name}: {caution}" for name, table in zip(names, tables, strict=True) for caution in table.cautions]
+    return Results(columns, ordered, _notes(names, tables), cautions)
 
 
 def headings(groups: Sequence[Group]) -> list[str]:
@@ -62,9 +65,20 @@ def _difference(group: Group, namesakes: Sequence[Group]) -> str:
     """The name of the group's manifest folder if that is enough, and else the parts of its signature that differ."""
     if len({other.manifest.path.resolve().name for other in namesakes}) == len(namesakes):
         return group.manifest.path.resolve().name
-    shared = set.intersection(*(set(other.signature.split("|")) for other in namesakes))
-    own = [part.replace(":", " ", 1) for part in group.signature.split("|") if part not in shared]
+    shared = set.intersection(*(set(_protocol(other, namesakes)) for other in namesakes))
+    own = [part for part in _protocol(group, namesakes) if part not in shared]
     return ", ".join(own) or "default protocol"
+
+
+def _protocol(group: Group, namesakes: Sequence[Group]) -> list[str]:
+    """The parts of the group's signature in words, and its tasks if a namesake has the same signature."""
+    parts = [unquote(part.replace(":", " ", 1)) for part in group.signature.split("|")]
+    if sum(other.signature == group.signature for other in namesakes) > 1:
+        tested = [task for task in group.manifest.tasks if task in group.runs[0].tasks]
+        parts.append(f"tested on {format_tasks(tested, group.manifest.tasks)}")
+        if group.trained:
+            parts.append(f"trained on {format_tasks(group.trained, group.manifest.tasks)}")
+    return parts
 
 
 def _notes(names: Sequence[str], tables: Sequence[Results]) -> list[str]:

@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
+from benchmark_builder.funnel import Funnel
+from benchmark_builder.manifest.writing import Content, write_manifest
 
 WORDS = ["red", "red", "red", "blue"]
 
@@ -20,6 +23,22 @@ def manifest(jsonl):
 
 
 @pytest.fixture
+def grouped():
+    """Writes a manifest of (split, task, group, answer) rows, with the ids q0, q1 and so on. No import has groups."""
+
+    def write(rows):
+        table = pd.DataFrame(rows, columns=["split", "task", "group", "answer"])
+        table = table.assign(
+            question_id=[f"q{at}" for at in table.index], question=table["answer"], source="test", image_path=None
+        )
+        table = table.assign(image_id=table["question_id"], answers=[[answer] for answer in table["answer"]])
+        content = Content("answering", table, {"x": "x", "y": "y"}, Funnel({"test": len(table)}))
+        return write_manifest(Path("manifests/grouped"), "grouped", "user", content, checksums={})
+
+    return write
+
+
+@pytest.fixture
 def run(manifest):
     def write(folder, label, order, final, **record):
         """Everything is right after the first task; after the second, the first has `final` of four right."""
@@ -29,7 +48,7 @@ def run(manifest):
                 "answer": "no" if stage == 2 and task == order[0] and n >= final else word,
                 "trained_on": order[:stage],
             }
-            for stage in (1, 2)
+            for stage in range(1, len(order) + 1)
             for task in order[:stage]
             for n, word in enumerate(WORDS)
         ]
@@ -38,3 +57,27 @@ def run(manifest):
         Path(folder, "run.json").write_text(json.dumps({"label": label, **record}))
 
     return write
+
+
+@pytest.fixture
+def rows():
+    """The table as a DataFrame by label: without the blind baselines, or with `blind` only those."""
+
+    def read(paths="runs", blind=False, **options):
+        table = pd.read_csv(cvb.write_report(paths, "a.csv", **options), index_col="Method")
+        return table[(table["Role"] == "blind") == blind]
+
+    return read
+
+
+@pytest.fixture
+def bold():
+    """For each label that has bold figures in the Markdown table, the titles of their columns."""
+
+    def read(paths="runs", **options):
+        lines = cvb.write_report(paths, "a.md", **options).read_text().splitlines()
+        titles, _, *body = (line[2:-2].split(" | ") for line in lines if line.startswith("|"))
+        found = {cells[0]: [title for title, cell in zip(titles, cells, strict=True) if "**" in cell] for cells in body}
+        return {label: its for label, its in found.items() if its}
+
+    return read

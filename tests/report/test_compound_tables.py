@@ -16,7 +16,7 @@ from benchmark_builder.report import plots
 def table(paths="runs", **options):
     """Each row's figures by their columns' titles, without the empty cells and the blind baselines."""
     rows = pd.read_csv(cvb.write_report(paths, "a.csv", **options), index_col="Method").query("Role != 'blind'")
-    return {label: row.dropna().to_dict() for label, row in rows.drop(columns=["Role", "Runs"]).iterrows()}
+    return {label: row.dropna().to_dict() for label, row in rows.loc[:, :"Role"].drop(columns="Role").iterrows()}
 
 
 def test_each_metric_under_each_order_with_the_best_of_each_column(run):

@@ -1,4 +1,7 @@
+import base64
+import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -6,31 +9,12 @@ import pytest
 from PIL import Image
 
 import benchmark_builder as cvb
-from benchmark_builder.report.baselines import blind_baselines
+from benchmark_builder.report import fonts
 from benchmark_builder.report.forgotten import Change, forgotten
 from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.scorer import evaluate
 
 SCRIPT = "<script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"
-
-
-def test_the_blind_question_comes_from_the_episodes_own_support(vqg23):
-    records = pd.DataFrame(blind_baselines(vqg23, "test", [0])["Most frequent question"])
-    support = next(vqg23.episodes()).support
-    assert len(records) == 50
-    for task, [question] in records.groupby("task")["question"].unique().items():
-        asked = support.loc[support["task"] == task, "question"].str.lower().str.replace("?", " ?")
-        assert (asked == question).sum() == asked.value_counts().max()
-
-
-def test_the_consensus_question_shares_most_with_the_others_and_need_not_be_the_most_frequent(jsonl):
-    asked = ["Why?", "Why?", "What is the man holding?", "What is the man doing?", "What is the dog doing?"]
-    rows = [{"question_id": at, "split": "train", "question": text} for at, text in enumerate(asked)]
-    manifest = cvb.import_manifest(
-        jsonl("q.jsonl", [*rows, {"question_id": 9, "split": "test", "question": "Who?"}]), kind="asking"
-    )
-    found = {name: records[0]["question"] for name, records in blind_baselines(manifest, "test").items()}
-    assert found == {"Most frequent question": "why ?", "Consensus question": "what is the man doing ?"}
 
 
 def test_a_shuffled_control_stands_beside_its_run_and_is_no_seed_of_it(manifest, run, jsonl):
@@ -50,6 +34,43 @@ def test_each_plot_is_a_pdf_and_a_png_of_a_columns_width(run):
     assert sorted(path.name for path in Path("figures").iterdir()) == expected
     assert {Image.open(path).width for path in Path("figures").glob("*.png")} == {990}
     assert b"/Type3" not in Path("figures/mine-scores.pdf").read_bytes()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_figure_has_a_font_for_chinese_or_is_refused_and_a_page_needs_none(run, monkeypatch):
+    run("runs/a", "颜色", "x", 4)
+    if not fonts.fallback_fonts("颜色")[1]:
+        cvb.write_report("runs", "a.md", figures="figures")
+        assert len(set(re.findall(rb"/BaseFont /(\S+)", Path("figures/mine-scores.pdf").read_bytes()))) == 2
+    monkeypatch.setattr(fonts, "_installed", list)
+    with pytest.raises(cvb.CvbError, match="no installed font has 色, 颜"):
+        cvb.write_report("runs", "a.md", figures="boxes")
+    assert not Path("boxes").exists()
+    [plot] = re.findall(r"svg\+xml;base64,([^\"]+)", cvb.write_report("runs", "a.html").read_text())
+    assert "颜色" in base64.b64decode(plot).decode()
+
+
+def test_no_output_replaces_an_input_or_a_file_of_a_manifest_or_run(run, manifest):
+    run("runs/a", "mine", "xy", 1)
+    Path("theirs").mkdir()
+    manifest.table("test", tasks="x")[["question_id", "answer"]].to_csv("theirs/x.csv")
+    imported_from = Path("references.csv")
+    imported_from.write_text("question_id,answer\nq,a\n")
+    other = cvb.import_manifest(imported_from)
+    [card] = manifest.path.glob("*.md")
+    before = card.read_bytes(), Path("theirs/x.csv").read_bytes()
+    for refused in (
+        partial(cvb.write_report, "runs", card),
+        partial(cvb.write_report, "runs", "runs/a/stage-1/table.md"),
+        partial(cvb.write_report, "runs", "a.md", figures="runs/a/stage-1"),
+        partial(cvb.write_report, "theirs/x.csv", "theirs/x.csv", tasks="x"),
+        partial(cvb.write_report, "theirs", "theirs/x.csv", pattern="{task}.csv", tasks="x"),
+        partial(cvb.write_report, ["runs", other.path], imported_from),
+        partial(cvb.audit, manifest, card),
+    ):
+        with pytest.raises(cvb.CvbError, match="Choose another --"):
+            refused()
+    assert (card.read_bytes(), Path("theirs/x.csv").read_bytes()) == before
 
 
 def test_the_questions_that_a_run_knew_and_lost(run, manifest):

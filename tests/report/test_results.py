@@ -47,10 +47,50 @@ def test_tasks_costs_and_the_best_method_which_is_never_the_upper_bound(run, man
 def test_the_latex_compiles_whatever_a_run_is_called(run):
     run("runs/a", r"[a] & \b ~ $c^{2} #_ <d>", "xy", 1)
     run("runs/b", "*", "xy", 2)
-    cvb.write_report("runs", "a.tex", metrics="all")
+    run("runs/c", '\N{GREEK SMALL LETTER ALPHA}≥0.5 Ω λ₂ Wałęsa cafe\u0301 «þ» 颜色 цвет 🙂 \x07 --x `"', "xy", 3)
+    text = cvb.write_report("runs", "a.tex", metrics="all", tasks="x").read_text()
+    assert r"$\alpha$$\geq$0.5 $\Omega$ $\lambda$$_2$" in text
+    assert all(part in text for part in ("café", "颜", "-{}-x"))
     Path("paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{a}\end{document}")
     ended = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout
+
+
+def test_markdown_has_no_mathematics_and_no_strike_through(run):
+    run("runs/a", "$5 to $6, ~~old~~", "xy", 1)
+    assert r"| \$5 to \$6, \~\~old\~\~ |" in cvb.write_report("runs", "a.md").read_text()
+
+
+@pytest.mark.parametrize("tasks", [("color|hue", "count|number"), ("yes, no", "50%7C"), ("Runs", "Runs SD")])
+def test_a_task_may_have_any_name(jsonl, rows, tasks):
+    questions = [{"question_id": task, "task": task, "answer": "a"} for task in tasks]
+    cvb.import_manifest(jsonl("mine.jsonl", questions))
+    for seed, (label, last) in enumerate(["aa", "ab", "cb"]):
+        first = {"question_id": tasks[0], "answer": "a", "trained_on": tasks[:1]}
+        final = [first | {"answer": last, "trained_on": tasks}, questions[1] | {"trained_on": tasks}]
+        Path(f"runs/{seed}").mkdir(parents=True)
+        jsonl(f"runs/{seed}/predictions.jsonl", [first, *final])
+        jsonl(f"runs/{seed}/run.json", [{"label": label, "seed": seed}])
+    found = rows()
+    assert found.iloc[0, :4].tolist() == [50, 70.71, 100, 0]
+    assert [found.columns[0].split("Task ")[-1], found.columns[2].split("Task ")[-1]] == list(tasks)
+    assert found[["Average accuracy", "Runs"]].to_numpy().tolist() == [[75, 2], [50, 1]]
+
+
+def test_a_long_order_has_a_number_and_a_note(jsonl):
+    tasks = ["yes, no", "yellow things"]
+    questions = [{"question_id": task, "task": task, "answer": "a"} for task in tasks]
+    cvb.import_manifest(jsonl("mine.jsonl", questions))
+    file = jsonl("a.jsonl", [question | {"trained_on": tasks} for question in questions])
+    text = cvb.write_report(file, "a.md", per="order").read_text()
+    assert text.startswith("| Method | Order 1 | Average accuracy |")
+    assert "Order 1 is yes, no; yellow things." in text
+
+
+def test_a_run_on_some_tasks_is_not_on_the_published_data(run, manifest, jsonl):
+    run("runs/a", "mine", "x", 4)
+    theirs = jsonl("theirs.jsonl", [{"method": "A", "source": "B", "ap": 1, "fingerprint": manifest.fingerprint}])
+    assert table(published_table=theirs).index[-1] == "A, B (published, other data)"
 
 
 def test_published_figures_say_whether_their_data_is_ours(run, manifest):
