@@ -35,6 +35,9 @@ class Context:
     note: Callable[..., None] = field(default=lambda **notes: None, repr=False)  # adds its arguments to `run.json`
     is_training: bool = True  # False when a checkpoint is about to be loaded
     notes: Mapping[str, Any] = field(default_factory=dict, repr=False)  # that `run.json` had when the command began
+    marks: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for each prediction, as `skipped_images`
+    inputs_digest: str = field(default="", repr=False)  # of the images and pretrained weights
+    pools_tasks: bool = False  # whether the run has one stage, with all the tasks of its order
 
     @property
     def manifest(self) -> Manifest:
@@ -47,9 +50,36 @@ class Context:
             raise AttributeError("This model has no feature store. Its samples' `image()` gives the images.")
         return self.reader.features
 
+    @property
+    def stages(self) -> int:
+        """How many stages the run trains in."""
+        return len(self.order) if self.order and not self.pools_tasks else 1
+
+    @property
+    def lookahead(self) -> bool:
+        """Whether `samples` has every training row, as in a few-shot run or with `training.lookahead`."""
+        return not self.order or self.settings.training.lookahead
+
     @cached_property
     def samples(self) -> list[Sample]:
-        """The training samples of all the manifest's tasks, whatever the order, such as to build a vocabulary from."""
+        """The training samples of the first stage, such as to build a vocabulary from.
+
+        A `VqaModel` gets those of the later stages in `extend_vocabulary`.
+        """
+        if self.lookahead:
+            return self._training_rows
+        tasks = self.order if self.pools_tasks else self.order[:1]
+        return [sample for task in tasks for sample in self._training[task]]
+
+    @cached_property
+    def _training(self) -> dict[str, list[Sample]]:
+        """The training samples of each task of the order. Only the first task keeps those of the novel group."""
+        novel, first = self.settings.training.novel_group, self.order[0]
+        allowed = [one for one in self._training_rows if not novel or one.group != novel or one.task == first]
+        return {task: [sample for sample in allowed if sample.task == task] for task in self.order}
+
+    @cached_property
+    def _training_rows(self) -> list[Sample]:
         return self.training_reader().read("train")
 
     def stored(self, name: str, kind: type[T], make: Callable[[], T]) -> T:

@@ -62,6 +62,7 @@ class SampleReader:
     manifest: Manifest
     features: Features | None = None
     unusable: frozenset[str] = frozenset()  # the paths of images that are missing, and are taken as black
+    graphs: Sequence[tuple[str, ...]] | None = None  # predicted for each row of the feature store, in place of its own
 
     def read(self, split: str, tasks: Sequence[str] | None = None, labelled: bool = True) -> list[Sample]:
         """A split's samples, in the manifest's order. They have their answers only if `labelled`."""
@@ -76,7 +77,8 @@ class SampleReader:
         path, graph, image_row = _text(row, "image_path"), row.get("predicted_scene_graph"), None
         if self.features is not None:
             image_row = self.features.row_of[path]
-            graph = self.features.graphs[image_row] if graph is None else graph
+            if graph is None:
+                graph = (self.graphs or self.features.graphs)[image_row]
         is_vqg = self.manifest.kind == "asking"
         return Sample(
             row["task"],

@@ -47,6 +47,9 @@ def write_answers(
     `key` tells this work from any other that may have been left unfinished for the same `out`.
     """
     batches = ShrinkingBatches(context.settings.training.eval_batch_size, "answering")
+    label = label | dict(context.marks)
+    if context.inputs_digest:
+        key = [key, context.inputs_digest]
     order = list(range(len(samples)))
     if model._answers_by_image:
         order, key = sorted(order, key=lambda at: samples[at].image_path or ""), [key, "by image"]

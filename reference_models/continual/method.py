@@ -16,6 +16,7 @@ from reference_models.config_types import Settings
 from reference_models.continual.model import Collate, VqaModel
 from reference_models.continual.models.univqa.dataset import QuestionDataset
 from reference_models.continual.storage import Stored
+from reference_models.json_files import read_json, write_json
 from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.runtime import seed_of, to_device
 from reference_models.samples import Sample
@@ -62,6 +63,17 @@ class Stage:
     @property
     def folder(self) -> Path:
         return self.run / f"stage-{self.number}"
+
+    @property
+    def stages_left(self) -> int:
+        """How many stages are still to be trained, with this one."""
+        return len(self.order) - self.number + 1
+
+    def stored(self, name: str, kind: type[R], make: Callable[[], R]) -> R:
+        """The content of a JSON file in the stage's folder. `make` gives it the first time."""
+        if not (self.folder / name).exists():
+            write_json(self.folder / name, make())
+        return read_json(self.folder / name, kind)
 
     def batch(self, samples: Sequence[Sample], rng: random.Random | None = None) -> Any:
         """These samples as one of the model's batches, on the device. Any thread may call it."""

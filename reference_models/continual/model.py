@@ -34,7 +34,7 @@ class VqaModel(Model, nn.Module):
 
     reads_graphs: ClassVar[bool] = False  # whether it reads `Sample.graph`
     reads_regions: ClassVar[bool] = False  # whether it reads the feature store's regions, and `Sample.regions`
-    answers: Sequence[str]  # a classifier's classes, which only `frozen_features` needs
+    answers: Sequence[str]  # a classifier's classes, with "" for a free one. Only `frozen_features` needs them.
 
     _answers_by_image: ClassVar[bool] = False  # whether an image's test questions should come together
     _checkpoint_name: ClassVar[str] = "model.safetensors"
@@ -55,6 +55,13 @@ class VqaModel(Model, nn.Module):
     def generate(self, samples: Sequence[Sample]) -> list[str]:
         """One answer for each sample. It is called in evaluation mode and without gradients."""
         raise NotImplementedError
+
+    def extend_vocabulary(self, stage: "Stage") -> None:
+        """Learn the words and answers of `stage.samples`. `context.samples` has only those of the first stage.
+
+        It is called as each later stage begins, also for finished stages and before predicting. Give the new words rows
+        that `__init__` has left free: methods that compare weights between stages need their shapes to stay.
+        """
 
     def scores(self, batch: Any) -> Tensor:
         """The logits under teacher forcing: (samples, answer positions, outputs). A classifier has one position.

@@ -1,6 +1,7 @@
 """A continual run from end to end: its model and method, its settings and its checks, around the trainer."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from reference_models.continual.model import OPTIONAL, REQUIRED, VqaModel
 from reference_models.continual.models.siglip import SiglipHead
 from reference_models.continual.models.univqa.model import UniVQA
 from reference_models.continual.models.vlm import Vlm
+from reference_models.continual.predicted_graphs import with_graphs_from
 from reference_models.continual.settings import Memory, Training
 from reference_models.controls import SHUFFLED, image_shuffler
 from reference_models.features import OWN, FeatureSettings, has_own
@@ -146,7 +148,25 @@ def images_needed(record: Record, manifest: Manifest, split: str) -> list[str]:
 
 def train(setup: Setup, record: Record, context: Context, stage_zero: bool) -> None:
     assert setup.model is not None
+    if setup.method.cls.pools_tasks:
+        context.note(pools_tasks=True)
+    context = _for_model(setup.model.cls, context, setup.method.cls.pools_tasks)
     trainer.train(setup.method.cls(), setup.model.cls, context, stage_zero)
+
+
+def _for_model(model: type[VqaModel], context: Context, pools_tasks: bool) -> Context:
+    """The context with the run's stages, and with predicted graphs that have learnt only from the first task."""
+    context = replace(context, pools_tasks=pools_tasks)
+    features = model._feature_settings(context.settings)
+    if context.lookahead or features is None or not model.reads_graphs:
+        return context
+    reader = with_graphs_from(context.order[0], context.reader, features)
+
+    def training_reader() -> SampleReader:
+        own = context.training_reader()
+        return reader if own is context.reader else own
+
+    return replace(context, reader=reader, training_reader=training_reader)
 
 
 def evaluate(setup: Setup, record: Record, context: Context) -> None:
@@ -169,10 +189,11 @@ def predict(
     setup: Setup, record: Record, context: Context, split: str, stage: int | None, shuffle_images: bool, out: Path
 ) -> None:
     assert setup.model is not None
+    context = _for_model(setup.model.cls, context, _pools_tasks(setup, record, context.folder))
     if record.method == _UNTRAINED.name:
         model, trained_at = build_model(setup.model.cls, context).to(device()), 0
     else:
-        stage = stage or (1 if _pools_tasks(setup, context.folder) else len(record.order))
+        stage = stage or context.stages
         model = trainer.restore(setup.method.cls(), setup.model.cls, context, stage)
         trained_at = (context.folder / f"stage-{stage}" / model._checkpoint_name).stat().st_mtime_ns
     samples, is_subset = _questions(record, context.reader, split)
@@ -185,9 +206,11 @@ def predict(
     write_answers(model, samples, context, label, out, key)
 
 
-def _pools_tasks(setup: Setup, run: Path) -> bool:
-    """A user's method may not be loaded. If it pooled the tasks, its finished run has one stage."""
-    return setup.method.cls.pools_tasks or ((run / PREDICTIONS_FILE).exists() and len(list(run.glob("stage-*"))) == 1)
+def _pools_tasks(setup: Setup, record: Record, run: Path) -> bool:
+    """A user's method may not be loaded. If it pooled the tasks, the run notes so, or has finished with one stage."""
+    if record.method == _UNTRAINED.name or setup.method.cls.pools_tasks or record.notes.get("pools_tasks"):
+        return True
+    return (run / PREDICTIONS_FILE).exists() and [folder.name for folder in run.glob("stage-*")] == ["stage-1"]
 
 
 def _questions(record: Record, reader: SampleReader, split: str) -> tuple[list[Sample], bool]:

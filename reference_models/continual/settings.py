@@ -18,6 +18,7 @@ class Training(Section, frozen=True, kw_only=True):
     eval_batch_size: Positive = 64
     by_group: bool = False
     novel_group: str = ""
+    lookahead: bool = True
 
 
 class Memory(Section, frozen=True):

@@ -1,6 +1,6 @@
 """Trains a model through a sequence of tasks, and answers the test questions after each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,7 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
     With `stage_zero`, a model that is to learn a sequence is first tested untrained.
     """
     order, model = context.order, build_model(model_class, context).to(device())
-    training = training_samples(context)
+    _require_growing_vocabulary(model, context)
     test = context.reader.read("test", order, labelled=False)
     untrained = context.folder / STAGE_ZERO
     if stage_zero and not method.pools_tasks and not untrained.exists():
@@ -42,7 +42,7 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
         model.train()
     predictions = [untrained] * untrained.exists()
     for number in range(1, 2 if method.pools_tasks else len(order) + 1):
-        stage, model = _enter_stage(number, method, model, context, training)
+        stage, model = _enter_stage(number, method, model, context)
         predictions.append(stage.folder / PREDICTIONS_FILE)
         if predictions[-1].exists():  # written last
             _load(model, stage)
@@ -64,24 +64,50 @@ def restore(method: Method, model_class: type[VqaModel], context: Context, numbe
         raise CvbError(f"{context.folder} has not finished a stage {number}. Choose another with --stage, or train on.")
     model = build_model(model_class, context).to(device())
     for at in range(1, number + 1):
-        stage, model = _enter_stage(at, method, model, context, {})
+        stage, model = _enter_stage(at, method, model, context)
     _load(model, stage)
     return model
 
 
-def training_samples(context: Context) -> dict[str, list[Sample]]:
-    """The samples of each task of the order. Only the first task keeps those of the novel group."""
-    novel, first = context.settings.training.novel_group, context.order[0]
-    seen = [one for one in context.samples if not novel or one.group != novel or one.task == first]
-    return {task: [sample for sample in seen if sample.task == task] for task in context.order}
+def _require_growing_vocabulary(model: VqaModel, context: Context) -> None:
+    """Refuse a model that has taken its words from the first task, and cannot take any from the later ones."""
+    has_read_samples = "samples" in vars(context)
+    can_extend = type(model).extend_vocabulary is not VqaModel.extend_vocabulary
+    if has_read_samples and not can_extend and context.stages > 1 and not context.lookahead:
+        raise CvbError(
+            f"{type(model).__name__} reads `context.samples`, which has only the first task, so it would never know a "
+            "later task's words and answers. Give it `extend_vocabulary(stage)`, even an empty one. Or pass "
+            "--set training.lookahead=true, which shows it all tasks from the start."
+        )
 
 
-def _enter_stage(
-    number: int, method: Method, model: VqaModel, context: Context, training: dict[str, list[Sample]]
-) -> tuple[Stage, VqaModel]:
-    """A stage, and the model with whatever the method adds to it for that stage."""
-    run = (context.order, training, context.folder, context.seed, context.settings, context.manifest)
+class _TrainingSamples(Mapping[str, Sequence[Sample]]):
+    """Each task's samples. They are read on first use, since predicting seldom needs them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __getitem__(self, task: str) -> Sequence[Sample]:
+        return self._context._training[task]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._context.order)
+
+    def __len__(self) -> int:
+        return len(self._context.order)
+
+
+def _enter_stage(number: int, method: Method, model: VqaModel, context: Context) -> tuple[Stage, VqaModel]:
+    """A stage, and the model with that stage's words and with whatever the method adds to it."""
+    run = (context.order, _TrainingSamples(context), context.folder, context.seed, context.settings, context.manifest)
     stage = Stage(number, *run, context.reader.features, getattr(model, "vocabulary", None), model.collate)
+    if number > 1 and not context.lookahead:
+        torch.manual_seed(seed_of(context.seed, number, "new words"))
+        with processes.main_first():
+            for module in list(model.modules()):  # a method may have wrapped the model in another
+                if isinstance(module, VqaModel):
+                    module.extend_vocabulary(stage)
+        stage = replace(stage, vocabulary=getattr(model, "vocabulary", None))
     torch.manual_seed(seed_of(context.seed, number, "new layers"))
     model = method.extend_model(stage, model).to(device())
     return replace(stage, collate=model.collate), model

@@ -18,13 +18,14 @@ _SIDEWAYS = ("to the left of", "to the right of")
 _LEAST_SEEN = 2
 
 
-def training_graphs(manifest: Manifest) -> dict[str, list[str]]:
+def training_graphs(manifest: Manifest, tasks: Sequence[str] | None = None) -> dict[str, list[str]]:
     """The training images' ground-truth graphs, by path and without facts. Features read no other such graph."""
     if "scene_graph" not in manifest.columns():
         return {}
     columns = [name for name in ("image_path", "scene_graph", "facts") if name in manifest.columns()]
     graphs = {}
-    for row in manifest.table("train", columns=columns).drop_duplicates("image_path").to_dict("records"):
+    rows = manifest.table("train", tasks=tasks, columns=columns)
+    for row in rows.drop_duplicates("image_path").to_dict("records"):
         facts = set() if row.get("facts") is None else {" ".join(fact) for fact in row["facts"]}
         if row["scene_graph"] is not None and len(row["scene_graph"]):
             graphs[row["image_path"]] = [item for item in row["scene_graph"] if item not in facts]

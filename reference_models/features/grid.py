@@ -50,10 +50,13 @@ def _describe(image: Image.Image, box: Array) -> Array:
     )
 
 
-def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:
+def tag(
+    regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float, scale_by_known: bool = False
+) -> list[list[str]]:
     """Label each cell "attributes|name", or "", with a classifier that learns from the training images' graphs.
 
-    A graph does not say which cell shows what, so a word counts as seen if some cell shows it.
+    A graph does not say which cell shows what, so a word counts as seen if some cell shows it. The features are
+    standardised over all images, or with `scale_by_known` only over those that have a graph.
     """
     things = {
         row: [phrase.things[0] for phrase in parse(graph).values() if not phrase.relation]
@@ -68,7 +71,8 @@ def tag(regions: Array, graphs: Mapping[int, Sequence[str]], confidence: float) 
     shown = [{word for thing in found for word in (thing.name, *thing.attributes.split())} for found in things.values()]
     targets = torch.tensor([[word in present for word in words] for present in shown]).float()
     cells = torch.tensor(np.array(regions), dtype=torch.float32)
-    cells = (cells - cells.mean((0, 1))) / (cells.std((0, 1)) + 0.1)
+    measured = cells[list(things)] if scale_by_known else cells
+    cells = (cells - measured.mean((0, 1))) / (measured.std((0, 1)) + 0.1)
 
     torch.manual_seed(0)
     tagger = nn.Sequential(

@@ -14,9 +14,14 @@ from numpy.typing import NDArray
 
 from benchmark_builder import CvbError
 from reference_models.features.ocr_embeddings import describe_words
+from reference_models.file_checksums import crc32
+from reference_models.image_checksums import MISSING
+from reference_models.json_files import read_json
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "features.json"  # written last
+IMAGES_FILE = "images.json"
+OWN = "own"  # in place of a detector, for the features that a user has brought in
 UNRECORDED = "not recorded"  # the precision of your own features, and of those from before stores recorded it
 
 Array = NDArray[Any]
@@ -39,14 +44,12 @@ def is_complete(folder: Path) -> bool:
 
 def checksums(folder: Path) -> dict[str, str]:
     """The CRC-32 of each of a store's data files, by name. It is quick enough to check before every run."""
-    found = {}
-    for path in sorted([*folder.glob("*.npy"), *folder.glob("*.parquet")]):
-        with path.open("rb") as file:
-            crc = 0
-            while block := file.read(1 << 22):
-                crc = zlib.crc32(block, crc)
-        found[path.name] = f"{crc:08x}"
-    return found
+    return {path.name: crc32(path) for path in sorted([*folder.glob("*.npy"), *folder.glob("*.parquet")])}
+
+
+def read_image_checksums(folder: Path) -> dict[str, str]:
+    """The checksum of each image's file when its features were made. A store of an earlier cvb has none."""
+    return read_json(folder / IMAGES_FILE, dict[str, str]) if (folder / IMAGES_FILE).exists() else {}
 
 
 class Features:
@@ -68,15 +71,26 @@ class Features:
             images, words = pd.read_parquet(folder / "photos.parquet"), pd.read_parquet(folder / "words.parquet")
             self.width: int = self._arrays["regions"].shape[-1]
             self._substitute = not summary["settings"]["word_vectors"]
+            self._is_own = summary["settings"]["detector"] == OWN
+            self._checksums: dict[str, str] = summary.get("crc32", {})
         except (ValueError, KeyError, TypeError, EOFError, FileNotFoundError, SyntaxError, TokenError) as error:
             raise CvbError(f"{folder} is damaged ({error}). Delete it, and it will be extracted again.") from None
         self.row_of: dict[str, int] = {path: row for row, path in enumerate(images["image_path"])}
         self.graphs: list[tuple[str, ...]] = list(map(tuple, images["graph"]))
         self._ocr_starts = np.cumsum([0, *images["tokens"]])
         self._word_rows = {word: row for row, word in enumerate(words["word"])}
-        self.revisions: dict[str, str] = summary.get("revisions", {})  # of the models from the hub that made it
+        self.revisions: dict[str, str] = summary.get("revisions", {})  # of the models and word vectors that made it
         self.precisions: list[str] = summary.get("precisions", [UNRECORDED])  # in which its images were computed
         self.skipped: list[str] = summary.get("skipped", [])  # images that have no regions, by --skip-missing
+        without_file = {} if self._is_own else dict.fromkeys(self.skipped, MISSING)
+        self.image_checksums = without_file | read_image_checksums(folder)  # of the images that are known
+
+    def origins(self) -> dict[str, str]:
+        """What the features come from besides the images: the `revisions`, and a checksum of a user's own features."""
+        if not self._is_own:
+            return dict(self.revisions)
+        arrays = {name: crc for name, crc in (self._checksums or checksums(self.folder)).items() if ".npy" in name}
+        return self.revisions | {self.folder.name: f"{zlib.crc32(json.dumps([arrays, self.graphs]).encode()):08x}"}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the files itself."""
@@ -86,6 +100,10 @@ class Features:
         """An image's features, (regions, width), and boxes, (regions, 4)."""
         count = self._arrays["counts"][row]
         return self._arrays["regions"][row, :count], self._arrays["boxes"][row, :count]
+
+    def labels(self, row: int) -> list[str]:
+        """What the detector calls an image's first regions, as "name" or "attributes|name"; "" where it has no name."""
+        return [label.decode(errors="ignore") for label in self._arrays["labels"][row]]
 
     def maps(self, rows: Sequence[int | None]) -> Array:
         """(images, regions, width), with zeros where an image has fewer regions."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from PIL import Image
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from benchmark_builder import CvbError
@@ -67,6 +68,10 @@ class Chat:
         self._before_reply, self._end = self._reply_format()
         if settings.image_size and hasattr(processor.image_processor, "max_image_size"):
             _use_one_tile(processor, settings.image_size)
+
+    @property
+    def backend_tokenizer(self) -> Tokenizer:
+        return self._tokenizer.backend_tokenizer
 
     def inputs(self, conversations: Sequence[Sequence[Turn]]) -> dict[str, Tensor]:
         """The network's keyword arguments. If the last turns have replies, those are included, and so are `labels`.

@@ -1,6 +1,6 @@
 """Ridge regression on fixed random features of question and image, as in RanPAC (McDonnell and others, 2023).
 
-It keeps two sums and no sample. They add up over the tasks, so the result equals joint training in any order.
+It keeps two sums and no sample. They add up over the tasks, so the result equals joint training on the same features.
 """
 
 import random
@@ -44,7 +44,9 @@ class _Regression(VqaModel):
     def generate(self, samples: Sequence[Sample]) -> list[str]:
         with mixed_precision(False):
             features, _ = self.features_and_targets(to_device(self.collate(samples, random.Random(0))))
-            return [self.base.answers[at] for at in (features @ self.weight).argmax(-1).tolist()]
+            named = [at for at, answer in enumerate(self.base.answers) if answer != ""] or [0]
+            best = (features @ self.weight)[:, named].argmax(-1)
+            return [self.base.answers[named[at]] for at in best.tolist()]
 
     def features_and_targets(self, batch: Any) -> tuple[Tensor, Tensor]:
         """Two fifths of the features project the question. The rest are products of that and the image's projection.

@@ -12,7 +12,7 @@ from reference_models.continual.method import Stage
 from reference_models.continual.model import VqaModel
 from reference_models.continual.replay.generative import GenerativeReplay, save_replayed
 from reference_models.continual.replay.prompts import draw_prompts
-from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records
+from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records, training_rows
 from reference_models.continual.settings import Replay, SgpSettings
 from reference_models.continual.storage import Stored
 from reference_models.features.ocr_embeddings import clean
@@ -93,5 +93,5 @@ def _stored_qa(stage: Stage) -> list[Sample]:
 def _facts(stage: Stage) -> list[list[str]]:
     if "facts" not in stage.manifest.columns():
         return []
-    column = stage.manifest.table("train", tasks=[stage.task], columns=["facts"])["facts"]
+    column = training_rows(stage, [stage.task], ["facts"])["facts"]
     return [list(fact) for facts in column.dropna() for fact in facts]

@@ -23,7 +23,7 @@ from reference_models.fewshot.beam_search import beam_search
 from reference_models.fewshot.examples import Examples
 from reference_models.fewshot.networks.iq import Iq
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
+from reference_models.fewshot.vocabulary import Vocabularies, Vocabulary
 from reference_models.loop import Plan, fit
 from reference_models.out_of_memory import ShrinkingBatches
 from reference_models.runtime import device, seed_of
@@ -38,14 +38,7 @@ class VqgReplay(Method):
     _sections: ClassVar = {"vqg": VqgSettings}
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        every = [sample for task in stage.training.values() for sample in task]
-        self._vocabularies = Vocabularies.of(
-            [one.question for one in every], [one.answer for one in every], stage.order
-        )
-        torch.manual_seed(seed_of(stage.seed, stage.number, "iq"))
-        self._iq = Iq(NetworkSettings("both", stage.settings.vqg.width), self._vocabularies, stage.features.width).to(
-            device()
-        )
+        self._build(stage, [one.task for one in stage.earlier] or [stage.task])
         self._replayed: list[Sample] = []
         if stage.earlier:
             load_weights(self._iq, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
@@ -59,11 +52,25 @@ class VqgReplay(Method):
         return [*(replace(one, question="") for one in self._replayed), stage.earlier[-1].folder / GENERATOR_FILE]
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
+        learnt = self._iq.state_dict()
+        self._build(stage, stage.order[: stage.number])
+        for name, weight in self._iq.state_dict().items():  # the new words' rows come last
+            weight[tuple(map(slice, learnt[name].shape))] = learnt[name]
         examples = self._examples([*stage.samples, *self._replayed], stage)
         updates = stage.settings.vqg.epochs * ceil(len(examples) / _BATCH) if len(examples) > 1 else 0  # a batch norm
         plan, iq = Plan(updates, _BATCH, seed_of(stage.seed, stage.number, "iq"), mixed_precision=False), self._iq
         optimizer, path = torch.optim.Adam(iq.parameters(), _RATE, fused=True), stage.folder / GENERATOR_FILE
         fit(iq, optimizer, range(len(examples)), lambda rows, _: examples.batch(rows), iq, plan, path)
+
+    def _build(self, stage: Stage, tasks: Sequence[str]) -> None:
+        """Make an untrained generator that knows these tasks' words."""
+        parts = [stage.training[task] for task in tasks]
+        if stage.settings.training.lookahead:
+            parts = [[sample for samples in stage.training.values() for sample in samples]]
+        self._vocabularies = _vocabularies_of(parts, stage.order)
+        torch.manual_seed(seed_of(stage.seed, stage.number, "iq"))
+        settings = NetworkSettings("both", stage.settings.vqg.width)
+        self._iq = Iq(settings, self._vocabularies, stage.features.width).to(device())
 
     def _questions_for(self, samples: Sequence[Sample], stage: Stage) -> list[str]:
         """The question that the generator writes for each sample's image, answer and task."""
@@ -81,3 +88,11 @@ class VqgReplay(Method):
             return torch.from_numpy(np.stack([[rows.sum(0, np.float32) / max(1, len(rows))] for rows in regions]))
 
         return Examples(samples, self._vocabularies, mean_regions, _LENGTH)
+
+
+def _vocabularies_of(parts: Sequence[Sequence[Sample]], tasks: Sequence[str]) -> Vocabularies:
+    """The words of the samples, part by part, so that a further part changes no word's id."""
+    each = [Vocabularies.of([one.question for one in part], [one.answer for one in part], tasks) for part in parts]
+    question_words = dict.fromkeys(word for one in each for word in one.question_words.words)
+    answer_words = dict.fromkeys(word for one in each for word in one.answer_words.words)
+    return Vocabularies(Vocabulary(list(question_words)), Vocabulary(list(answer_words)), each[0].answers, list(tasks))

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +13,14 @@ from torch.nn import functional
 from benchmark_builder import CvbError
 from reference_models.config_types import AboveZero, Fraction, Positive
 from reference_models.context import Context
+from reference_models.continual.method import Stage
 from reference_models.continual.model import Collate, VqaModel
+from reference_models.continual.vocabulary import add_words
+from reference_models.runs import VOCABULARY_FILE
 from reference_models.samples import Sample
 from reference_models.vlm.chat import IGNORED, Chat, ChatSettings, Turn, last_logits, load, network_inputs
 from reference_models.vlm.image_cache import ImageCache
+from reference_models.vlm.miniature import new_words
 
 Batch = dict[str, Tensor]  # the network's inputs, and `labels`, which are only as wide as the longest answer
 
@@ -71,9 +76,16 @@ class Vlm(VqaModel):
             (renamed or self.network.gradient_checkpointing_enable)({"use_reentrant": False})
             self.network.disable_input_require_grads()  # which would back-propagate through the frozen vision tower
         if context.is_training and settings.max_length:
-            training = [one for one in context.samples if one.task in context.order]
+            training = [one for samples in context._training.values() for one in samples]
             for samples in filter(None, (training, context.reader.read("test", context.order, labelled=False))):
                 self._prompts.check_length(samples)
+
+    def extend_vocabulary(self, stage: Stage) -> None:
+        """A pretrained model knows all words. Only the miniature one learns them."""
+        if not self._settings.name:
+            tokenizer = self._chat.backend_tokenizer
+            find_words = partial(new_words, tokenizer, stages_left=stage.stages_left)
+            add_words(tokenizer, stage.stored(VOCABULARY_FILE, list[str], lambda: find_words(stage.samples)))
 
     @property
     def collate(self) -> Collate:

@@ -45,7 +45,11 @@ class GenerativeReplay(Method, Generic[G, T]):
         return stage.settings.replay.own_replay
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        generator = self._generator = self._generator or self.new_generator(stage).to(device())
+        if self._generator is None:
+            self._generator = self.new_generator(stage).to(device())
+            for earlier in stage.earlier:
+                self._generator.extend_vocabulary(earlier)
+        generator = self._generator
         if stage.earlier:
             load_weights(generator, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
         own = self.own_replay(stage) if stage.number < len(stage.order) else 0
@@ -67,6 +71,7 @@ class GenerativeReplay(Method, Generic[G, T]):
     def after_task(self, stage: Stage, model: VqaModel) -> None:
         generator: Any = self._generator
         seed = seed_of(stage.seed, stage.number, "generator")
+        generator.extend_vocabulary(stage)
         generator.learn([*self.real(stage), *self._made], seed, stage.folder / GENERATOR_FILE)
 
 

@@ -1,7 +1,7 @@
 """The GPT-2 that SGP and LAMOL-m generate with: its markers, its loss, and its training."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import ceil
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from torch.nn import functional
 from benchmark_builder import CvbError
 from reference_models.continual.method import Stage
 from reference_models.continual.replay.decoding import Search, decode
+from reference_models.continual.vocabulary import add_words, count_words
 from reference_models.hub import pretrained
 from reference_models.loop import Plan, fit
 from reference_models.out_of_memory import ShrinkingBatches
@@ -35,9 +36,9 @@ class Targets(NamedTuple):
 
 
 class ReplayLM(nn.Module, Generic[T]):
-    """A GPT-2, pretrained or new. A new one's vocabulary is the training texts' words, and those of `more_texts`."""
+    """A GPT-2, pretrained or new. A new one knows the words of the tasks that `extend_vocabulary` has been given."""
 
-    def __init__(self, stage: Stage, more_texts: Callable[[], list[str]] = list) -> None:
+    def __init__(self, stage: Stage) -> None:
         import transformers  # takes seconds, which the other methods are spared
 
         super().__init__()
@@ -54,8 +55,8 @@ class ReplayLM(nn.Module, Generic[T]):
                 raise CvbError(f"replay.language_model must be a GPT-2, and {settings.language_model} is not.")
             self.gpt.resize_token_embeddings(self.tokenizer.get_vocab_size(), mean_resizing=False)
         else:
-            texts = (text for task in stage.training.values() for one in task for text in (one.question, *one.answers))
-            self.tokenizer = word_tokenizer([*texts, *more_texts()], markers)
+            texts = self.texts(stage, stage.order) if stage.settings.training.lookahead else []
+            self.tokenizer = word_tokenizer(texts, markers)
             shape = {"n_embd": settings.width, "n_layer": settings.layers, "n_head": 4, "n_positions": 2 * _LONGEST}
             plain = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "activation_function": "gelu"}
             ends = {"bos_token_id": None, "eos_token_id": self.id(EOS), "initializer_range": 0.06}
@@ -64,6 +65,20 @@ class ReplayLM(nn.Module, Generic[T]):
         weights = torch.ones(self.tokenizer.get_vocab_size())
         weights[[self.id(marker) for marker in (SEP, QUE, ANS, OCR)]] = settings.marker_weight
         self.token_weights = nn.Buffer(weights)
+
+    def texts(self, stage: Stage, tasks: Sequence[str]) -> list[str]:
+        """All the text that it learns from in these tasks."""
+        return [text for task in tasks for one in stage.training[task] for text in (one.question, *one.answers)]
+
+    def extend_vocabulary(self, stage: Stage) -> None:
+        """Add the words of the stage's task that it lacks, with new rows in its embeddings."""
+        if self.settings.language_model or stage.settings.training.lookahead:
+            return
+        add_words(self.tokenizer, sorted(count_words(self.tokenizer, self.texts(stage, [stage.task]))))
+        size = len(self.tokenizer.get_vocab())
+        torch.manual_seed(seed_of(stage.seed, stage.number, "language"))
+        self.gpt.resize_token_embeddings(size, mean_resizing=False)
+        self.token_weights = functional.pad(self.token_weights, (0, size - len(self.token_weights)), value=1.0)
 
     def id(self, marker: str) -> int:
         return self.tokenizer.token_to_id(marker)

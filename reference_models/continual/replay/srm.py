@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -39,11 +40,18 @@ def read_records(stage: Stage, tasks: Sequence[str]) -> list[ReplayRecord]:
     if stage.settings.sgp.graphs == "predicted":
         return [_with_predicted_graph(sample) for task in tasks for sample in stage.training[task]]
     columns = ["task", "scene_graph", "scene_graph_mask", "question", "answers"]
-    rows = stage.manifest.table("train", tasks=tasks, columns=columns).to_numpy()
+    rows = training_rows(stage, tasks, columns).to_numpy()
     return [
         ReplayRecord(task, tuple(graph[mask == 1]), tuple(graph[mask == 0]), question, tuple(answers))
         for task, graph, mask, question, answers in rows
     ]
+
+
+def training_rows(stage: Stage, tasks: Sequence[str], columns: list[str]) -> pd.DataFrame:
+    """These columns of the rows that the run trains on in these tasks: so not those of a held-out group."""
+    rows = stage.manifest.table("train", tasks=tasks, columns=list(dict.fromkeys(["task", "question_id", *columns])))
+    allowed = {(one.task, one.question_id) for task in tasks for one in stage.training[task]}
+    return rows.loc[[key in allowed for key in zip(rows["task"], rows["question_id"], strict=True)], columns]
 
 
 def _with_predicted_graph(sample: Sample) -> ReplayRecord:
@@ -62,10 +70,12 @@ def _content_words(text: str) -> set[str]:
 
 class ReplayModel(ReplayLM[ReplayRecord]):
     def __init__(self, stage: Stage) -> None:
-        super().__init__(
-            stage, lambda: [item for one in read_records(stage, stage.order) for item in one.related + one.others]
-        )
+        super().__init__(stage)
         self._sgp = stage.settings.sgp
+
+    def texts(self, stage: Stage, tasks: Sequence[str]) -> list[str]:
+        items = [item for one in read_records(stage, tasks) for item in one.related + one.others]
+        return super().texts(stage, tasks) + items
 
     def collate(self, records: list[ReplayRecord], rng: random.Random) -> list[tuple[Tensor, Targets]]:
         """The ids and targets of the questions with their answers; and those of the graphs, if they are replayed."""

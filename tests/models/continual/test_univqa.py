@@ -21,7 +21,7 @@ from tests.models.presets import univqa_settings
 
 
 def assemble(manifest, samples=None, **changes):
-    settings = univqa_settings("tiny", changes)
+    settings = univqa_settings("tiny", {"training.lookahead": True, **changes})
     reader = SampleReader(manifest, features := prepare(manifest, settings.features, False))
     samples = samples or reader.read("train")
     own = SimpleNamespace(read=lambda split: samples)

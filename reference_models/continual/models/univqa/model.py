@@ -17,7 +17,7 @@ from reference_models.continual.model import Collate, VqaModel
 from reference_models.continual.models.univqa.dataset import WORD_WIDTH, Batch, QuestionDataset
 from reference_models.continual.models.univqa.layers import KeyValues, Layer, Packing, TextEncoder, initialise, norm
 from reference_models.continual.models.univqa.settings import UniVqaSettings, UniVqaTraining
-from reference_models.continual.models.univqa.vocabulary import END, START, Vocabulary
+from reference_models.continual.models.univqa.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 from reference_models.features import FeatureSettings
 from reference_models.runs import VOCABULARY_FILE
 from reference_models.runtime import in_float32, to_device
@@ -88,7 +88,10 @@ class UniVQA(VqaModel):
     def __init__(self, settings: UniVqaSettings, context: Context) -> None:
         super().__init__(settings, context)
         if not (path := context.folder / VOCABULARY_FILE).exists():
-            Vocabulary.of(context.samples, settings).save(path)
+            if context.lookahead:
+                Vocabulary.of(context.samples, settings).save(path)
+            else:
+                Vocabulary.of([], settings).extended(context.samples, settings, context.stages).save(path)
         self.vocabulary = vocabulary = Vocabulary.load(path)
         self._settings, self._features, feature_width = context.settings, context.features, context.features.width
         width, dropout, self.steps = settings.width, settings.dropout, settings.steps
@@ -105,13 +108,21 @@ class UniVQA(VqaModel):
             for linear in (embedding.content[0], embedding.place[0]):
                 nn.init.normal_(linear.get_parameter("bias"), std=0.02)
         nn.init.constant_(self.classifier.bias, -math.log(len(vocabulary.words)))
-        self.text = TextEncoder(settings, vocabulary.tokenizer.get_vocab_size())
+        tokens = vocabulary.tokenizer.get_vocab_size()
+        if not (context.lookahead or settings.text_encoder):
+            tokens = max(tokens, settings.text_words)
+        self.text = TextEncoder(settings, tokens)
         self.from_text = nn.Identity() if self.text.width == width else nn.Linear(self.text.width, width)
         self.summary_slot = nn.Parameter(torch.ones(1, int(settings.summary_slot), width))
         if not settings.fc7 and context.is_training:
             mean = self._features.mean(one.photo for one in context.samples if one.task == context.order[0])
             for embedding in (self.regions, self.ocr):
                 embedding.fc7.get_buffer("mean").copy_(torch.from_numpy(mean))
+
+    def extend_vocabulary(self, stage: Stage) -> None:
+        if not (path := stage.folder / VOCABULARY_FILE).exists():
+            self.vocabulary.extended(stage.samples, self._settings.model, stage.stages_left).save(path)
+        self.vocabulary = Vocabulary.load(path)
 
     def collate(self, samples: Sequence[Sample], rng: random.Random) -> Batch:
         return QuestionDataset([], self._features, self.vocabulary, self._settings).collate_samples(samples, rng)
@@ -215,6 +226,10 @@ class UniVQA(VqaModel):
         state, ids = self.encode(batch, summary=False), torch.full_like(batch.previous.values[:, :1], START)
         for step in range(self.steps):
             scores, state = self._advance(state, ids[:, -1:], step)
+            scores[..., self.vocabulary.named : len(self.vocabulary.words)] = -torch.inf
+            if not self._settings.model.writes_markers:
+                for marker in (PAD, START, UNKNOWN):
+                    scores[..., marker] = -torch.inf
             ids = torch.cat([ids, scores.argmax(-1)], 1)
             if (ids == END).any(1).all():
                 break

@@ -21,6 +21,8 @@ class UniVqaSettings(Section, frozen=True):
     steps: Positive
     input_norm_eps: NonNegative = 1e-12
     fc7: bool = True
+    text_words: Count = 0
+    writes_markers: bool = True
 
     def __post_init__(self) -> None:
         if max(self.question, self.graph, self.knowledge) > 512:

@@ -1,7 +1,7 @@
 """The words that UniVQA reads and the words that it can answer with."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
@@ -11,6 +11,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from reference_models.continual.models.univqa.settings import UniVqaSettings
+from reference_models.continual.vocabulary import add_words, count_words, newcomers
 from reference_models.features.ocr_embeddings import clean
 from reference_models.hub import pretrained
 from reference_models.json_files import read_json, write_json
@@ -28,24 +29,29 @@ class Vocabulary:
     """The text encoder's tokenizer, and the answer words. An id past the last word means an OCR token to copy."""
 
     tokenizer: Tokenizer
-    words: list[str]
+    words: list[str]  # at their end, "" for each row of the classifier that has no word yet
 
     @classmethod
     def of(cls, training: Sequence[Sample], settings: UniVqaSettings) -> "Vocabulary":
-        """Build it from training samples. An answer word counts only where it is not among the OCR tokens."""
-        counts = Counter(
-            word
-            for sample in training
-            for word in {word for answer in sample.answers for word in clean(answer).split()} - {*sample.ocr, *_MARKERS}
-        )
+        """Build it at once from training samples, with no room for more."""
+        counts = _answer_words(training)
         words = sorted(counts, key=lambda word: (-counts[word], word))[: settings.answer_words]
         if settings.text_encoder:
             tokenizer = pretrained("AutoTokenizer", settings.text_encoder).backend_tokenizer
             tokenizer.add_special_tokens([OCR])
         else:
-            texts = (text for sample in training for text in (sample.question, sample.fact, *sample.graph))
-            tokenizer = word_tokenizer(texts, ["[CLS]", "[SEP]", OCR])
+            tokenizer = word_tokenizer(_texts(training), ["[CLS]", "[SEP]", OCR])
         return cls(tokenizer, _MARKERS + words)
+
+    def extended(self, training: Sequence[Sample], settings: UniVqaSettings, stages_left: int) -> "Vocabulary":
+        """This vocabulary with the most frequent new words of a stage's samples, and with room for later stages'."""
+        known = self.words[len(_MARKERS) : self.named]
+        words = known + newcomers(_answer_words(training), known, settings.answer_words, stages_left)
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        if not settings.text_encoder:
+            counts = count_words(tokenizer, _texts(training))
+            add_words(tokenizer, newcomers(counts, tokenizer.get_vocab(), settings.text_words, stages_left))
+        return Vocabulary(tokenizer, _MARKERS + words + [""] * (settings.answer_words - len(words)))
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
@@ -56,8 +62,13 @@ class Vocabulary:
         write_json(path, {"answer_words": self.words, "tokenizer": self.tokenizer.to_str()})
 
     @cached_property
+    def named(self) -> int:
+        """How many of `words` are not free."""
+        return len(self.words) - self.words.count("")
+
+    @cached_property
     def _ids(self) -> dict[str, int]:
-        return {word: at for at, word in enumerate(self.words) if at >= len(_MARKERS)}
+        return {word: at for at, word in enumerate(self.words[: self.named]) if at >= len(_MARKERS)}
 
     @cached_property
     def _markers(self) -> list[int]:
@@ -82,3 +93,16 @@ class Vocabulary:
         """The answer that these decoded ids spell."""
         known = [*self.words, *ocr]
         return " ".join(known[number] for number in ids[: [*ids, END].index(END)]).replace(" 's", "'s")
+
+
+def _answer_words(training: Sequence[Sample]) -> Counter[str]:
+    """How many samples have each word in an answer. A word counts only where it is not among the OCR tokens."""
+    return Counter(
+        word
+        for sample in training
+        for word in {word for answer in sample.answers for word in clean(answer).split()} - {*sample.ocr, *_MARKERS}
+    )
+
+
+def _texts(training: Sequence[Sample]) -> Iterator[str]:
+    return (text for sample in training for text in (sample.question, sample.fact, *sample.graph))

@@ -1,0 +1,45 @@
+"""Predicted scene graphs that owe nothing to a later task.
+
+A feature store serves every task order, so its own graphs have relations from the training graphs of all tasks.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from reference_models.features import OWN, Features, FeatureSettings, grid
+from reference_models.features.graphs import predict_graphs, training_graphs
+from reference_models.json_files import read_json, write_json
+from reference_models.samples import SampleReader
+
+
+def with_graphs_from(task: str, reader: SampleReader, settings: FeatureSettings) -> SampleReader:
+    """The reader, with graphs from a predictor that has learnt only from this task's training graphs."""
+    manifest, features = reader.manifest, reader.features
+    if features is None or "scene_graph" not in manifest.columns():
+        return reader
+    rows = range(len(features.graphs))
+    labels = [features.labels(row) for row in rows]
+    boxes = [features.regions(row)[1] for row in rows]
+    if settings.detector == OWN:
+        predicted = predict_graphs(labels, boxes, training_graphs(manifest).values(), settings.same_name_relations)
+        if list(map(tuple, predicted)) != features.graphs:  # so the user has brought them
+            return reader
+    known = training_graphs(manifest, [task]) if task in manifest.tasks else {}
+    if settings.detector == grid.NAME:
+        labels = _tagged(features, {features.row_of[path]: graph for path, graph in known.items()}, settings.confidence)
+    graphs = predict_graphs(labels, boxes, known.values(), settings.same_name_relations)
+    return replace(reader, graphs=list(map(tuple, graphs)))
+
+
+def _tagged(features: Features, known: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:
+    """Each image's labels from the grid's tagger. Training that takes seconds, so the labels are kept in the store."""
+    regions = features.maps(range(len(features.graphs)))
+    digest = hashlib.sha256(regions.tobytes() + repr([known, confidence]).encode()).hexdigest()
+    if (path := features.folder / f"labels-{digest[:16]}.json").exists():
+        return read_json(path, list[list[str]])
+    labels = grid.tag(regions, known, confidence, scale_by_known=True)
+    with suppress(OSError):  # a finished store may be read-only
+        write_json(path, labels)
+    return labels
