@@ -11,7 +11,7 @@ from reference_models.fewshot.beam_search import beam_search
 from reference_models.fewshot.examples import Batch
 from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.settings import Adaptation
-from reference_models.fewshot.stacking import losses, repeated, trained
+from reference_models.fewshot.stacking import Stacked, losses, repeated, trained
 from reference_models.out_of_memory import ShrinkingBatches
 
 
@@ -23,14 +23,19 @@ def adapt_and_decode(
     steps: Sequence[int],
     length: int,
     seed_at: Callable[[int], int],
+    frozen: Stacked | None = None,
 ) -> Iterator[list[Tensor]]:
     """After each of these rising numbers of Adam steps, each episode's questions as (queries, `length`) ids.
 
     `supports` has a first axis for the episodes. An episode's `queries` are loaded only while they are decoded.
+    `frozen` has each episode's own values of those frozen weights that the episodes do not share.
     """
     network, count = deepcopy(network), len(queries)
     own = dict([*trained(network), *network.named_buffers()])
     state = {name: one.detach().clone() for name, one in repeated(own.items(), count).items()}
+    for name, values in (frozen or {}).items():
+        own[name] = network.get_parameter(name)
+        state[name] = values
     weights = [state[name].requires_grad_() for name, _ in trained(network)]
     optimizer = torch.optim.Adam(weights, settings.rate, fused=True)
     batches = ShrinkingBatches(sys.maxsize, "writing questions")  # all of an episode's queries, if they fit

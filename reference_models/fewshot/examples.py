@@ -31,7 +31,7 @@ class Examples:
         answers, distinct = pd.Series([one.answer for one in samples], dtype="str").factorize()
         self._tensors = (
             vocabularies.answer_words.ids(distinct.tolist(), ANSWER_LENGTH)[answers],
-            torch.tensor(pd.Index(vocabularies.answers).get_indexer(distinct)[answers] + 1),
+            vocabularies.answer_classes(distinct)[answers],
             torch.tensor(pd.Index(vocabularies.categories).get_indexer([one.task for one in samples])),
             vocabularies.question_words.ids([one.question for one in samples], length),
         )

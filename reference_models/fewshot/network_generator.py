@@ -1,7 +1,7 @@
 """The few-shot paper's models as question generators: a network, trained and then tuned on each episode's support."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,11 +17,13 @@ from reference_models.features.backbone import Backbone
 from reference_models.fewshot import settings as sections
 from reference_models.fewshot.adaptation import adapt_and_decode
 from reference_models.fewshot.at_once import chosen_at_once
-from reference_models.fewshot.examples import Examples, ImageLoader
+from reference_models.fewshot.bert_words import BertWords
+from reference_models.fewshot.examples import Batch, Examples, ImageLoader
 from reference_models.fewshot.generator import QuestionGenerator
 from reference_models.fewshot.maml import meta_train, tasks_that_fit
 from reference_models.fewshot.networks.base import VqgNetwork
-from reference_models.fewshot.vocabulary import Vocabularies
+from reference_models.fewshot.stacking import Stacked
+from reference_models.fewshot.vocabulary import FrozenWords, Vocabularies
 from reference_models.json_files import read_json
 from reference_models.monitoring import monitor
 from reference_models.runs import VOCABULARY_FILE
@@ -58,14 +60,15 @@ class NetworkGenerator(QuestionGenerator):
         context = self._context
         self._build(context.stored(VOCABULARY_FILE, Vocabularies, lambda: self._vocabularies_of(train)))
         monitor().trains(self.network)
-        training = self._examples(train)
+        training = self._examples(train, self._vocabularies)
+        held_out = self._examples(val, self._vocabularies)
         settings = context.settings
         seed = seed_of(context.seed, "training")
         with gpu.tf32():
             if type(self).trainer is meta_train:
                 at_once = chosen_at_once(context, "meta", partial(tasks_that_fit, self.network, training, settings))
                 settings = replace(settings, meta=replace(settings.meta, at_once=at_once))
-            type(self).trainer(self.network, training, self._examples(val), settings, seed, folder / _WEIGHTS)
+            type(self).trainer(self.network, training, held_out, settings, seed, folder / _WEIGHTS)
 
     def load(self, folder: Path) -> bool:
         if not (folder / _WEIGHTS).exists():
@@ -87,18 +90,24 @@ class NetworkGenerator(QuestionGenerator):
         self, steps: Sequence[int], supports: Sequence[Sequence[Sample]], queries: Sequence[Sequence[Sample]], seed: int
     ) -> Iterator[list[list[str]]]:
         """As `generate_after`, for several episodes whose supports are of one size. `seed` is the first one's."""
-        adaptation, run_seed, size = self._context.settings.adaptation, self._context.seed, len(supports[0])
-        examples = self._examples([one for support in supports for one in support])
-        stacked = examples.stacked([range(start, start + size) for start in range(0, len(examples), size)])
-        loaders, seed_at = (
-            [self._examples(query).batch for query in queries],
-            partial(seed_of, run_seed, seed - run_seed),
-        )
+        vocabularies = [
+            self._vocabularies.with_support([one.question for one in support], [one.answer for one in support])
+            for support in supports
+        ]
+        batches = [self._examples(support, own).batch() for support, own in zip(supports, vocabularies, strict=True)]
+        stacked = Batch._make(torch.stack(parts) for parts in zip(*batches, strict=True))
+        del batches  # so that the images are on the device only once
+        loaders = [self._examples(query, own).batch for query, own in zip(queries, vocabularies, strict=True)]
+        adaptation = self._context.settings.adaptation
+        seed_at = partial(seed_of, self._context.seed, seed - self._context.seed)
+        length = self._settings.length
         with gpu.tf32():
-            found = list(
-                adapt_and_decode(self.network, stacked, loaders, adaptation, steps, self._settings.length, seed_at)
-            )
-        return ([list(map(self._vocabularies.question_words.text, ids.tolist())) for ids in its] for its in found)
+            frozen = self._frozen_words(vocabularies)
+            found = list(adapt_and_decode(self.network, stacked, loaders, adaptation, steps, length, seed_at, frozen))
+        return (
+            [list(map(own.question_words.text, ids.tolist())) for ids, own in zip(its, vocabularies, strict=True)]
+            for its in found
+        )
 
     def episodes_at_once(self, support: Sequence[Sample], query: Sequence[Sample]) -> int:
         """How many episodes like this one to adapt together. With a backbone to train, one fills a GPU."""
@@ -118,16 +127,30 @@ class NetworkGenerator(QuestionGenerator):
         self._vocabularies = vocabularies
         self.network = self.network_class(self._settings, vocabularies, self._encoder).to(device())
 
-    def _examples(self, samples: Sequence[Sample]) -> Examples:
-        return Examples(samples, self._vocabularies, self._images, self._settings.length)
+    def _examples(self, samples: Sequence[Sample], vocabularies: Vocabularies) -> Examples:
+        return Examples(samples, vocabularies, self._images, self._settings.length)
 
     def _vocabularies_of(self, train: Sequence[Sample]) -> Vocabularies:
-        """The words of the training samples and of the episodes' support questions, but never of queries."""
-        members = self._context.manifest.table("episodes").query("role == 'support'")
-        support = set(zip(members["task"], members["question_id"], strict=True))
-        seen = [*train, *(one for one in self._context.reader.read("test") if (one.task, one.question_id) in support)]
-        questions, answers = [one.question for one in seen], [one.answer for one in seen]
-        return Vocabularies.of(questions, answers, self._context.manifest.tasks, self._settings.least_count)
+        """The words of the training samples, and spare ids for the new words of one episode's support."""
+        manifest = self._context.manifest
+        spare = self._settings.support_words * len(next(manifest.episodes()).support)
+        questions = [one.question for one in train]
+        answers = [one.answer for one in train]
+        return Vocabularies.of(questions, answers, manifest.tasks, self._settings.least_count, spare)
+
+    def _frozen_words(self, episodes: Sequence[Vocabularies]) -> Stacked:
+        """Each episode's tables of pretrained word embeddings, by their names in the network."""
+        tables = {}
+        for name, module in self.network.named_modules():
+            if isinstance(module, FrozenWords) and module.vocabulary.spare:
+                is_for_answers = module.vocabulary is self._vocabularies.answer_words
+                filled = [own.answer_words if is_for_answers else own.question_words for own in episodes]
+                tables[f"{name}.weight"] = torch.stack([module.weight_for(one, self._bert) for one in filled])
+        return tables
+
+    @cached_property
+    def _bert(self) -> BertWords:
+        return BertWords(self._settings.words)
 
     def _image_loader(self) -> tuple[ImageLoader, int | Backbone]:
         """A function from samples to their feature maps, and the maps' width; or to their pixels, and a backbone."""

@@ -30,6 +30,7 @@ class NetworkSettings(Section, frozen=True):
     dropout: Fraction = 0.3
     length: Annotated[int, msgspec.Meta(ge=3)] = 20
     least_count: Positive = 1
+    support_words: Count = 0
     attention_penalty: NonNegative = 0.0
     init: Literal["authors", "torch"] = "torch"
 

@@ -127,7 +127,8 @@ class Estimator:
         return _count(model)
 
     def _network_weights(self, run: Run, network: type, settings: NetworkSettings, encoder: Any) -> int:
-        vocabularies = self._vocabularies(run.manifest, settings.least_count)
+        support = self._once([run.manifest.fingerprint, "support"], lambda: len(next(run.manifest.episodes()).support))
+        vocabularies = self._vocabularies(run.manifest, settings.least_count, settings.support_words * support)
         with torch.device("meta"):
             return _count(network(settings, vocabularies, encoder))
 
@@ -138,12 +139,12 @@ class Estimator:
         tokens_and_positions = len(self._vocabularies(run.manifest, 1).question_words) + 1024
         return 12 * replay.layers * replay.width**2 + tokens_and_positions * replay.width
 
-    def _vocabularies(self, manifest: cvb.Manifest, least_count: int) -> Vocabularies:
+    def _vocabularies(self, manifest: cvb.Manifest, least_count: int, spare: int = 0) -> Vocabularies:
         def make() -> Vocabularies:
             rows = manifest.table("train", columns=["question", "answer"]).fillna("")
-            return Vocabularies.of(rows["question"], rows["answer"].tolist(), manifest.tasks, least_count)
+            return Vocabularies.of(rows["question"], rows["answer"].tolist(), manifest.tasks, least_count, spare)
 
-        return self._once([manifest.fingerprint, least_count], make)
+        return self._once([manifest.fingerprint, least_count, spare], make)
 
     def _run_width(self, run: Run) -> int:
         return self._width(run.manifest, cast(FeatureSettings, feature_settings(run)))

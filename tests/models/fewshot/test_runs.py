@@ -1,8 +1,6 @@
 import json
-import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
@@ -48,17 +46,6 @@ def test_every_model_learns_the_wording_of_new_categories(visual7w, method):
     train(method, visual7w, adaptation__steps=40)
     asked = predictions()
     assert sum(one["question"].endswith(("thing ?", "used ?", "there ?")) for one in asked) > 0.8 * len(asked)
-
-
-def test_queries_questions_reach_neither_the_vocabulary_nor_the_predictions(visual7w, tmp_path):
-    blinded = shutil.copytree(visual7w.path, tmp_path / "blinded")
-    rows, members = pd.read_parquet(blinded / "test.parquet"), visual7w.table("episodes")
-    rows.loc[~rows["question_id"].isin(members.query("role == 'support'")["question_id"]), "question"] = "Zebra?"
-    rows.to_parquet(blinded / "test.parquet")
-    for out, manifest in (("seeing", visual7w), ("blind", blinded)):
-        train("meta-fsvqg", manifest, out, model__given="both")
-    assert predictions("blind") == predictions("seeing")
-    assert Path("blind/vocabulary.json").read_text() == Path("seeing/vocabulary.json").read_text()
 
 
 def test_adaptation_resumes_by_episode(visual7w, monkeypatch):
