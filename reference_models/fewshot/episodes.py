@@ -27,6 +27,7 @@ from reference_models.runtime import log, seed_of
 from reference_models.samples import Sample
 
 _HELD_OUT, _DRAWN_EPISODES = 0.05, 100  # for a release, which has no validation split
+_EPISODE_TABLES = {"test": "episodes", "val": "val_episodes"}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def write_questions(
     """
     adaptation, manifest = context.settings.adaptation, context.manifest
     episodes = _with_samples(manifest.episodes(split, limit=count or None), context, split, shuffle_images)
-    is_subset = 0 < count < sum(1 for _ in manifest.episodes(split))
+    is_subset = 0 < count < manifest.table(_EPISODE_TABLES[split], columns=["episode"])["episode"].nunique()
     label: dict[str, Any] = (SHUFFLED if shuffle_images else {}) | ({"subset": True} if is_subset else {})
     any_way = {"episodes": 0, "at_once": 0} if hasattr(adaptation, "at_once") else {"episodes": 0}
     work = [repr([*key, *SHUFFLED] if shuffle_images else key), msgspec.structs.replace(adaptation, **any_way)]
