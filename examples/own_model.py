@@ -20,22 +20,36 @@ class Thumbnail(reference_models.VqaModel):
     class Settings:  # the section `model`, for --set, sweeps and run.json
         hidden_size: int = 128
         image_size: int = 8
+        words: int = 256  # the most that all tasks may have
+        answers: int = 512
 
     default_settings: ClassVar = {"training.lr": 5e-3}
 
     def __init__(self, settings, context):
         super().__init__(settings, context)
-        words = sorted({word for sample in context.samples for word in cvb.tokenise(sample.question)})
-        self.word_ids = {word: at for at, word in enumerate(words)}
-        self.answers = sorted({answer for sample in context.samples for answer in sample.answers})
-        self.answer_ids = {answer: at for at, answer in enumerate(self.answers)}
+        self.settings = settings
+        self.word_ids, self.answer_ids = {}, {}
+        self.add_words(context.samples)  # the first task's
         self.size = (settings.image_size, settings.image_size)
-        self.question = nn.Linear(len(words), settings.hidden_size)
+        self.question = nn.Linear(settings.words, settings.hidden_size)
         self.image = nn.Linear(3 * settings.image_size**2, settings.hidden_size)
-        self.classifier = nn.Linear(settings.hidden_size, len(self.answers))
+        self.classifier = nn.Linear(settings.hidden_size, settings.answers)
+
+    def extend_vocabulary(self, stage):
+        self.add_words(stage.samples)  # a later task's
+
+    def add_words(self, samples):
+        for sample in samples:
+            for word in cvb.tokenise(sample.question):
+                self.word_ids.setdefault(word, len(self.word_ids))
+            for answer in sample.answers:
+                self.answer_ids.setdefault(answer, len(self.answer_ids))
+        if len(self.word_ids) > self.settings.words or len(self.answer_ids) > self.settings.answers:
+            needed = f"model.words={len(self.word_ids)} and model.answers={len(self.answer_ids)}"
+            raise cvb.CvbError(f"The tasks so far need at least {needed}.")
 
     def collate(self, samples, rng):
-        words = torch.zeros(len(samples), len(self.word_ids))
+        words = torch.zeros(len(samples), self.settings.words)
         for row, sample in zip(words, samples, strict=True):
             row[[self.word_ids[word] for word in cvb.tokenise(sample.question) if word in self.word_ids]] = 1
         pixels = np.stack([sample.image().resize(self.size) for sample in samples]) / 255 - 0.5
@@ -47,7 +61,8 @@ class Thumbnail(reference_models.VqaModel):
 
     def generate(self, samples):
         batch = [part.to(self.image.weight.device) for part in self.collate(samples, random.Random(0))]
-        return [self.answers[at] for at in self.scores(batch)[:, 0].argmax(-1).tolist()]
+        answers = list(self.answer_ids)
+        return [answers[at] for at in self.scores(batch)[:, 0, : len(answers)].argmax(-1).tolist()]
 
     # The rest is optional. MAS, LwF, DER++ and question replay need the scores, and Real-kmeans the embeddings.
 

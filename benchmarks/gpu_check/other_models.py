@@ -51,7 +51,7 @@ def _check(workspace, model, method, table):
 
 
 def _pair(table, setup, context, warm_up, answered):
-    method, name, training = setup.method.cls(), setup.model.name, trainer.training_samples(context)
+    method, name, training = setup.method.cls(), setup.model.name, context._training
     stage, model = trainer._enter_stage(1, method, build_model(setup.model.cls, context), context, training)
     if setup.method.name == "finetune":
         exact = model if name == "siglip" else build_model(setup.model.cls, _in_float32(context))

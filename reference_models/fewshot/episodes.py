@@ -74,8 +74,13 @@ def write_questions(
     episodes = _with_samples(manifest.episodes(split, limit=count or None), context, split, shuffle_images)
     is_subset = 0 < count < manifest.table(_EPISODE_TABLES[split], columns=["episode"])["episode"].nunique()
     label: dict[str, Any] = (SHUFFLED if shuffle_images else {}) | ({"subset": True} if is_subset else {})
+    label |= context.marks
     any_way = {"episodes": 0, "at_once": 0} if hasattr(adaptation, "at_once") else {"episodes": 0}
     work = [repr([*key, *SHUFFLED] if shuffle_images else key), msgspec.structs.replace(adaptation, **any_way)]
+    if context.inputs_digest:
+        work.append(context.inputs_digest)
+    if out.parent.resolve() != context.folder.resolve():  # another run may predict to the same file
+        work.append(str(context.folder.resolve()))
     folder = out.with_name(f".{out.stem}-{_digest(work)}")
     at_once = processes.value_of_first(_at_once(generator, episodes[0]))
     batches = ShrinkingBatches(at_once, "adapting to episodes")

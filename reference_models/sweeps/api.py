@@ -7,12 +7,13 @@ from typing import Any
 
 import benchmark_builder as cvb
 from reference_models.api import PathLike
+from reference_models.run_inputs import check_finished
 from reference_models.runtime import log
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.dry_run import describe
-from reference_models.sweeps.needs import obstacles
+from reference_models.sweeps.needs import feature_settings, obstacles
 from reference_models.sweeps.planning import Plan, plan_sweep
-from reference_models.sweeps.results import write_results
+from reference_models.sweeps.results import RESULTS_FILE, write_results
 from reference_models.sweeps.running import train_all
 
 Manifests = PathLike | cvb.Manifest | Sequence[PathLike | cvb.Manifest]
@@ -39,6 +40,8 @@ def sweep(
     missing = [*plan.missing, *obstacles(left, skip_missing)]
     if missing:
         raise cvb.CvbError("\n".join([f"The sweep {file} cannot start.", *missing]))
+    finished = [(run.folder, run.manifest, feature_settings(run)) for run in plan.runs if run.is_finished]
+    check_finished(finished, skip_missing)
     log.info(f"{len(left):,} of {len(plan.runs):,} runs are left.")
     if left:
         train_all(left, address, skip_missing)
@@ -69,6 +72,7 @@ def _plan(
 ) -> Plan:
     file = Path(file).expanduser()
     folder = Path("runs", file.stem) if out is None else Path(out).expanduser()
+    cvb.check_output(folder / RESULTS_FILE, [file])
     given = [manifests] if isinstance(manifests, str | os.PathLike | cvb.Manifest) else manifests
     names = [str(one.path) if isinstance(one, cvb.Manifest) else os.fspath(one) for one in given]
     overrides = Overrides.of(names, preset, settings or {})

@@ -16,6 +16,7 @@ from benchmark_builder import CvbError, read_toml
 from reference_models.components import is_reference
 from reference_models.dashboards import check_dashboards
 from reference_models.presets import dotted
+from reference_models.runs import without_paths
 
 SHIPPED = Path(str(files("reference_models.presets"))) / "sweeps"
 
@@ -101,7 +102,7 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return " ".join([self.name, *(f"{key}={self.settings[key]}" for key in self.named)])
+        return " ".join([self.name, *(without_paths(f"{key}={self.settings[key]}") for key in self.named)])
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,7 @@ def read_sweep(file: Path, overrides: Overrides) -> Sweep:
         shared = _dotted(top.get("settings", {}))
         grids = [msgspec.convert(top | own | dict(overrides.keys), _Grid) for own in own_keys]
         manifests = _manifests_of_grids(grids, overrides.manifests)
+        _check_sizes([_axes(grid, its, shared) for grid, its in zip(grids, manifests, strict=True) if its is not None])
         for grid, own, its_manifests in zip(grids, own_keys, manifests, strict=True):
             if its_manifests is not None:
                 overruled = {key for key in overrides.keys if overrides.keys[key] != (top | own).get(key)}
@@ -174,6 +176,20 @@ def _benchmark(manifest: str) -> str:
     return name.removesuffix("-sample").removesuffix("-release")
 
 
+def _axes(grid: _Grid, manifests: list[str], shared: dict[str, Any]) -> list[list[Any]]:
+    """The values of a grid's manifest, method, model, order and seed, and then of each of its settings."""
+    settings = shared | _dotted(grid.settings)
+    return [_axis(value) for value in (manifests, grid.method, grid.model, grid.order, grid.seed, *settings.values())]
+
+
+def _check_sizes(axes_of_grids: list[list[list[Any]]]) -> None:
+    sizes = [prod(map(len, axes)) for axes in axes_of_grids]
+    if 0 in sizes:
+        raise CvbError("a grid has an empty list")
+    if sum(sizes) > _MOST_RUNS:
+        raise CvbError(f"the grids have {sum(sizes):,} runs, and a sweep may have {_MOST_RUNS:,}")
+
+
 def _cells(
     grid: _Grid, manifests: list[str], shared: dict[str, Any], overruled: set[str], has_own_model: bool
 ) -> Iterator[Cell]:
@@ -182,20 +198,16 @@ def _cells(
     A label shows whatever is not the same throughout the file. One from the file stands for the grid's own keys.
     """
     settings = shared | _dotted(grid.settings)
-    axes = [_axis(value) for value in (manifests, grid.method, grid.model, grid.order, grid.seed, *settings.values())]
-    if not 0 < prod(map(len, axes)) <= _MOST_RUNS:
-        raise CvbError(f"a grid has an empty list, or more than {_MOST_RUNS:,} runs")
-
     varied = [key for key, value in settings.items() if len(_axis(value)) > 1]
     own = [key for key, value in settings.items() if key in varied or shared.get(key) != value]
     shows_method = not grid.label or len(_axis(grid.method)) > 1 or "method" in overruled
     shows_model = len(_axis(grid.model)) > 1 or ("model" in overruled if grid.label else has_own_model)
-    for manifest, method, model, order, seed, *values in product(*axes):
+    for manifest, method, model, order, seed, *values in product(*_axes(grid, manifests, shared)):
         words = [_short(_as_typed(method))] if shows_method else []
         if grid.label:
             words.append(grid.label)
         if model and shows_model:
-            words.append(f"model={_short(model)}")
+            words.append(without_paths(f"model={_short(model)}"))
         yield Cell(
             manifest=manifest,
             method=_as_typed(method),

@@ -10,7 +10,7 @@ from reference_models.runs import RUN_FILE, open_run, read_record
 from reference_models.runtime import log
 from reference_models.sweeps.planning import Plan, Run
 
-_TABLE = "results.md"
+RESULTS_FILE = "results.md"
 _FIGURES = "figures"
 
 
@@ -25,16 +25,16 @@ def write_results(plan: Plan) -> Path:
     for folder, runs in by_manifest.items():
         if len(by_manifest) > 1:
             parts.append(f"## {folder.name}\n")
-        parts.append(cvb.write_report([run.folder for run in runs], folder / _TABLE).read_text(encoding="utf-8"))
+        parts.append(cvb.write_report([run.folder for run in runs], folder / RESULTS_FILE).read_text(encoding="utf-8"))
         for setting in plan.over:
             parts += _curves(runs, setting, plan.out / _FIGURES)
-    with cvb.new_file(plan.out / _TABLE) as draft:
+    with cvb.new_file(plan.out / RESULTS_FILE) as draft:
         draft.write_text("\n".join(parts), encoding="utf-8")
 
     others = {path.parent for path in plan.out.glob(f"*/*/{RUN_FILE}")} - {run.folder for run in plan.runs}
     if others:
         log.info(f"{plan.out} also holds {len(others):,} other runs. `cvb report` on that folder includes them.")
-    return plan.out / _TABLE
+    return plan.out / RESULTS_FILE
 
 
 def _keep_label(run: Run) -> None:

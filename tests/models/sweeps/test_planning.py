@@ -136,6 +136,16 @@ def test_a_dry_run_tells_finished_runs_from_the_others(few):
     assert "The sweep will first:" not in lines
 
 
+def test_a_finished_run_on_other_images_does_not_pass_for_the_sweeps_run(few, miniature):
+    sources = shutil.copytree(miniature, "sources")
+    options = {"preset": "tiny", "settings": {"training.updates": 1, "order": "o"}, "sources": sources}
+    reference_models.sweep(written('method = "finetune"'), manifests=few, **options)
+    first, second = few.table("test", tasks="o")["image_path"].unique()[:2]
+    shutil.copy(Path(sources, first), Path(sources, second))
+    with pytest.raises(cvb.CvbError, match="test images are not those that the run"):
+        reference_models.sweep("own.toml", manifests=few, **options)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -143,11 +153,13 @@ def test_a_dry_run_tells_finished_runs_from_the_others(few):
         ('"finetune"', '"finetuning"', "'finetuning' is no method"),
         ("memory.share", "memory.size", "Did you mean 'memory.share'"),
         ("[0.1, 0.5]", "[]", "an empty list"),
+        ('preset = "Tiny"', f"seed = {list(range(30_000))}", "the grids have 150,000 runs"),
         ('preset = "Tiny"', "gpus = 2", "<= 1.0 - at `gpus`"),
         ("preset = ", "preset =\xa0", r"preset =\xa0"),
         ('"finetune"', r'"C:\Users"', "single quotes"),
         ('"sao"', '"sax"', "o=object"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_mistake_in_the_file_is_named_before_any_run(cli, file, old, new, message):
     file.write_text(file.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")

@@ -164,7 +164,7 @@ def test_vqg_table(sweep, cli, miniature):
     headings = ("vqg16-sample, 3-way 2-shot", "visual7w-sample, 2-way 2-shot")
     titles = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr", "Parameters (M)")
     expected = {f"{heading}: {title}": 30 for heading in headings for title in titles}
-    assert tables["vqg-2"].drop(columns=["Role", "Runs"]).count().to_dict() == expected
+    assert tables["vqg-2"].drop(columns=["Role", "Runs", "Notes"]).count().to_dict() == expected
     assert tables["vqg-3"]["CIDEr"].count() == 30
     assert "Generated questions" in Path("paper/vqg-4.html").read_text(encoding="utf-8")
 
