@@ -117,10 +117,12 @@ def evaluate(model: str, pairs: tuple[str, ...], **options: Any) -> None:
 @click.command()
 @click.argument("run")
 @click.option("--manifest", metavar="DIR", help="[default: the run's]")
-@_split
+@click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: the run's]")
 @click.option("--stage", type=click.IntRange(1), help="The checkpoint after this many stages.  [default: the last]")
 @click.option("--shuffle-images", is_flag=True, help="A control: give each question another question's image.")
-@click.option("--model", metavar="CLASS", help="Where a model class of your own is now, if it has moved.")
+@click.option("--model", metavar="CLASS", help="The run's model of your own, as file.py:Class or module:Class.")
+@click.option("--method", metavar="CLASS", help="Likewise, its method of your own, if that builds the model.")
+@click.option("--allow-overlap", is_flag=True, help="Go on though another manifest may ask the training questions.")
 @click.option("--out", metavar="FILE", help="[default: in the run's folder]")
 @_set
 @_sources

@@ -9,13 +9,16 @@ import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, cast
 
 from benchmark_builder import CvbError
 from reference_models.presets import dotted
-from reference_models.source_hash import source_hash
+from reference_models.source_hash import code_hash, source_hash
+
+PLUGINS = "cvb.plugins"  # the group of entry points under which a package offers methods and models
 
 
 class Configurable:
@@ -42,7 +45,7 @@ class Component:
 
     @cached_property
     def sha256(self) -> str:
-        return source_hash(cast(type, self.cls))
+        return code_hash(cast(type, self.cls))
 
     def sections(self, own: str) -> dict[str, type]:
         """The types of its sections of the settings, by name. `own` names the section of its `Settings`."""
@@ -78,11 +81,18 @@ def is_reference(name: object) -> bool:
 
 
 def find(given: str | type, base: type, shipped: Mapping[str, type], unknown: str) -> Component:
-    """The component for a shipped name, a reference or a subclass of `base`. `unknown` is the error for any other."""
+    """The component for a shipped name, a plug-in's name, a reference, or a subclass of `base`.
+
+    `unknown` is the error for any other.
+    """
     if isinstance(given, str) and not is_reference(given):
-        if (name := given.strip().lower()) not in shipped:
-            raise CvbError(f"{unknown}: {', '.join(shipped)}; or your own class, as file.py:Class or module:Class.")
-        return Component(name, shipped[name], name, shipped=True)
+        if (name := given.strip().lower()) in shipped:
+            return Component(name, shipped[name], name, shipped=True)
+        plugins = {one.name.lower(): one for one in entry_points(group=PLUGINS)}
+        if name not in plugins:
+            known = ", ".join([*shipped, *plugins])
+            raise CvbError(f"{unknown}: {known}; or your own class, as file.py:Class or module:Class.")
+        given = _load_plugin(plugins[name])
     cls = _import_class(given.strip()) if isinstance(given, str) else given
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise CvbError(f"{unknown}: it must be a subclass of reference_models.{base.__name__}.")
@@ -91,9 +101,29 @@ def find(given: str | type, base: type, shipped: Mapping[str, type], unknown: st
     return Component(cls.__name__, cls, parent, shipped=False, reference=_reference(cls, given))
 
 
-def already_loaded(base: type, name: str, sha256: str) -> type | None:
-    """A subclass of `base` in this process with that name and source, such as one that a notebook has defined."""
-    return next((one for one in _subclasses(base) if one.__name__ == name and source_hash(one) == sha256), None)
+def has_hash(cls: type, sha256: str, format_version: int) -> bool:
+    """Whether a class has the code that a run has recorded. Before version 3, a hash did not cover imports."""
+    return (format_version < 3 and source_hash(cls) == sha256) or code_hash(cls) == sha256
+
+
+def trusted_classes(base: type, name: str) -> Iterator[type]:
+    """The subclasses of `base` with this name that the user has chosen to run, whatever a run's record says.
+
+    They are those that this process has defined or imported already, and then those of installed plug-ins.
+    """
+    yield from (one for one in _subclasses(base) if one.__name__ == name)
+    for plugin in entry_points(group=PLUGINS):
+        if (plugin.attr or "").rpartition(".")[2] == name:
+            cls = _load_plugin(plugin)
+            if isinstance(cls, type) and issubclass(cls, base):
+                yield cls
+
+
+def _load_plugin(plugin: EntryPoint) -> Any:
+    try:
+        return plugin.load()
+    except Exception as error:
+        raise CvbError(f"Cannot import the plug-in {plugin.name}: {type(error).__name__}: {error}") from error
 
 
 def _subclasses(base: type) -> Iterator[type]:

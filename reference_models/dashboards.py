@@ -6,12 +6,25 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from benchmark_builder import CvbError
 from reference_models.presets import dotted
-from reference_models.runs import Record, identity
+from reference_models.runs import Record, identity, without_paths
 from reference_models.runtime import log
+
+# wandb would add the host's name, the git remote, the command, the program's code, the packages and the hardware.
+_ONLY_CURVES: dict[str, Any] = {
+    "host": "",
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "disable_job_creation": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
 
 
 class Dashboard(Protocol):
@@ -52,13 +65,13 @@ class _Wandb:
                 id=run_id,
                 name=folder.resolve().name,
                 group=record.label,
-                config=identity(record) | dict(dotted(record.settings)),
+                config=_without_local_paths(identity(record) | dict(dotted(record.settings))),
                 allow_val_change=True,  # of the settings that only spare memory
                 dir=folder.absolute(),  # wandb's own process may have begun in another working directory
                 mode=mode,
                 resume="allow" if mode == "online" else None,
                 reinit="create_new",
-                settings=wandb.Settings(quiet=True, console="off"),
+                settings=wandb.Settings(quiet=True, console="off", **_ONLY_CURVES),
             )
         except wandb.Error as error:
             raise CvbError(f"--log wandb: {error}") from None
@@ -74,6 +87,10 @@ class _Wandb:
 
     def close(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
+
+
+def _without_local_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: without_paths(value) if isinstance(value, str) else value for key, value in settings.items()}
 
 
 def _lasting_id(folder: Path, record: Record) -> str:

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from math import inf
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,11 +17,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark_builder import CvbError, progress
+from benchmark_builder import progress
 from reference_models import gpu, processes
 from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
 from reference_models.monitoring import monitor
-from reference_models.runtime import attention_backends, log, mixed_precision, seed_of
+from reference_models.runs import DivergedError
+from reference_models.runtime import attention_backends, mixed_precision, seed_of
 
 B = TypeVar("B")
 T = TypeVar("T")
@@ -30,6 +30,7 @@ T = TypeVar("T")
 _SAVE_EVERY = 120  # seconds
 _LOG_EVERY = 20  # updates
 _EXPLOSION = 10  # times the first update's loss
+_REMEDY = "The run has failed: lower the learning rate, or the weight of a penalty, in a new run."
 _OPTIMIZER = "optimizer/"  # begins the names of the optimizer's state in an unfinished checkpoint
 
 
@@ -59,6 +60,8 @@ def fit(
 ) -> None:
     """Train, and save the weights at `path` with the losses as metadata. If they are there, load them instead.
 
+    Training that ends diverged saves nothing, and raises a `DivergedError`.
+
     On a GPU, `collate` runs in another thread, but never at the same time as `loss_of` or `plan.lr_factor`. So they
     may share something that is not safe for threads, such as a tokenizer.
     """
@@ -66,7 +69,8 @@ def fit(
         load_weights(model, load_tensors(path)[0])
         return
     unfinished = path.with_suffix(".partial")
-    start, losses = _resume(model, optimizer, unfinished) if unfinished.exists() else (0, [])
+    first: Tensor | float | None  # the first update's loss
+    start, losses, first = _resume(model, optimizer, unfinished) if unfinished.exists() else (0, [], None)
     base_lrs = [group["lr"] for group in optimizer.param_groups]
     trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     rank, count = (processes.rank(), processes.count()) if plan.distributed else (0, 1)
@@ -76,7 +80,9 @@ def fit(
     label, recent, saved_at = f"{path.parent.name}, {path.stem}", [], time.monotonic()
     bar = {"initial": start, "total": plan.updates, "disable": bool(rank)}
     logged_at = time.perf_counter()
-    first: Tensor | float | None = losses[0][1] if losses else None
+    last: deque[Tensor] = deque(maxlen=_LOG_EVERY)  # the latest updates' losses
+    if losses:
+        last.extend(trained[0].new_full((_LOG_EVERY,), losses[-1][1], dtype=torch.float32))
     model.train()
     with closing(ready):
         for update in progress(label, " updates", range(start, plan.updates), **bar):
@@ -99,6 +105,7 @@ def fit(
             optimizer.step()
 
             recent.append(loss)
+            last.append(loss)
             first = loss if first is None else first
             is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
             if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
@@ -108,16 +115,12 @@ def fit(
                 monitor().progress(path, update + 1, curves)
                 recent, logged_at = [], now
                 if not np.isfinite(losses[-1][1]):
-                    raise CvbError(f"{label}: the loss is not finite by update {update + 1}. Lower the learning rate.")
-                if not rank and losses[-1][1] > _EXPLOSION * max(1, abs(float(first))):
-                    log.warning(
-                        f"{label}: the loss has exploded, from {float(first):.3g} to {losses[-1][1]:.3g} by update "
-                        f"{update + 1}. The result is likely worthless: lower the learning rate."
-                    )
-                    first = inf  # say it once
+                    raise DivergedError(f"{label}: the loss is not finite by update {update + 1}. {_REMEDY}")
+                if update + 1 == plan.updates:
+                    _refuse_diverged(label, float(first), torch.stack([*last]).mean().item(), trained)
                 if is_due:
                     state = trained_weights(model) | _optimizer_state(optimizer)
-                    save_tensors(unfinished, state, losses=json.dumps(losses))
+                    save_tensors(unfinished, state, losses=json.dumps(losses), first_loss=str(float(first)))
                     monitor().checkpoint()
                     saved_at = time.monotonic()
     optimizer.zero_grad()  # the gradients take as much memory as the trained weights
@@ -125,6 +128,14 @@ def fit(
         save_tensors(path, trained_weights(model), losses=json.dumps(losses))
         monitor().checkpoint()
         unfinished.unlink(missing_ok=True)
+
+
+def _refuse_diverged(label: str, first: float, last: float, weights: Sequence[Tensor]) -> None:
+    """`last` is the mean loss of the last updates. A loss that has exploded and come down again does no harm."""
+    if last > _EXPLOSION * max(1, abs(first)):
+        raise DivergedError(f"{label}: the loss has exploded, from {first:.3g} to {last:.3g} at the end. {_REMEDY}")
+    if not torch.stack([weight.isfinite().all() for weight in weights]).all():
+        raise DivergedError(f"{label}: the last update has left weights that are not finite. {_REMEDY}")
 
 
 def _micro_batches(
@@ -186,8 +197,10 @@ def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
     return {f"{_OPTIMIZER}{index}/{name}": value for index, values in state.items() for name, value in values.items()}
 
 
-def _resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> tuple[int, list[tuple[int, float]]]:
-    """Load an unfinished checkpoint. Returns the number of updates done, and the log of (update, loss)."""
+def _resume(
+    model: nn.Module, optimizer: torch.optim.Optimizer, path: Path
+) -> tuple[int, list[tuple[int, float]], float]:
+    """Load an unfinished checkpoint. Returns the updates done, the log of (update, loss), and the first loss."""
     tensors, metadata = load_tensors(path)
     load_weights(model, tensors)
     state: dict[int, dict[str, Tensor]] = {}
@@ -197,4 +210,4 @@ def _resume(model: nn.Module, optimizer: torch.optim.Optimizer, path: Path) -> t
             state.setdefault(int(index), {})[name] = value
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     losses = json.loads(metadata["losses"])
-    return losses[-1][0], losses
+    return losses[-1][0], losses, float(metadata.get("first_loss", losses[0][1]))

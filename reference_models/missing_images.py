@@ -26,3 +26,13 @@ def refuse_lacking_features(folder: Path, image_paths: list[str], skip_missing: 
             f"{folder} has no .npz file for {len(image_paths):,} images, such as {image_paths[0]}. "
             "Add them, or pass --skip-missing."
         )
+
+
+def refuse_blank_features(store: Path, image_paths: list[str], skip_missing: bool) -> None:
+    """Raise a `CvbError` if an earlier command has left these images blank in a store, unless this one skips too."""
+    if image_paths and not skip_missing:
+        raise CvbError(
+            f"{store} was made with --skip-missing, and {len(image_paths):,} images are blank in it, such as "
+            f"{image_paths[0]}. Get them with `cvb images`, or bring in your own features again; "
+            "or pass --skip-missing here too."
+        )

@@ -75,7 +75,7 @@ class Monitor:
             return
         logging.disable(logging.WARNING)  # the run's final score gives the warnings, once
         try:
-            score = cvb.score(predictions, manifest, split="test")
+            score = cvb.score(predictions, manifest, split="test", clean=False)
         finally:
             logging.disable(logging.NOTSET)
         by_task = {f"accuracy/{task}": row["accuracy"] for task, row in score.tasks.items() if "accuracy" in row}

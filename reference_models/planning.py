@@ -12,7 +12,7 @@ import msgspec
 
 from benchmark_builder import CvbError, Manifest
 from reference_models import presets
-from reference_models.components import Setup, already_loaded
+from reference_models.components import Setup, has_hash, trusted_classes
 from reference_models.context import Model
 from reference_models.continual import run as continual
 from reference_models.continual.method import Method
@@ -29,6 +29,7 @@ from reference_models.runs import (
     identity,
     read_record,
     require_same,
+    without_paths,
 )
 from reference_models.runtime import log
 
@@ -94,9 +95,8 @@ class Request:
             log.info(f"The preset has changed since {folder} began. The run keeps the settings that it recorded.")
         if new.code and not stored.code:
             log.warning(f"{folder} has no hash of {stored.method}. If you have edited it since, choose another --out.")
-        code = new.code if stored.code else {}
         resumed = self._with_memory_changes(stored, folder)
-        return msgspec.structs.replace(resumed, label=new.label, manifest=new.manifest, code=code)
+        return msgspec.structs.replace(resumed, label=new.label, manifest=new.manifest, code=new.code, failure="")
 
     def _with_memory_changes(self, stored: Record, folder: Path) -> Record:
         """The stored record with this request's values of the settings that only spare memory, and a note of each."""
@@ -117,11 +117,14 @@ class Request:
 
     def _same_classes(self, stored: Record) -> bool:
         """Version 1 has no hashes of code, so there the names must do."""
-        old, new = (
-            [one.method, one.model, *(code.sha256 for code in one.code.values() if stored.format_version > 1)]
-            for one in (stored, self.record)
+        if (stored.method, stored.model) != (self.record.method, self.record.model):
+            return False
+        if stored.format_version == 1 and not stored.code:
+            return True
+        return stored.code.keys() == self.record.code.keys() and all(
+            has_hash(self.setup.components[role].cls, code.sha256, stored.format_version)
+            for role, code in stored.code.items()
         )
-        return old == new
 
     def _comparable(self, stored: Record) -> Record:
         """The stored record, with the settings and hashes that did not exist when it was written."""
@@ -141,9 +144,11 @@ class Request:
         if self.method is None:
             names = [shown or setup.method.name]
         else:
-            names = [setup.method.name, *[f"model={shown}"] * (shown not in ("", DEFAULT_MODEL))]
+            names = [setup.method.name]
+            if shown not in ("", DEFAULT_MODEL):
+                names.append(f"model={shown}")
         return Record(
-            label=self.label or " ".join([*names, *changed]),
+            label=self.label or " ".join(map(without_paths, [*names, *changed])),
             manifest=str(manifest.path.resolve()),
             method=setup.method.name,
             model=model,
@@ -166,25 +171,51 @@ class Request:
         )
 
 
-def stored_setup(run: Path, record: Record, manifest: Manifest, model: str | type | None) -> Setup:
-    """The classes that load a run's checkpoints. `model` says where a user's class is now, if it has moved."""
+def stored_setup(run: Path, record: Record, manifest: Manifest, given: Mapping[str, str | type | None]) -> Setup:
+    """The classes that load a run's checkpoints. `given` has the user's "method" and "model", or None for each.
+
+    A run may come from a stranger, so nothing that its record names is imported.
+    """
     family = FAMILIES[manifest.kind]
     if record.model == OWN_LOOP:
         raise CvbError(f"{run} was recorded from a loop of your own, so it has no checkpoint to predict from.")
     if (family is continual) != bool(record.order):
         raise CvbError(f"{manifest.name} is for {manifest.kind} questions, and {record.method} is not.")
-    given: dict[str, Any] = {"method": record.method, "model": record.model or None}
-    if family is continual and (record.method not in family.METHODS or "method" in record.code):
-        given["method"] = None  # a user's method, which has left nothing but weights
-    own = "model" if family is continual else "method"
-    if model is not None and own not in record.code:
-        raise CvbError(f"--model says where a class of your own has moved, and {run} uses none.")
-    for role, code in record.code.items():
-        if code.builds_model:
-            base, name = Method if role != own else Model, getattr(record, role)
-            given[role] = (model if role == own else None) or already_loaded(base, name, code.sha256) or code.reference
-    setup: Setup = family.set_up(given["method"], given["model"], manifest)
-    for role, code in record.code.items():
-        if code.builds_model and setup.components[role].sha256 != code.sha256:
+    if family is fewshot:  # its method is its model, so either flag may name the class
+        given = {"method": given["method"] or given["model"]}
+    shipped = {"method": family.METHODS, "model": MODELS}
+
+    chosen: dict[str, str | type | None] = {"method": None, "model": None}
+    for role, choice in given.items():
+        name, code = getattr(record, role), record.code.get(role)
+        is_model = role == "model" or family is fewshot
+        if code is None:
+            if choice is not None:
+                raise CvbError(f"--{role} names a class of your own, and the {role} of {run} is none.")
+            if name in shipped[role]:
+                chosen[role] = name
+            elif is_model:
+                raise CvbError(f"{run} has the {role} {name!r}, which this cvb does not ship.")
+        elif choice is not None:
+            chosen[role] = choice
+        elif is_model or code.builds_model:  # any other method has left nothing but weights
+            chosen[role] = _trusted_class(run, record, role, Model if is_model else Method)
+
+    setup: Setup = family.set_up(chosen["method"], chosen["model"], manifest)
+    for role, component in setup.components.items():
+        code = record.code.get(role)
+        if code and chosen[role] and not has_hash(component.cls, code.sha256, record.format_version):
             raise CvbError(f"The code of {getattr(record, role)} has changed since {run} was trained. Restore it.")
     return setup
+
+
+def _trusted_class(run: Path, record: Record, role: str, base: type) -> type:
+    """The user's class for the run's "method" or "model", if this process or an installed plug-in has it."""
+    name, code = getattr(record, role), record.code[role]
+    for cls in trusted_classes(base, name):
+        if has_hash(cls, code.sha256, record.format_version):
+            return cls
+    raise CvbError(
+        f"{run} needs the class {name!r} as it was in training, and cvb imports no code that a run names. "
+        f"If you trust that code, name it with --{role} file.py:Class. The run found it at {code.reference!r}."
+    )

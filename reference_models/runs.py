@@ -1,6 +1,7 @@
 """A run's folder, and its `run.json`."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from reference_models.json_files import read_json, write_json, write_lines
 from reference_models.memory_settings import without_memory_settings
 from reference_models.presets import dotted
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
 SCORES_FILE = "scores.json"  # written last
 DEFAULT_MODEL = "univqa"
@@ -28,6 +29,10 @@ _LOCK = ".lock"
 _WORK = ("stage-*/[!.]*", "training/[!.]*", ".predictions-*/[!.]*", PREDICTIONS_FILE)
 
 
+class DivergedError(CvbError):
+    """Training has ended with a loss that is not finite or has exploded. The run is marked as failed."""
+
+
 class _Versioned(msgspec.Struct):
     format_version: int
 
@@ -35,8 +40,8 @@ class _Versioned(msgspec.Struct):
 class Code(msgspec.Struct, frozen=True):
     """A user's class."""
 
-    reference: str  # module:Class or /path/file.py:Class
-    sha256: str  # of its source
+    reference: str  # module:Class or /path/file.py:Class. It is only shown to the user, and never imported.
+    sha256: str  # of its source, and since format version 3 of the user's modules that it imports
     builds_model: bool  # whether loading a checkpoint needs it
 
 
@@ -76,7 +81,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     limit: int = 0
     code: dict[str, Code] = {}  # for a "method" or "model" that cvb does not ship
     environment: dict[str, Any] = {}  # versions, device and precision, when it last did any work
-    revisions: dict[str, str] = {}  # the commit of each model from the hub
+    revisions: dict[str, str] = {}  # the commit of each model from the hub, and a checksum of each local one
+    images: dict[str, str] = {}  # for each split, a digest of the image files of the run's questions, if it is known
+    skipped_images: str = ""  # the number of blank images and a digest of their paths, as in "3-1a2b3c4d"
+    failure: str = ""  # why the run cannot finish, if it has diverged
     notes: dict[str, Any] = {}  # what the model says of itself
     cost: Cost | msgspec.UnsetType = msgspec.UNSET  # a run that began before this field has none
 
@@ -86,9 +94,11 @@ def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
     """Lock a folder, to start a run in it or continue the same one. Yields a function that changes `run.json`'s fields.
 
     A new run that is refused before it has done any work is removed, so that the corrected command can use the folder.
+    A run that diverges keeps its `run.json`, with the `failure`.
     """
-    is_new, existed = not (folder / RUN_FILE).exists(), folder.exists()
-    if is_new and any(folder.glob("[!.]*")):
+    cvb.check_output(folder)
+    is_new, existed = not has_begun(folder), folder.exists()
+    if not (folder / RUN_FILE).exists() and any(folder.glob("[!.]*")):
         raise CvbError(f"{folder} exists and is not a run. Choose a new or empty folder for --out.")
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK)
@@ -102,20 +112,32 @@ def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
         write_json(folder / RUN_FILE, record := msgspec.structs.replace(record, **fields))
 
     try:
-        if (folder / RUN_FILE).exists():
-            require_same(folder, read_record(folder), record)
+        if has_begun(folder):
+            stored = read_record(folder)
+            if stored.format_version < 3:  # its hashes cover less. `Request.resuming` has compared and renewed them.
+                stored = msgspec.structs.replace(stored, code=record.code)
+            require_same(folder, stored, record)
         update()
         for draft in folder.glob("[!.]*/.*.draft"):  # of a checkpoint, left by a run that was killed
             draft.unlink()
         try:
             yield update
-        except CvbError:
+        except CvbError as error:
             if is_new and not any(any(folder.glob(pattern)) for pattern in _WORK):
                 for path in folder.glob("[!.]*") if existed else [folder]:
                     shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+            if isinstance(error, DivergedError):
+                update(failure=str(error))
             raise
     finally:
         lock.release()
+
+
+def has_begun(folder: Path) -> bool:
+    """Whether a folder holds a run. A run that has diverged and has left only its record may give way to another."""
+    if not (folder / RUN_FILE).exists():
+        return False
+    return list(folder.glob("[!.]*")) != [folder / RUN_FILE] or not read_record(folder).failure
 
 
 def require_same(folder: Path, stored: Record, record: Record) -> None:
@@ -157,6 +179,11 @@ def identity(record: Record) -> dict[str, Any]:
     )
 
 
+def without_paths(text: str) -> str:
+    """A setting's value, or `key=value`, in which a path from the root or from a home has only its last name."""
+    return re.sub(r"(^|[=:])(?:~[^\\/]*|[A-Za-z]:)?[\\/](?:.*[\\/])?([^\\/]+)[\\/]*$", r"\1\2", text)
+
+
 def write_losses(folder: Path) -> None:
     """Gather the checkpoints' logs into `losses.jsonl`, which needs no special reader."""
     lines = []
@@ -174,6 +201,9 @@ def logged_losses(checkpoint: Path) -> list[tuple[int, float]]:
 
 def write_scores(folder: Path, manifest: cvb.Manifest, split: str = "test") -> cvb.Score:
     """Score a run's predictions, and mark the run finished by writing the result."""
-    result = cvb.score(folder, manifest, split=split)
+    try:
+        result = cvb.score(folder, manifest, split=split)
+    except CvbError as error:
+        raise CvbError(f"{error}\nThe predictions are kept. Score them with `cvb score {folder}`.") from None
     write_json(folder / SCORES_FILE, result.to_dict())
     return result

@@ -1,21 +1,24 @@
 """What the models see of an image: regions, OCR tokens and a predicted scene graph."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from filelock import FileLock
 
 from benchmark_builder import Cluster, CvbError, Manifest
-from reference_models.features.extracting import extract, reopen
+from reference_models.features.extracting import extract, local_revisions, reopen
 from reference_models.features.settings import FeatureSettings
-from reference_models.features.store import Features, is_complete
-from reference_models.missing_images import image_paths_of
+from reference_models.features.store import IMAGES_FILE, OWN, SUMMARY_FILE, Features, is_complete
+from reference_models.file_checksums import changed_files
+from reference_models.image_checksums import image_checksums
+from reference_models.json_files import read_json, write_json
+from reference_models.missing_images import image_paths_of, refuse_blank_features, refuse_unusable
 from reference_models.runtime import log
 
-OWN = "own"
-
-__all__ = ["OWN", "FeatureSettings", "Features", "has_own", "prepare"]
+__all__ = ["OWN", "FeatureSettings", "Features", "has_own", "prepare", "store_folder"]
 
 
 def prepare(
@@ -25,10 +28,12 @@ def prepare(
     own: Path | None = None,
     cluster: Cluster | None = None,
 ) -> Features:
-    """Open these features, after extracting whatever is missing."""
+    """Open these features, after extracting those that are missing and those whose image has changed.
+
+    A finished store needs no images. One with blank images needs `skip_missing` on every use.
+    """
     folder = store_folder(manifest, settings)
-    was_complete = is_complete(folder)
-    if own is not None or not was_complete:
+    if own is not None or not is_complete(folder):
         if settings.detector == OWN and own is None:
             raise CvbError(f"{manifest.name} has no features of your own. Bring them in with `cvb features --from`.")
         folder.mkdir(parents=True, exist_ok=True)
@@ -42,31 +47,45 @@ def prepare(
     features = Features(folder, verify=True)
     if moved := set(image_paths_of(manifest)) - features.row_of.keys():  # a fingerprint does not cover paths
         raise CvbError(f"{folder} knows no {min(moved)}: the images have moved since. Delete it, to extract anew.")
-    if features.skipped and was_complete and settings.detector != OWN:
-        features = _with_returned_images(features, manifest, settings)
-    if features.skipped and was_complete:
-        log.warning(
-            f"{folder} was made with --skip-missing, and {len(features.skipped):,} images are blank in it, such as "
-            f"{features.skipped[0]}."
+    for name in changed_files(features.revisions):
+        raise CvbError(f"The content of {name} has changed since {folder} was made. Delete that, to extract anew.")
+
+    present = image_checksums(manifest, features.row_of)
+    _add_missing_checksums(features, settings, present)
+    changed = [path for path, checksum in present.items() if features.image_checksums[path] != checksum]
+    if changed and settings.detector == OWN:
+        raise CvbError(
+            f"{len(changed):,} images have changed since your features were brought in, such as {changed[0]}. "
+            f"Restore them; or delete {folder}, and bring in their new features with `cvb features --from`."
         )
+    unusable = manifest.unusable_images(changed)
+    refuse_blank_features(folder, sorted(set(features.skipped).difference(changed)), skip_missing)
+    refuse_unusable(manifest, unusable, skip_missing)
+    if changed:
+        log.info(f"{len(changed):,} images have changed or are back, such as {changed[0]}. They are extracted anew.")
+        with FileLock(folder / ".lock"):
+            if is_complete(folder):
+                reopen(Features(folder))
+            extract(manifest, settings, folder, skip_missing, None, cluster)
+        features = Features(folder)
+    if features.skipped:
+        log.warning(f"{len(features.skipped):,} images are blank in {folder}, such as {features.skipped[0]}.")
     return features
 
 
-def _with_returned_images(features: Features, manifest: Manifest, settings: FeatureSettings) -> Features:
-    """The store, after extracting any skipped images that can now be read."""
-    try:
-        returned = len(features.skipped) - len(manifest.unusable_images(features.skipped))
-    except CvbError:  # the sources' folder is gone, which a finished store does not need
-        return features
-    if not returned:
-        return features
-    log.warning(
-        f"{returned:,} skipped images are back, and are added to {features.folder}. Earlier runs saw them blank."
-    )
-    with FileLock(features.folder / ".lock"):
-        reopen(Features(features.folder))
-        extract(manifest, settings, features.folder, True, None, None)
-    return Features(features.folder)
+def _add_missing_checksums(features: Features, settings: FeatureSettings, present: dict[str, str]) -> None:
+    """Where a store does not know what it was made from, take today's files for that, so that later changes show."""
+    are_images_known = present.keys() <= features.image_checksums.keys()
+    revisions = local_revisions(settings) | features.revisions
+    are_revisions_known = revisions == features.revisions
+    features.image_checksums = present | features.image_checksums
+    features.revisions = revisions
+    with suppress(OSError):  # the store may be read-only
+        if not are_images_known:
+            write_json(features.folder / IMAGES_FILE, features.image_checksums)
+        if not are_revisions_known:
+            summary = read_json(features.folder / SUMMARY_FILE, dict[str, Any])
+            write_json(features.folder / SUMMARY_FILE, summary | {"revisions": revisions})
 
 
 def has_own(manifest: Manifest) -> bool:

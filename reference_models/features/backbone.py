@@ -116,7 +116,9 @@ def _pretrained(name: str) -> nn.Module:
 
     try:
         folder = Path(name).expanduser()
-        if not folder.is_dir():
+        if folder.is_dir():
+            hub.revision_of(name)  # pins its checksum
+        else:
             folder = hub.download(home_of(name), ["config.json", _WEIGHTS])
         weights = {"source": "file", "file": str((folder / _WEIGHTS).absolute())}
         return timm.create_model(f"local-dir:{folder}", True, pretrained_cfg_overlay=weights, num_classes=0)

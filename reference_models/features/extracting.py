@@ -1,18 +1,20 @@
 """Extracts the features of a manifest's images into a store."""
 
 import io
-import json
+import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from benchmark_builder import Cluster, CvbError, Manifest
+from benchmark_builder import Cluster, CvbError, Manifest, new_file
 from reference_models import hub
 from reference_models.features import backbone, grid, siglip
 from reference_models.features.graphs import predict_graphs, training_graphs
@@ -21,15 +23,20 @@ from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import (
     FORMAT_VERSION,
+    IMAGES_FILE,
+    OWN,
     SUMMARY_FILE,
     UNRECORDED,
     Array,
     Features,
     Regions,
     checksums,
+    read_image_checksums,
 )
 from reference_models.features.store_writer import PROGRESS_FILE, fill
-from reference_models.json_files import write_json
+from reference_models.file_checksums import changed_files, local_revision
+from reference_models.image_checksums import MISSING, image_checksums
+from reference_models.json_files import read_json, write_json
 from reference_models.missing_images import refuse_lacking_features, refuse_unusable
 from reference_models.out_of_memory import explained
 from reference_models.runtime import attention_backends, log
@@ -52,25 +59,28 @@ def extract(
     vectors = read_vectors(Path(settings.word_vectors), set(words)) if settings.word_vectors else None
     given = None if own is None else OwnFeatures(own)
 
-    progress_file, origin = folder / PROGRESS_FILE, str(own and own.resolve())
-    state = json.loads(progress_file.read_bytes()) if progress_file.exists() else {}
-    state = state if state.get("origin") == origin else {"origin": origin, "done": 0, "skipped": []}
-    state.setdefault("precisions", [UNRECORDED] if state["done"] else [])
-    revisions = state.setdefault("revisions", {})
+    present = image_checksums(manifest, images["image_path"])
+    state = _state(folder, images["image_path"].tolist(), present, settings)
+    revisions = state["revisions"]
     left = images["image_path"][state["done"] :]
     left = left[left.isin(state["only"])] if "only" in state else left
-    if own is None and not skip_missing and "only" not in state:
-        manifest.require_images(left, can_skip=True)
+    still_skipped = set(state["skipped"]) - set(left)
+    if own is None and not skip_missing:
+        manifest.require_images([*sorted(still_skipped), *left], can_skip=True)
     unusable = given.lacking(left) if given else manifest.unusable_images(left)
-    may_skip = (skip_missing or "only" in state) and len(unusable) < len(images)
+    state["skipped"] = sorted(still_skipped.union(unusable))
+    may_skip = skip_missing and len(state["skipped"]) < len(images)
     if own is None:
-        refuse_unusable(manifest, unusable, may_skip)
+        refuse_unusable(manifest, state["skipped"], may_skip)
     else:
         refuse_lacking_features(own, unusable, may_skip)
-    state["skipped"] = sorted(set(state["skipped"]) - set(left) | set(unusable))
     images["usable"] = images["image_path"].isin(set(left) - set(unusable))
-    if state["skipped"]:
-        log.warning(f"{len(state['skipped']):,} images get no regions. {folder / SUMMARY_FILE} lists them.")
+    images["skipped"] = images["image_path"].isin(unusable)
+
+    # In this order, so that no crash leaves an image's new checksum beside its old features.
+    write_json(folder / PROGRESS_FILE, state)
+    known = {} if given else read_image_checksums(folder) | dict.fromkeys(unusable, MISSING)
+    write_json(folder / IMAGES_FILE, dict(sorted((known | present).items())))
 
     def read(batches: list[pd.DataFrame]) -> Iterator[list[Regions]]:
         if given or cluster is None:
@@ -84,7 +94,7 @@ def extract(
         remedy = "features.batch_size is 1 already: free the device's memory, or use smaller images or a smaller model."
     with hub.pinned(revisions), explained("extracting features", remedy):
         arrays = fill(folder, images, read, settings, state)
-    graphs = given and given.graphs(images["image_path"])
+    graphs = given and given.graphs(images["image_path"], state["skipped"])
     if not graphs:
         known = training_graphs(manifest)
         rows = {path: row for row, path in enumerate(images["image_path"])}
@@ -102,14 +112,47 @@ def extract(
     write_json(folder / SUMMARY_FILE, summary | {key: state[key] for key in ("skipped", "revisions", "precisions")})
     if len(set(state["precisions"]) - {UNRECORDED}) > 1:
         log.warning(f"{folder} has features of several precisions: {', '.join(state['precisions'])}.")
-    progress_file.unlink(missing_ok=True)
+    (folder / PROGRESS_FILE).unlink(missing_ok=True)
 
 
 def reopen(features: Features) -> None:
-    """Turn a finished store into an unfinished one, in which `extract` has only the skipped images left to do."""
-    state = {"origin": str(None), "done": 0, "revisions": features.revisions, "precisions": features.precisions}
-    write_json(features.folder / PROGRESS_FILE, state | {"skipped": features.skipped, "only": features.skipped})
+    """Turn a finished store into an unfinished one, in which `extract` has only the changed images left to do."""
+    for file in features.folder.glob("*.npy"):  # a run that has mapped the old file goes on reading that
+        with new_file(file) as draft:
+            shutil.copyfile(file, draft)
+    state = {"done": 0, "revisions": features.revisions, "precisions": features.precisions}
+    write_json(features.folder / PROGRESS_FILE, state | {"skipped": features.skipped, "only": []})
     (features.folder / SUMMARY_FILE).unlink()
+
+
+def local_revisions(settings: FeatureSettings) -> dict[str, str]:
+    """The checksums of the models' folders and of the file of word vectors, of those that `settings` name."""
+    detector = settings.detector.removeprefix(siglip.PREFIX).removeprefix(backbone.PREFIX)
+    names = {detector, settings.attributes, settings.word_vectors} - {"", grid.NAME, OWN}
+    return {name: revision for name in sorted(names) if (revision := local_revision(name))}
+
+
+def _state(folder: Path, paths: list[str], present: dict[str, str], settings: FeatureSettings) -> dict[str, Any]:
+    """What is left to do: the images from row `done` on, and of those perhaps `only` some.
+
+    Unfinished work is kept as far as its inputs are unchanged. `present` has the checksums of the images' files.
+    A user's own features are always read from the start, since their files may have changed.
+    """
+    listing = f"{zlib.crc32(msgspec.json.encode(paths)):08x}"
+    state = read_json(folder / PROGRESS_FILE, dict[str, Any]) if (folder / PROGRESS_FILE).exists() else {}
+    is_outdated = state.get("paths", listing) != listing or changed_files(state.get("revisions", {}))
+    if is_outdated or settings.detector == OWN or not (state.get("done") or "only" in state):
+        pins = hub.pinned_revisions()  # of the run that needs this store
+        revisions = {name: pins[name] for name in _pretrained_names(settings) if name in pins} if pins else {}
+        state = {"done": 0, "skipped": [], "revisions": revisions | local_revisions(settings), "precisions": []}
+        return state | {"paths": listing}
+
+    known = dict.fromkeys(state["skipped"], MISSING) | read_image_checksums(folder)
+    changed = {path for path, checksum in present.items() if known.get(path, checksum) != checksum}
+    state["done"] = min([state["done"], *(row for row, path in enumerate(paths) if path in changed)])
+    if "only" in state:
+        state["only"] = sorted(changed.union(state["only"]))
+    return {"revisions": {}, "precisions": [UNRECORDED]} | state | {"paths": listing}
 
 
 def _images(manifest: Manifest) -> pd.DataFrame:
@@ -144,7 +187,7 @@ def extractor(settings: FeatureSettings) -> Extractor:
 
 def _pretrained_names(settings: FeatureSettings) -> list[str]:
     """The models that `extractor` loads, as their names on the hub or their folders."""
-    if settings.detector == grid.NAME:
+    if settings.detector in (grid.NAME, OWN):
         return []
     if settings.detector.startswith(backbone.PREFIX):
         name = settings.detector.removeprefix(backbone.PREFIX)

@@ -10,7 +10,6 @@ import pandas as pd
 
 from benchmark_builder import CvbError
 from reference_models.features.store import UNRECORDED, Regions
-from reference_models.runtime import log
 
 _GRAPHS_FILE = "graphs.json"
 
@@ -37,15 +36,16 @@ class OwnFeatures:
         """Those of the images that have no file here."""
         return [path for name, path in _by_name(image_paths).items() if name not in self._files]
 
-    def graphs(self, image_paths: pd.Series) -> list[list[str]] | None:
-        """Each image's phrases from `graphs.json`, or None without that file."""
+    def graphs(self, image_paths: pd.Series, skipped: Iterable[str] = ()) -> list[list[str]] | None:
+        """Each image's phrases from `graphs.json`, or None without that file. `skipped` images need none."""
         if self._graphs is None:
             return None
-        without = [_name(path) for path in image_paths if _name(path) not in self._graphs]
-        if len(without) == len(image_paths):
-            raise CvbError(f"{self._folder / _GRAPHS_FILE} has none of the images, such as {without[0]}.")
+        without = [_name(path) for path in sorted(set(image_paths) - set(skipped)) if _name(path) not in self._graphs]
         if without:
-            log.warning(f"{_GRAPHS_FILE} lacks {len(without):,} images, such as {without[0]}. They get empty graphs.")
+            raise CvbError(
+                f"{self._folder / _GRAPHS_FILE} lacks {len(without):,} images, such as {without[0]}. "
+                "Add them, with [] for an empty graph."
+            )
         return [
             [item.removesuffix("[SEP]").strip() for item in self._graphs.get(_name(path), [])] for path in image_paths
         ]

@@ -27,12 +27,18 @@ def fill(
     settings: FeatureSettings,
     state: dict[str, Any],
 ) -> dict[str, Array]:
-    """Write the regions that `read` gives for each batch of images, from `state["done"]` on. Returns the arrays."""
+    """Write the regions that `read` gives for each batch of images, from `state["done"]` on. Returns the arrays.
+
+    Of the `images`, those that are `usable` are read, and those that are `skipped` lose any regions that they had.
+    """
     begun = folder.glob("*.npy") if state["done"] or "only" in state else ()
     arrays = {file.stem: np.load(file, mmap_mode="r+") for file in begun if file.stem != "words"}
     left = images[state["done"] :].query("usable")
     batches = [left[start : start + settings.batch_size] for start in range(0, len(left), settings.batch_size)]
     starts, saved_at = np.cumsum([0, *images["tokens"]]), time.monotonic()
+    if arrays:
+        for row in images.query("skipped").index:
+            _clear(arrays, row, slice(starts[row], starts[row + 1]))
 
     def save() -> None:
         for array in arrays.values():
@@ -76,7 +82,15 @@ def _create(folder: Path, images: int, regions: int, tokens: int, width: int) ->
     }
 
 
+def _clear(arrays: dict[str, Array], row: int, tokens: slice) -> None:
+    for name in ("regions", "boxes", "counts"):
+        arrays[name][row] = 0
+    arrays["labels"][row] = b""
+    arrays["ocr"][tokens] = 0
+
+
 def _put(arrays: dict[str, Array], row: int, found: Regions, tokens: slice) -> None:
+    _clear(arrays, row, tokens)  # of the image that this one may replace
     count = arrays["counts"][row] = min(len(found.boxes), arrays["boxes"].shape[1])
     arrays["regions"][row, :count], arrays["boxes"][row, :count] = found.features[:count], found.boxes[:count]
     labels = [label.encode() for label in found.labels[: min(count, LABELLED)]]

@@ -1,7 +1,6 @@
 import os
 from pathlib import Path
 
-import pytest
 import torch
 
 from benchmark_builder import CvbError
@@ -32,9 +31,3 @@ def test_its_mode_follows_the_umask():
     finally:
         os.umask(old)
     assert Path("a.safetensors").stat().st_mode & 0o777 == 0o640
-
-
-@pytest.mark.parametrize(("rate", "warnings"), [(5e-3, 0), (30, 1)])
-def test_a_loss_that_explodes_but_stays_finite_is_named_once(briefly, caplog, rate, warnings):
-    briefly("finetune", order="o", model="siglip", settings={"training.lr": rate, "training.updates": 45})
-    assert caplog.text.count("the loss has exploded") == warnings

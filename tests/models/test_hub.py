@@ -1,11 +1,14 @@
 import json
 import pickle
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import transformers
 from huggingface_hub.errors import GatedRepoError
+from safetensors.torch import load_file, save_file
 
 import reference_models
 from benchmark_builder import CvbError
@@ -13,6 +16,7 @@ from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
 from benchmark_builder.clove.scenes.encoder import Encoder
 from reference_models import hub
 from reference_models.features import Features, extracting, grid
+from tests.models.colours import colours, train
 
 OLD, NEW = "a" * 40, "b" * 40
 
@@ -83,6 +87,64 @@ def test_the_scene_encoder_keeps_the_revision_of_its_embeddings(repository, monk
     (repository / "refs/main").write_text(NEW)
     Encoder("lab/net")
     assert revisions == [OLD] * 4
+
+
+def test_a_deleted_store_is_made_again_at_the_runs_revision_and_one_at_another_is_refused(repository, monkeypatch):
+    def extractor(settings):
+        hub.pretrained("AutoConfig", "lab/net")
+        return grid.Grid(settings)
+
+    colours()
+    monkeypatch.setattr(extracting, "extractor", extractor)
+    settings = {"features.encoder": "lab/net"}
+    score = train(settings=settings, order=["one"])
+    (repository / "refs/main").write_text(NEW)
+    shutil.rmtree("colours/features")
+    assert train(settings=settings, order=["one"]) == score
+    shutil.rmtree("colours/features")
+    train("new", settings=settings, order=["one"])
+    with pytest.raises(CvbError, match=f"lab/net was {OLD}, and is {NEW} in the store"):
+        reference_models.predict("run")
+
+
+@pytest.mark.parametrize(
+    ("part", "kept", "is_refused"), [("query.weight", None, True), ("query.weight", 1, True), ("pooler", None, False)]
+)
+def test_weights_that_a_folder_lacks_are_not_drawn_at_random(part, kept, is_refused):
+    shape = {
+        "vocab_size": 8,
+        "hidden_size": 4,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "intermediate_size": 4,
+    }
+    transformers.BertModel(transformers.BertConfig(**shape)).save_pretrained("net")
+    whole = load_file("net/model.safetensors")
+    weights = {name: one.clone() for name, one in whole.items() if part not in name}
+    if kept:
+        weights |= {name: one[:kept].clone() for name, one in whole.items() if part in name}
+    Path("net/model.safetensors").unlink()
+    save_file(weights, "net/model.safetensors", {"format": "pt"})
+    if is_refused:
+        with pytest.raises(CvbError, match=r"net lacks 1 of the weights.*query\.weight"):
+            hub.pretrained("AutoModel", "net")
+    else:
+        assert hub.pretrained("AutoModel", "net").config.hidden_size == 4
+
+
+@pytest.mark.parametrize(
+    "name", ["model-00002-of-00002.safetensors", "config.json", "tokenizer.json", "chat_template.jinja"]
+)
+def test_a_pinned_folder_is_refused_once_a_file_that_it_loads_has_changed(name):
+    Path("net").mkdir()
+    Path("net", name).write_text("first")
+    with hub.pinned({}):
+        hub.revision_of("net")
+        Path("net/trainer_state.json").write_text("{}")
+        hub.revision_of("net")
+        Path("net", name).write_text("second")
+        with pytest.raises(CvbError, match="content of net is not what this work began with"):
+            hub.revision_of("net")
 
 
 LOADERS = [lambda name: hub.pretrained("AutoProcessor", name), Encoder]

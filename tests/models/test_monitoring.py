@@ -1,6 +1,9 @@
 """What a run records of itself: the stage before training, its cost, and the dashboards."""
 
 import json
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,6 +63,23 @@ def test_both_dashboards_get_the_curves_offline(briefly, server, own_wandb):
     [log] = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert all(tag.encode() in log.read_bytes() for tag in curves)
     assert server.requests == []
+
+
+def test_wandb_gets_nothing_about_the_machine(briefly, server, own_wandb, tmp_path, monkeypatch):
+    import wandb
+
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "remote", "add", "origin", f"{server.url}/secret-project.git"], check=True)
+    monkeypatch.setattr(socket, "gethostname", lambda: "secret-host")
+    (tmp_path / "words.vec").write_text(f"1 300\nred {'1 ' * 300}\n")
+    wandb.teardown()  # so that it looks at the machine again
+    briefly("finetune", order="o", settings={"features.word_vectors": str(tmp_path / "words.vec")}, log="wandb")
+
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    [log] = folder.glob("*.wandb")
+    private = ["secret-host", "secret-project", str(tmp_path), sys.executable]
+    assert [text for text in [*private, "words.vec"] if text.encode() in log.read_bytes()] == ["words.vec"]
+    assert (list(folder.glob("files/*")), server.requests) == ([], [])
 
 
 def test_offline_each_part_of_a_run_has_its_own_wandb_id_and_a_crash_is_marked(briefly, server, own_wandb, monkeypatch):

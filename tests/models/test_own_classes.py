@@ -118,14 +118,13 @@ def test_a_class_typed_at_a_prompt_is_hashed_too(briefly):
         briefly(typed(1.0), order="o")
 
 
-def test_a_model_is_found_again_by_a_new_process_unless_it_has_moved_or_changed(train, cli):
+def test_a_model_predicts_in_a_new_process_and_from_a_new_place_unless_it_has_changed(train, cli):
     Path("lab").mkdir()
     source = Path("lab/net.py").absolute()
     source.write_text((EXAMPLES / "own_model.py").read_text().replace("Thumbnail", "Net"))
     assert train("finetune", "--model", "lab/net.py:Net", "--set", "model.hidden_size=8").exit_code == 0
-    subprocess.run(
-        [sys.executable, "-m", "benchmark_builder", "predict", ".", "--out", "again.jsonl"], cwd="run", check=True
-    )
+    command = ["predict", ".", "--model", "../lab/net.py:Net", "--out", "again.jsonl"]
+    subprocess.run([sys.executable, "-m", "benchmark_builder", *command], cwd="run", check=True)
     source.rename("moved.py")
     assert cli("predict", "run", "--model", "moved.py:Net", "--out", "moved.jsonl").exit_code == 0
     assert Path("moved.jsonl").read_text() == Path("run/again.jsonl").read_text()
@@ -186,7 +185,7 @@ def test_an_own_loop_leaves_a_run_that_the_other_commands_read(cli, few, briefly
     assert "a loop of your own" in cli("predict", "loop").stderr
 
 
-def test_the_recorder_refuses_gaps_and_discards_what_a_repeated_task_outdates(few):
+def test_the_recorder_refuses_gaps_and_on_request_discards_what_a_repeated_task_outdates(few):
     recorder = reference_models.Recorder(few, "run", label="oracle", order="oa")
     right = {task: dict(few.table("test", tasks=task)[["question_id", "answer"]].to_numpy()) for task in "oa"}
     with pytest.raises(cvb.CvbError, match="Record object before attribute"):
@@ -196,15 +195,37 @@ def test_the_recorder_refuses_gaps_and_discards_what_a_repeated_task_outdates(fe
         recorder.record("a", right["a"])
     assert reference_models.Recorder(few, "run", label="oracle", order="oa").remaining == ["attribute"]
     assert recorder.record("a", right["a"] | dict.fromkeys(right["o"], "?")).metrics["forgetting"] == pytest.approx(100)
-    recorder.record("o", right["o"])
+    recorder.record("o", dict.fromkeys(right["o"], "?"), overwrite=True)
     assert (recorder.remaining, Path("run/scores.json").exists()) == (["attribute"], False)
     with pytest.raises(cvb.CvbError, match="seed was 0"):
         reference_models.Recorder(few, "run", label="oracle", order="oa", seed=1)
+
+
+def test_the_recorder_deletes_nothing_unasked(few):
+    recorder = reference_models.Recorder(few, "run", label="oracle", order="oa")
+    right = dict(few.table("test", tasks="oa")[["question_id", "answer"]].to_numpy())
+    wrong = dict.fromkeys(right, "?")
+    for task in "oa":
+        finished = recorder.record(task, right)
+    recorder.record(None, wrong)
+    recorder.record("o", dict(reversed(right.items())))
+    for task, answers in (("o", wrong), (None, right)):
+        with pytest.raises(cvb.CvbError, match=r"has other answers already.*overwrite=True"):
+            recorder.record(task, answers)
+    metrics = json.loads(Path("run/scores.json").read_text())["metrics"]
+    assert (recorder.remaining, cvb.score("run", few).matrix) == ([], finished.matrix)
+    assert metrics["forward_transfer"] == pytest.approx(100)
+    recorder.record(None, right, overwrite=True)
+    assert (recorder.remaining, cvb.score("run", few).metrics["forward_transfer"]) == ([], pytest.approx(0))
 
 
 def test_predictions_with_other_options_get_other_files(vqg23):
     brief = {"meta.steps": 1, "adaptation.episodes": 1, "adaptation.steps": 0, "model.hidden_size": 8}
     reference_models.train("meta-fsvqg", vqg23, "run", preset="tiny", settings=brief)
     namesake = cvb.build("vqg23", sample=True, seed=1, out=Path("other", vqg23.path.name))
-    options = [{}, {"manifest": namesake}, *({"settings": {"adaptation": {key: 2}}} for key in ("steps", "beams"))]
+    options = [
+        {},
+        {"manifest": namesake, "allow_overlap": True},
+        *({"settings": {"adaptation": {key: 2}}} for key in ("steps", "beams")),
+    ]
     assert len({reference_models.predict("run", **one) for one in options}) == 4
