@@ -38,7 +38,7 @@ class LooseFile:
 
     @property
     def cache_key(self) -> str:
-        """Name, size and modification time: they change with the content, and need no reading."""
+        """Name, size and modification time, by which earlier releases of cvb keyed an image's embedding."""
         status = self.path.stat()
         return f"{self.path.name}:{status.st_size}:{status.st_mtime_ns}"
 

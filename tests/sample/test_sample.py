@@ -1,7 +1,10 @@
+import shutil
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 
+from benchmark_builder import sample
 from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sample.world import DOTS, picture, world
 
@@ -12,6 +15,21 @@ def test_the_sources_are_the_same_every_time(miniature, monkeypatch, tmp_path):
     files = [file.relative_to(again) for file in again.rglob("*.*")]
     assert len(files) > 1000
     assert all((again / file).read_bytes() == (miniature / file).read_bytes() for file in files)
+
+
+def test_the_sources_are_drawn_again_when_their_code_or_world_changes(monkeypatch, tmp_path):
+    code = shutil.copytree(Path(sample.__file__).parent, tmp_path / "code")
+    drawn = []
+    monkeypatch.setenv("CVB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(sample, "__file__", str(code / "__init__.py"))
+    monkeypatch.setattr(sample, "_WRITERS", {"any": lambda folder, random: drawn.append(folder)})
+    assert miniature_sources() == miniature_sources()
+    for name in ("world.toml", "gqa.py"):
+        (code / name).write_text("changed")
+        unfinished = miniature_sources()
+    (unfinished / "MINIATURE.txt").unlink()
+    miniature_sources()
+    assert len(drawn) == 4
 
 
 def test_names_and_colours_can_be_read_off_the_pixels(scene):

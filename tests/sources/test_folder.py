@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 from pathlib import Path
 from zipfile import ZipFile
@@ -6,6 +7,7 @@ import pytest
 
 import benchmark_builder as cvb
 from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sources.records import read_whole
 from tests.catalogue import change_downloads
 
 
@@ -58,3 +60,17 @@ def test_a_broken_zip_is_named():
     Path("gqa/sceneGraphs.zip").write_bytes(b"PK\x03\x04 and no more")
     with pytest.raises(cvb.CvbError, match=r"sceneGraphs\.zip is not a whole zip"):
         Sources.at(".").require(["gqa/val_sceneGraphs.json"])
+
+
+def test_a_replaced_or_unpacked_source_is_read_anew():
+    def read():
+        sources = Sources.at(".")
+        return read_whole(sources, "gqa/a.json", int), sources.checksums["gqa/a.json"]
+
+    Path("gqa").mkdir()
+    for number in ("1", "2"):
+        with ZipFile("gqa/all.zip", "w") as archive:
+            archive.writestr("a.json", number)
+        assert read() == (int(number), hashlib.sha256(number.encode()).hexdigest())
+    Path("gqa/a.json").write_text("3")
+    assert read() == (3, hashlib.sha256(b"3").hexdigest())

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from benchmark_builder.clove.recipe import Scenes
-from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
+from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache, image_keys
 from benchmark_builder.clove.scenes.taxonomy import Taxonomy
 from benchmark_builder.cluster import Cluster
 from benchmark_builder.console import progress
@@ -45,10 +45,13 @@ def by_images(
     `folder` is where the files were looked for, for that error.
     """
     store = EmbeddingCache(settings.model, "photos")  # the folder of existing caches
-    cache_keys = {image: file.cache_key for image, file in files.items() if file is not None}
-    new = {image: file for image, file in files.items() if file is not None and cache_keys[image] not in store}
-    faults = [image for image in files if image not in cache_keys]
-    if skip_missing or not faults:  # otherwise the build stops anyway, and decoding would take minutes
+    present = {image: file for image, file in files.items() if file is not None}
+    faults = [image for image in files if image not in present]
+    cache_keys = {}
+    new = {}
+    if skip_missing or not faults:  # otherwise the build stops anyway, and reading the images would take minutes
+        cache_keys = image_keys(present, store)
+        new = {image: file for image, file in present.items() if cache_keys[image] not in store}
         faults += unreadable(new)
     faulty = set(faults)
     usable = [image for image in files if image not in faulty]

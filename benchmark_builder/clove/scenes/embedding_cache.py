@@ -3,24 +3,30 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmark_builder.atomic import new_file
 from benchmark_builder.folders import cache_folder
+from benchmark_builder.manifest.image_checksums import file_checksums
+from benchmark_builder.sources.files import LooseFile, SourceFile
 
 _VERSION = 1
 _SAVE_EVERY = 10  # seconds
 
 
 def _folder_of(model: str) -> Path:
-    local = sorted(Path(model).resolve().glob("*.safetensors"))
-    identity = [(str(weights), weights.stat().st_mtime_ns) for weights in local] or model
+    """The cache of a model from the hub, by its name; or of one in a folder, for as long as no file there changes."""
+    folder = Path(model).resolve()
+    files = sorted(file for file in folder.glob("[!.]*") if file.is_file())  # a configuration matters as weights do
+    identity = [(str(file), LooseFile(file).stamp) for file in files] or model
     key = hashlib.sha256(f"{_VERSION}:{identity}".encode()).hexdigest()[:16]
     return cache_folder() / "vectors" / key
 
@@ -75,3 +81,29 @@ class EmbeddingCache:
         if keys:
             with new_file(self._folder / f"{uuid.uuid4().hex}.npz") as draft, draft.open("wb") as file:
                 np.savez(file, keys=np.array(keys), vectors=np.stack([self._vectors[key] for key in keys]))
+
+
+def image_keys(files: Mapping[str, SourceFile], cache: EmbeddingCache) -> dict[str, str]:
+    """The key of each file's embedding. It follows the content, so a replaced file gets a new one and a moved one not.
+
+    A zip lists a checksum of each file. A loose file is read for one, unless `cache` has its embedding from an earlier
+    cvb, under its size and date.
+    """
+    keys = {name: file.cache_key for name, file in files.items()}
+    loose = {name: file for name, file in files.items() if isinstance(file, LooseFile) and keys[name] not in cache}
+    checksums = _remembered_checksums(loose)
+    return keys | {name: f"{file.path.name}:{checksums[name]}" for name, file in loose.items()}
+
+
+def _remembered_checksums(files: Mapping[str, LooseFile]) -> dict[str, str]:
+    """The SHA-256 of each file. They are kept on disk, so that an unchanged file is read only once."""
+    note = cache_folder() / "vectors" / "checksums.json"
+    known: dict[str, str] = {}
+    with suppress(FileNotFoundError, ValueError):
+        known = msgspec.json.decode(note.read_bytes(), type=dict[str, str])
+    stamps = {name: f"{file.path.name}:{file.stamp}" for name, file in files.items()}
+    if new := {stamps[name]: file for name, file in files.items() if stamps[name] not in known}:
+        known |= file_checksums(new)
+        with new_file(note) as draft:
+            draft.write_bytes(msgspec.json.encode(known))
+    return {name: known[stamp] for name, stamp in stamps.items()}

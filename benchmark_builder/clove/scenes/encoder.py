@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from benchmark_builder.clove.scenes.embedding_cache import pinned_revision
 from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError
+from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.images import open_image
 
@@ -33,13 +33,22 @@ class Encoder:
         revision = revision or revision_of(name)
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
-            model = transformers.AutoModel.from_pretrained(
-                name, revision=revision, use_safetensors=True, dtype=torch.float32, use_kernels=False
+            model, loading = transformers.AutoModel.from_pretrained(
+                name,
+                revision=revision,
+                use_safetensors=True,
+                dtype=torch.float32,
+                use_kernels=False,
+                output_loading_info=True,
             )
         except (OSError, ValueError, ImportError) as error:
             raise _cannot_load(name, error) from None
         if not hasattr(model, "logit_scale"):
             raise CvbError(f"scenes.model must be an image-text model such as SigLIP or CLIP, and {name} is not.")
+        if missing := sorted(loading["missing_keys"]):
+            raise CvbError(
+                f"The model {name} lacks weights, which would be random: {a_few(missing)}. Get a whole copy."
+            )
         self._model = model.to(self._device).eval()
 
     def encode_images(self, batches: Sequence[Sequence[SourceFile]]) -> Iterator[NDArray[np.float32]]:

@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 from copy import deepcopy
@@ -7,9 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
+from PIL import Image
 
 import benchmark_builder as cvb
 from benchmark_builder.clove.scenes.by_images import by_images
+from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
 from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
 from benchmark_builder.recipes import SHIPPED
 from benchmark_builder.sample.world import world
@@ -51,7 +55,7 @@ def model(monkeypatch, tmp_path):
 
 def build(sources, **more):
     settings = {"scenes.classifier": "photos", "scenes.categories": "places.csv", "scenes.overrides": []}
-    return cvb.build("clove-scene", sources=sources, settings=settings | more)
+    return cvb.build("clove-scene", sources=sources, settings=settings | more, overwrite=True)
 
 
 def test_an_interrupted_run_resumes_and_a_new_threshold_loads_no_model(model, miniature, scene):
@@ -63,6 +67,50 @@ def test_an_interrupted_run_resumes_and_a_new_threshold_loads_no_model(model, mi
     assert (model.loads, model.images) == (2, len(scene.table("images")))
     build(miniature, **{"scenes.min_confidence": 0.9})
     assert model.loads == 2
+
+
+def replace_with_size_and_date_kept(path, write):
+    before = Path(path).stat()
+    write(Path("draft").with_suffix(Path(path).suffix))
+    Path("draft").with_suffix(Path(path).suffix).replace(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert Path(path).stat().st_size == before.st_size
+
+
+@pytest.fixture
+def classify(model, recipe):
+    """Gives the scene of one image file, under the model in the folder `network`."""
+    Path("network").mkdir()
+    for name in ("model.safetensors", "preprocessor_config.json"):
+        Path("network", name).write_text("1")
+    Image.new("RGB", (4, 4), tuple(SCENES[0].backdrop)).save("1.bmp")
+    settings = replace(recipe.scenes, model="network", overrides=type(recipe.scenes.overrides)())
+    taxonomy = read_taxonomy(Path("places.csv"), replace(recipe, scenes=settings))
+    return lambda path="1.bmp": by_images({"1": LooseFile(Path(path))}, taxonomy, settings)["scene"].item()
+
+
+def test_the_cache_follows_an_images_content(model, classify):
+    first, second = list(world().scenes)[:2]
+    Path("moved").mkdir()
+    assert classify() == classify(shutil.copy("1.bmp", "moved")) == first
+    assert model.images == 1
+    replace_with_size_and_date_kept("1.bmp", Image.new("RGB", (4, 4), tuple(SCENES[1].backdrop)).save)
+    assert classify() == second
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "preprocessor_config.json"])
+def test_the_cache_follows_each_file_of_a_models_folder(model, classify, name):
+    classify()
+    replace_with_size_and_date_kept(f"network/{name}", lambda path: path.write_text("2"))
+    classify()
+    assert model.images == 2
+
+
+def test_embeddings_of_an_earlier_release_are_used(model, classify):
+    status = Path("1.bmp").stat()
+    key = f"1.bmp:{status.st_size}:{status.st_mtime_ns}"
+    EmbeddingCache("network", "photos").fill([([key], np.eye(len(SCENES))[:1])])
+    assert (classify(), model.images) == (next(iter(world().scenes)), 0)
 
 
 def test_shards_read_images_from_a_zip_as_workers_would(model, miniature, sources, scene):
@@ -98,6 +146,19 @@ def test_a_missing_extra_is_one_line(model, miniature, monkeypatch):
     monkeypatch.setitem(sys.modules, MODULE, None)
     with pytest.raises(cvb.CvbError, match=r"^Classifying images needs the `models` extra.*$"):
         build(miniature)
+
+
+def test_a_model_that_lacks_weights_is_refused(monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    from benchmark_builder.clove.scenes.encoder import Encoder
+
+    tower = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    network = transformers.SiglipModel(transformers.SiglipConfig(text_config=tower, vision_config=tower))
+    weights = {name: value for name, value in network.state_dict().items() if name != "logit_scale"}
+    network.save_pretrained("network", state_dict=weights)
+    monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", lambda name, revision: None)
+    with pytest.raises(cvb.CvbError, match="lacks weights, which would be random: logit_scale"):
+        Encoder("network")
 
 
 def test_the_pretrained_model_tells_real_scenes_apart(data, recipe):
