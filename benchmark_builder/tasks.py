@@ -1,7 +1,9 @@
-"""Task lists as users write them: letters (`oarls`), or names."""
+"""Task lists as users write them: letters (`oarls`), names, or for names with commas a JSON list."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from benchmark_builder.errors import CvbError, unknown
 
@@ -30,7 +32,14 @@ def parse_tasks(given: str | Sequence[str], letters: Mapping[str, str]) -> list[
 
 def format_tasks(tasks: Sequence[str], letters: Mapping[str, str]) -> str:
     """The shortest text that `parse_tasks` reads back as `tasks`."""
-    return "".join(letters[task] for task in tasks) if all(letters[task] for task in tasks) else ",".join(tasks)
+    spellings = [",".join(tasks)]
+    if all(letters[task] for task in tasks):
+        spellings.insert(0, "".join(letters[task] for task in tasks))
+    for text in spellings:
+        with suppress(CvbError):
+            if parse_tasks(text, letters) == list(tasks):
+                return text
+    return json.dumps(list(tasks), ensure_ascii=False)
 
 
 def _listed(given: str | Sequence[str]) -> list[str]:
@@ -41,6 +50,10 @@ def _words(text: str, letters: Mapping[str, str]) -> list[str]:
     text = text.strip()
     if set(text.casefold()) <= set(letters.values()):
         return list(text)
+    with suppress(ValueError, RecursionError):
+        listed = json.loads(text)
+        if isinstance(listed, list) and all(isinstance(word, str) for word in listed):
+            return listed
     # A list that went through a CSV file keeps its brackets and quotes.
     words = re.split(r"[,;]" if re.search(r"[,;]", text) else r"\s+", text.strip("[]()"))
     return [word.strip(" '\"") for word in words if word.strip()]

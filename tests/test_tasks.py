@@ -1,7 +1,7 @@
 import pytest
 
 from benchmark_builder import CvbError
-from benchmark_builder.tasks import parse_tasks
+from benchmark_builder.tasks import format_tasks, parse_tasks
 
 LETTERS = {"object": "o", "attribute": "a", "relation": "r"}
 
@@ -25,3 +25,9 @@ def test_a_name_beats_letters():
 def test_mistakes(given, message):
     with pytest.raises(CvbError, match=message):
         parse_tasks(given, LETTERS)
+
+
+@pytest.mark.parametrize("tasks", [["yes, no", "color|hue"], ["a", "b"], ["b", "a"], ["a,b"], ["it's", "[x]"]])
+def test_any_names_are_read_back(tasks):
+    letters = dict.fromkeys(["yes, no", "color|hue", "a", "b", "a,b", "it's", "[x]"], "")
+    assert parse_tasks(format_tasks(tasks, letters), letters) == tasks
