@@ -1,5 +1,6 @@
 """The state that one build passes to its steps, besides the recipe."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,7 @@ class BuildContext:
     cluster: Cluster | None = None
     funnel: Funnel = field(default_factory=Funnel)
     warnings: list[str] = field(default_factory=list)
+    files_read: list[Path] = field(default_factory=list)  # that the recipe names
     _named_files: set[str] = field(default_factory=set)
 
     def tasks(self, letters: Mapping[str, str]) -> dict[str, str]:
@@ -43,6 +45,7 @@ class BuildContext:
             if (path := folder / Path(name).expanduser()).is_file():
                 self.sources.checksums[path.name] = checksum(path)
                 self._named_files.add(name)
+                self.files_read.append(path)
                 return path
         raise CvbError(f"{setting} is {name!r}, and there is no such file.")
 
@@ -50,7 +53,10 @@ class BuildContext:
         """The recipe with each local path cut down to its file name, because manifests get published."""
         if isinstance(recipe, dict):
             return {key: self.without_paths(value) for key, value in recipe.items()}
-        is_path = isinstance(recipe, str) and (recipe in self._named_files or Path(recipe).is_absolute())
+        if not isinstance(recipe, str):
+            return recipe
+        is_local = "/" in recipe and os.path.exists(os.path.expanduser(recipe))  # noqa: PTH110, PTH111 (any text is safe)
+        is_path = is_local or recipe in self._named_files or Path(recipe).is_absolute()
         return Path(recipe).name if is_path else recipe
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import RUN_FILE, PathLike
+from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.manifest.metadata import (
     FEATURES_FOLDER,
     IMAGES_FOLDER,
+    IMPORTED_FROM_FILE,
     LOCAL_FILES,
     METADATA_FILE,
     read_metadata,
@@ -23,15 +25,18 @@ def check_output(out: PathLike, inputs: Iterable[PathLike | None] = (), *, optio
     """Raise a `CvbError` if `out` is one of the `inputs`, a manifest's folder, or part of a manifest or of a run.
 
     Links and other spellings of a path count as that path. An input that is None or does not exist is passed over.
+    With a manifest's folder among the inputs, the files that the manifest was made from count as inputs too.
     A new file beside those of a manifest or a run is allowed. `option` is the flag that the error tells to change.
     """
     path = Path(out).expanduser()
     remedy = f"Choose another {option}."
-    for one in inputs:
-        if one is not None and _is_same_file(path, Path(one).expanduser()):
-            raise CvbError(f"{path} is an input of this command, and would be replaced. {remedy}")
     if _manifest_entries(path):
         raise CvbError(f"{path} is the manifest's own folder. {remedy}")
+    for one in (Path(one).expanduser() for one in inputs if one is not None):
+        if _is_same_file(path, one):
+            raise CvbError(f"{path} is an input of this command, and would be replaced. {remedy}")
+        if path.is_file() and _manifest_entries(one) and _is_source_of(one, path):
+            raise CvbError(f"{path} is the input that {one} was made from, and would be replaced. {remedy}")
     for spelling in (path.absolute(), Path(os.path.realpath(path))):
         for entry in (spelling, *spelling.parents):
             if entry.name.lower() in _manifest_entries(entry.parent):
@@ -42,6 +47,14 @@ def check_output(out: PathLike, inputs: Iterable[PathLike | None] = (), *, optio
 
 def _is_same_file(first: Path, second: Path) -> bool:
     return first.exists() and second.exists() and first.samefile(second)
+
+
+def _is_source_of(manifest_folder: Path, file: Path) -> bool:
+    """Whether the manifest was imported from this path, or was made from a file with this content."""
+    note = manifest_folder / IMPORTED_FROM_FILE
+    if note.is_file() and _is_same_file(file, Path(note.read_text(encoding="utf-8"))):
+        return True
+    return checksum(file) in read_metadata(manifest_folder).sources.values()
 
 
 def _manifest_entries(folder: Path) -> set[str]:

@@ -33,7 +33,8 @@ def test_the_fingerprint_follows_the_seed_and_not_the_record_order(name, sources
     again = cvb.build(name, sources=sources)
     assert again.metadata["sources"] != first.metadata["sources"]
     assert (again.fingerprint, again.metadata["funnel"]) == (first.fingerprint, first.metadata["funnel"])
-    assert (cvb.build(name, sources=sources, seed=1).fingerprint == first.fingerprint) == (name == "vqacl")  # no draws
+    other = cvb.build(name, sources=sources, seed=1, out="other")
+    assert (other.fingerprint == first.fingerprint) == (name == "vqacl")  # no draws
 
 
 def test_zips_give_the_same_manifest_as_loose_files(miniature, function):

@@ -11,7 +11,7 @@ import benchmark_builder as cvb
 from tests.forked import finish, start
 
 BUILD = ["build", "clove-function", "--sample", "--tasks", "os", "--set", "sizes.train=20", "--set", "sizes.test=5"]
-BUILD += ["--set", "sizes.val=0", "--out", "m"]
+BUILD += ["--set", "sizes.val=0", "--out", "m", "--overwrite"]
 TINY = ["--preset", "tiny", "--set", "features.batch_size=2"]
 COMMANDS = {
     "features": (["features", "m", *TINY], "m/features"),

@@ -84,7 +84,7 @@ def save(rows, name):
 def test_references_and_predictions(fuzz, suffix):
     manifest = cvb.import_manifest(save(ROWS, "clean.csv"))
     references = save(ROWS.assign(answers=[["no", "a"]] * 3, split="test"), f"references.{suffix}")
-    fuzz(references, lambda: cvb.import_manifest(references), 20)
+    fuzz(references, lambda: cvb.import_manifest(references, overwrite=True), 20)
     predictions = save(ROWS.assign(trained_on="ab"), f"predictions.{suffix}")
     fuzz(predictions, lambda: cvb.score(predictions, manifest))
 
@@ -152,4 +152,4 @@ def test_a_users_features(fuzz):
 def test_the_sources(fuzz, sources, benchmark, datasets):
     for file in sorted(file for dataset in datasets.split() for file in (sources / dataset).rglob("*.json")):
         if "train" not in file.name and "_all_" not in file.name:
-            fuzz(file, lambda: cvb.build(benchmark, sources=sources), 1)
+            fuzz(file, lambda: cvb.build(benchmark, sources=sources, overwrite=True), 1)

@@ -44,6 +44,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on it
+        except MemoryError:
+            raise click.ClickException("The memory that this process may use has run out. Give it more.") from None
         except (CvbError, OSError) as error:
             raise click.ClickException(_explained(error)) from None
         finally:

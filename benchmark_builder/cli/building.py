@@ -54,6 +54,7 @@ def audit(manifest: str, out: Path, **options: Any) -> None:
 @click.option("--recipe", metavar="FILE", help="A TOML file of changes to the vqg23 recipe.")
 @click.option("--top", type=click.IntRange(1), default=50, show_default=True, help="How many answers to list.")
 @click.option("--out", metavar="FILE", help="Also write them as a CSV table for categories.changes.")
+@click.option("--overwrite", is_flag=True, help="Replace the file that --out names.")
 def propose(**options: Any) -> None:
     """Propose VQG-23 categories for frequent answers that have none."""
     proposals = cvb.propose_categories(**options)

@@ -63,9 +63,10 @@ def import_(path: str, **options: Any) -> None:
     """Turn an authors' release, or your own table, into a manifest.
 
     A release is a zip or a folder: CLOVE's, VQG-23's, or any of VQACL's Partition_Q files. A table is JSON Lines,
-    JSON, CSV, TSV, xlsx or Parquet, with question_id and answer or answers; for asking, question or questions. It may
-    also have task, split, image_id, image_path and ocr_tokens. The annotations of VQA, TextVQA and GQA, LLaVA's files
-    and VLMEvalKit's are read as they are. Other columns are kept, for `cvb score --by`.
+    JSON, CSV, TSV, xlsx or Parquet, with answer or answers; for asking, question or questions. It may also have
+    question_id, task, split, image_id, image_path or embedded images, and ocr_tokens. The annotations of VQA, TextVQA
+    and GQA, LLaVA's files and VLMEvalKit's are read as they are. Other columns are kept, for `cvb score --by`.
+    `--column split=` says that the table has no split, whatever its columns are named.
     """
     print_summary(cvb.import_manifest(path, **options))
 
@@ -73,9 +74,14 @@ def import_(path: str, **options: Any) -> None:
 @click.command()
 @click.argument("manifests", nargs=-1, required=True)
 @click.option("--to", metavar="DIR", required=True)
-def publish(manifests: tuple[str, ...], to: str) -> None:
-    """Write a folder that any static host can serve to `download --from`."""
-    click.echo(f"Wrote {cvb.publish(manifests, to)}")
+@click.option("--column", "columns", metavar="NAME", multiple=True, help="An imported table's extra column to publish.")
+@overwrite_option
+def publish(manifests: tuple[str, ...], to: str, **options: Any) -> None:
+    """Write a folder that any static host can serve to `download --from`.
+
+    Images, local paths and an imported table's extra columns stay behind.
+    """
+    click.echo(f"Wrote {cvb.publish(manifests, to, **options)}")
 
 
 @click.command()

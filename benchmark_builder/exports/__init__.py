@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, unknown
+from benchmark_builder.errors import unknown
 from benchmark_builder.exports import clove, llava, lmms_eval
 from benchmark_builder.exports.selection import Selection
 from benchmark_builder.folders import PathLike
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.manifest.schema import SPLITS
+from benchmark_builder.output_paths import check_output
 
 FORMATS = {"llava": llava.write, "lmms-eval": lmms_eval.write, "clove": clove.write}
 
@@ -38,13 +39,11 @@ def export(
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
     manifest, out = load(manifest, sources=sources), Path(out).expanduser()
-    if out.resolve() in (
-        manifest.path.resolve(),
-        *((manifest.path / name).resolve() for name in manifest._metadata.files),
-    ):
-        raise CvbError(f"{out} is the manifest's own. Choose another --out.")
+    check_output(out, [manifest.path])
     chosen = list(manifest.tasks) if tasks is None else manifest.order(tasks)
     FORMATS[format](Selection(manifest, split, chosen, ocr, limit, skip_missing), out)
+    if split != "test":
+        log.info(f"To score predictions for these questions, pass --split {split} to `cvb score`.")
     if limit is not None:
         log.info("Predictions for these questions are a subset. If `cvb score` finds some missing, pass --subset.")
     return out

@@ -9,17 +9,20 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
 from benchmark_builder.exports.selection import Selection
-from benchmark_builder.sharing.clove_release import SEPARATOR, SPLITS, file_name, stage
+from benchmark_builder.exports.writing import write_files
+from benchmark_builder.manifest.schema import SPLITS
+from benchmark_builder.output_paths import check_output
+from benchmark_builder.sharing.clove_release import SEPARATOR, file_name, stage
 
 
 def write(selection: Selection, out: Path) -> None:
-    """Write two files per task under `out/json`, and under `out/npy` for the authors' trainer.
+    """Write each task's `train`, `val` and `test` files under `out/json`, and under `out/npy` for the authors' trainer.
 
-    Their `train` is ours, and their `val` is the selected split.
+    That trainer chooses checkpoints on the `val` files, so those must not hold the test questions. The selection's
+    limit applies to its split only.
     """
     manifest, split = selection.manifest, selection.split
     known = manifest.columns()
@@ -28,23 +31,30 @@ def write(selection: Selection, out: Path) -> None:
     if "predicted_scene_graph" not in known:
         log.warning("A rebuild has no predicted scene graphs, so pred_scene_graph_seq is empty.")
     benchmark = "clove-scene" if "answer_scope" in known else "clove-function"
-    tested = manifest._arrow(split).filter(selection.includes(manifest.table(split, columns=["task", "question_id"])))
-    tables = {"train": manifest._arrow("train"), "test": tested}
+    tables = {name: manifest._arrow(name) for name in SPLITS}
+    tables[split] = tables[split].filter(selection.includes(manifest.table(split, columns=["task", "question_id"])))
+    files = {}
     for task in selection.tasks:
         letter = manifest.tasks[task]
-        for role, table in tables.items():
-            rows = table.filter(pc.field("task") == task).to_pylist()
-            records = [
-                _record(row) | {"stage": stage(benchmark, task, letter), "set_name": SPLITS[role]} for row in rows
-            ]
-            name = file_name(benchmark, task, letter, role)
-            if len(Path(name).parts) != 2:
+        for name in SPLITS:
+            json_file = Path(file_name(benchmark, task, letter, name))
+            if len(json_file.parts) != 2:
                 raise CvbError(f"The task {task!r} cannot be part of a file's name.")
-            with new_file(out / "json" / name) as draft:
-                draft.write_bytes(msgspec.json.encode(records))
-            array = f"fcl_mmf_{stage(benchmark, task, letter)}_{SPLITS[role]}.npy"
-            with new_file(out / "npy" / Path(name).parent / array) as draft:
-                draft.write_bytes(_as_npy(records))
+            array_file = json_file.with_name(f"fcl_mmf_{stage(benchmark, task, letter)}_{name}.npy")
+            files[task, name] = (out / "json" / json_file, out / "npy" / array_file)
+            check_output(out / "json" / json_file, [manifest.path])
+
+    for (task, name), (json_file, array_file) in files.items():
+        labels = {"stage": stage(benchmark, task, manifest.tasks[task]), "set_name": name}
+        records = [_record(row) | labels for row in tables[name].filter(pc.field("task") == task).to_pylist()]
+        write_files({json_file: msgspec.json.encode(records), array_file: _as_npy(records)}, manifest)
+    if len(tables["val"]):
+        log.info("The authors' code chooses checkpoints on the val files. Report scores on the test files.")
+    else:
+        log.warning(
+            f"{manifest.name} has no validation split, so the val files are empty. The authors choose checkpoints on "
+            "their test questions; to do as they do, give their code the test files for validation."
+        )
 
 
 def _as_npy(records: list[dict[str, Any]]) -> bytes:

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log
 from benchmark_builder.exports.prompts import prompts
 from benchmark_builder.exports.selection import Selection
+from benchmark_builder.exports.writing import write_files
 
 
 def write(selection: Selection, out: Path) -> None:
@@ -35,9 +35,7 @@ def write(selection: Selection, out: Path) -> None:
                 f"LLaVA's loader needs an image in every row, so the text-only questions are in {second_file}. "
                 "Join the answers to both files before you score them."
             )
-    for path, content in contents.items():
-        with new_file(path) as draft:
-            draft.write_bytes(content)
+    write_files(contents, selection.manifest)
     log.info(f"Pass --image-folder {shlex.quote(str(image_folder))} to LLaVA.")
     if is_training and not is_list:
         log.info("LLaVA's trainer loads one JSON list. For that, let --out end in .json.")

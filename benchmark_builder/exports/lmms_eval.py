@@ -6,15 +6,18 @@ import shlex
 from pathlib import Path
 
 import msgspec
+import pyarrow.compute as pc
 
-from benchmark_builder.atomic import new_file
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError
 from benchmark_builder.exports.prompts import prompts
 from benchmark_builder.exports.selection import Selection
+from benchmark_builder.exports.writing import write_files
 from benchmark_builder.scoring import accuracy, normalise
 from benchmark_builder.sources import rgb
 from benchmark_builder.tables.layouts import LMMS_EVAL_KEY
+
+_FEWEST_TOKENS = 64  # room for a model that answers in a sentence
 
 _TASK = """\
 task: {name}
@@ -29,7 +32,7 @@ doc_to_text: !function {name}.doc_to_text
 doc_to_target: !function {name}.doc_to_target
 process_results: !function {name}.process_results
 generation_kwargs:
-  max_new_tokens: 16
+  max_new_tokens: {max_new_tokens}
   temperature: 0
   do_sample: false
 metric_list:
@@ -60,6 +63,10 @@ def process_results(doc, results):
 
 
 def aggregate(results):
+    # lmms-eval passes on no count of tokens. A token has at least one byte, so a shorter answer cannot have been cut.
+    long_answers = sum(len(result["answer"].encode()) >= {max_new_tokens} for result in results)
+    if long_answers:
+        print(f"Warning: {{long_answers}} of {{len(results)}} answers may have been cut at {max_new_tokens} tokens.")
     return sum(result["score"] for result in results) / len(results)
 """
 
@@ -76,21 +83,32 @@ def write(selection: Selection, out: Path) -> None:
     scorer = "\n\n".join(
         Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy, rgb)
     )
+    max_new_tokens = _max_new_tokens(selection)
     task = _TASK.format(
+        max_new_tokens=max_new_tokens,
         name=name,
         questions=json.dumps(str(questions), ensure_ascii=False),
         metric=LMMS_EVAL_KEY,
         fingerprint=json.dumps(manifest.fingerprint[:16]),
     )
-    hooks = _HOOKS.format(metric=LMMS_EVAL_KEY, variant=manifest._metadata.scoring.accuracy)
+    hooks = _HOOKS.format(
+        metric=LMMS_EVAL_KEY, variant=manifest._metadata.scoring.accuracy, max_new_tokens=max_new_tokens
+    )
     contents = {
         questions: msgspec.json.Encoder().encode_lines(rows),
         out / f"{name}.py": (re.sub("from benchmark_builder.*\n", "", scorer) + hooks).encode(),
         out / f"{name}.yaml": task.encode(),
     }
-    for path, content in contents.items():
-        with new_file(path) as draft:
-            draft.write_bytes(content)
+    write_files(contents, manifest)
     logs = out / "logs"
     options = shlex.join(["--include_path", str(out), "--tasks", name, "--log_samples", "--output_path", str(logs)])
     log.info(f"Run lmms-eval with `{options}`, and score the samples file that it writes under {logs}.")
+
+
+def _max_new_tokens(selection: Selection) -> int:
+    """Enough for an answer twice as long as the split's longest reference, even at one token for each byte.
+
+    It is the same under any `--tasks` and `--limit`, so that a question gets the same answer in each export.
+    """
+    references = pc.list_flatten(selection.manifest._arrow(selection.split, ["answers"])["answers"])
+    return max(_FEWEST_TOKENS, 2 * (pc.max(pc.binary_length(references)).as_py() or 0))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, SPLITS
+from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, IMAGE_CHECKSUMS, SPLITS
+from benchmark_builder.sources.files import LooseFile
 
-CONTENT = (*SPLITS, *EPISODE_TABLES.values())
+CONTENT = (*SPLITS, *EPISODE_TABLES.values(), IMAGE_CHECKSUMS)
 _NOT_CONTENT = {"image_path"}
 
 
@@ -40,6 +42,16 @@ def fingerprint(tables: Mapping[str, pa.Table]) -> str:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def has_checksum(path: Path, expected: str) -> bool:
+    """Whether the file has this SHA-256. A process reads a file for it once, and again only if the file changes."""
+    return _remembered_checksum(path.absolute(), LooseFile(path).stamp) == expected
+
+
+@lru_cache(maxsize=1024)
+def _remembered_checksum(path: Path, stamp: str) -> str:
+    return checksum(path)
 
 
 def _is_sorted(table: pa.Table, keys: list[str]) -> bool:

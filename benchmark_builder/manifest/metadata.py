@@ -17,9 +17,10 @@ FEATURES_FOLDER = "features"  # which `reference_models` fills
 
 # These describe one machine, so they are neither checksummed nor published.
 SOURCES_FILE = ".sources"
+IMPORTED_FROM_FILE = ".imported_from"
 ADDED_FOLDERS_FILE = ".image_sources.json"
 ABSENT_FILE = ".absent_images.json"
-LOCAL_FILES = (SOURCES_FILE, ADDED_FOLDERS_FILE, ABSENT_FILE)
+LOCAL_FILES = (SOURCES_FILE, IMPORTED_FROM_FILE, ADDED_FOLDERS_FILE, ABSENT_FILE)
 
 Kind = Literal["answering", "asking"]
 AccuracyVariant = Literal["textvqa", "vqa", "vqacl", "exact"]

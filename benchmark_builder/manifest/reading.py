@@ -17,6 +17,7 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike
 from benchmark_builder.manifest.episodes import Episode, iterate_episodes
+from benchmark_builder.manifest.fingerprint import has_checksum
 from benchmark_builder.manifest.image_folders import ImageFolders
 from benchmark_builder.manifest.limiting import limited_episodes, limited_rows
 from benchmark_builder.manifest.metadata import METADATA_FILE, Metadata, read_metadata
@@ -226,6 +227,11 @@ class Manifest:
         if not self._has(name):
             raise unknown("table", name, [Path(file).stem for file in self._metadata.files if file != "README.md"])
         try:
+            if not has_checksum(path, self._metadata.files[path.name]):
+                raise CvbError(
+                    f"{path} has been edited or damaged: it does not have the checksum in {METADATA_FILE}. Build or "
+                    "fetch the manifest again. To use an edited table, make a new manifest of it with `cvb import`."
+                )
             known = pq.read_schema(path).names
             for column in {*(columns or ()), *(["task"] if filters else [])} - set(known):
                 raise unknown("column", column, known)

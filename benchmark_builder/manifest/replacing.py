@@ -1,45 +1,125 @@
-"""What may be replaced by a new manifest, and the warning when something is."""
+"""What a new manifest may replace: without `--overwrite`, only the same manifest."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
+
 from benchmark_builder import limits
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.folders import RUN_FILE, RUNS
-from benchmark_builder.manifest.metadata import METADATA_FILE, Metadata, Origin, read_metadata
+from benchmark_builder.manifest.metadata import (
+    ABSENT_FILE,
+    ADDED_FOLDERS_FILE,
+    IMAGES_FOLDER,
+    METADATA_FILE,
+    Metadata,
+    Origin,
+    read_metadata,
+)
+from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.manifest.schema import COLUMNS, SPLITS
+from benchmark_builder.output_paths import check_output
 
 
 def check_destination(
-    out: Path, name: str, origin: Origin, overwrite: bool, fingerprint: str | None = None
+    out: Path, name: str, origin: Origin, overwrite: bool, fingerprint: str | None = None, option: str = "--out"
 ) -> Metadata | None:
-    """Refuse an `out` that holds anything but an earlier manifest of this name, origin and, if given, fingerprint.
+    """Refuse an `out` that holds anything but a manifest of this name, origin and, if given, fingerprint.
 
-    With `overwrite`, any manifest may be replaced. Returns the metadata of the one that is there.
+    This is what can be checked before the work; `check_replacement` checks the rest. With `overwrite`, any manifest may
+    be replaced. `option` is the flag that names `out`. Returns the metadata of the manifest that is there.
     """
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return None
     if not (out / METADATA_FILE).is_file():
-        raise CvbError(f"{out} exists and is not a manifest. Choose a new or empty folder for --out.")
+        check_output(out, option=option)
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise CvbError(f"{out} exists and is not a manifest. Choose a new or empty folder for {option}.")
+        return None
     old = read_metadata(out)
-    if not overwrite and (old.name, old.origin, old.fingerprint) != (name, origin, fingerprint or old.fingerprint):
+    if not overwrite:
+        if (old.name, old.origin) != (name, origin):
+            raise _refusal(out, old, f"The new one is {name}, {origin}.", option)
+        if fingerprint not in (None, old.fingerprint):
+            raise _refusal(out, old, f"The new one has the fingerprint {fingerprint[:16]}.", option)
+    if (old.origin == "sample") != (origin == "sample") and any((out / IMAGES_FOLDER).glob("[!.]*")):
         raise CvbError(
-            f"{out} holds another manifest: {old.name}, {old.origin}, fingerprint {old.fingerprint[:16]}. "
-            "Choose another --out, or pass --overwrite."
+            f"{out / IMAGES_FOLDER} holds the images of {old.name}, which would stand in for those of {name}: "
+            f"miniature and real images have the same names. Move or delete that folder, or choose another {option}."
         )
     return old
 
 
-def warn_if_replaced(out: Path, old: Metadata | None, fingerprint: str) -> None:
-    """Name the fingerprint that `out` had, if it had another, and the runs under `runs/` that were trained on it."""
-    if old is None or old.fingerprint == fingerprint:
+def check_replacement(out: Path, new: Manifest, overwrite: bool, option: str = "--out") -> Metadata | None:
+    """Refuse to put `new` into `out` if a different manifest is there. Returns the metadata of the one that is there.
+
+    Manifests with one fingerprint can still differ: in their kind, their order of tasks, their scoring, or in columns
+    that are no part of the fingerprint.
+    """
+    old = check_destination(out, new.name, new._metadata.origin, overwrite, new.fingerprint, option)
+    if old is not None and not overwrite and (differences := _differences(Manifest(out, old), new)):
+        raise _refusal(out, old, f"The new one has the same questions, but differs in {a_few(differences)}.", option)
+    return old
+
+
+def after_replacing(out: Path, old: Metadata | None, new: Metadata) -> None:
+    """If `old` was other data, forget where its images were, and name the runs under `runs/` that need it."""
+    if old is None or old.fingerprint == new.fingerprint:
         return
-    runs = [file.parent for file in sorted(RUNS.rglob(RUN_FILE)) if _fingerprint_of(file) == old.fingerprint]
+    if old.origin != new.origin or new.origin == "user":  # two builds give one path to one image; two tables need not
+        for name in (ADDED_FOLDERS_FILE, ABSENT_FILE):
+            (out / name).unlink(missing_ok=True)
     log.warning(
-        f"Replaced a different manifest in {out}, with the fingerprint {old.fingerprint[:16]}. Scores on the two do "
-        "not compare." + f" The old one is needed by {counted(len(runs), 'run')}: {a_few(runs)}." * bool(runs)
+        f"Replaced a different manifest in {out}, with the fingerprint {old.fingerprint[:16]}. "
+        f"Scores on the two do not compare.{_needed_by(old)}"
     )
+
+
+def _refusal(out: Path, old: Metadata, difference: str, option: str) -> CvbError:
+    return CvbError(
+        f"{out} holds another manifest: {old.name}, {old.origin}, fingerprint {old.fingerprint[:16]}. "
+        f"{difference}{_needed_by(old)} Choose another {option}, or pass --overwrite."
+    )
+
+
+def _differences(old: Manifest, new: Manifest) -> list[str]:
+    """What `new` would change or lose of `old`, which has the same fingerprint. An added column is no loss."""
+    pairs = {
+        "its kind": (old.kind, new.kind),
+        "the order or letters of its tasks": (list(old.tasks.items()), list(new.tasks.items())),
+        "its scoring": (old._metadata.scoring, new._metadata.scoring),
+    }
+    differences = [what for what, (before, after) in pairs.items() if before != after]
+    with suppress(CvbError):  # the old tables are damaged, and writing them again is the remedy
+        columns = [name for name in old.columns() if name not in COLUMNS.names]
+        if old.origin == "user":
+            columns.append("image_path")
+        differences += [f"the column {name}" for name in _changed_columns(old, new, columns)]
+    return differences
+
+
+def _changed_columns(old: Manifest, new: Manifest, columns: list[str]) -> list[str]:
+    """Those of the old manifest's `columns` that the new one lacks, or has with other values."""
+    available = new.columns()
+    shared = [name for name in columns if name in available]
+    unchanged = set(shared)
+    for split in SPLITS:
+        if old._metadata.files.get(f"{split}.parquet") != new._metadata.files[f"{split}.parquet"]:
+            before = _sorted_columns(old, split, shared)
+            after = _sorted_columns(new, split, shared)
+            unchanged = {name for name in unchanged if before[name].equals(after[name])}
+    return [name for name in columns if name not in unchanged]
+
+
+def _sorted_columns(manifest: Manifest, split: str, columns: list[str]) -> pa.Table:
+    key = ["task", "question_id"]
+    return manifest._arrow(split, [*key, *columns]).sort_by([(name, "ascending") for name in key])
+
+
+def _needed_by(old: Metadata) -> str:
+    runs = [file.parent for file in sorted(RUNS.rglob(RUN_FILE)) if _fingerprint_of(file) == old.fingerprint]
+    return f" The old one is needed by {counted(len(runs), 'run')}: {a_few(runs)}." if runs else ""
 
 
 def _fingerprint_of(run_file: Path) -> str | None:

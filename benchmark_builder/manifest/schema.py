@@ -9,6 +9,7 @@ import pyarrow as pa
 SPLITS = ("train", "val", "test")
 
 EPISODE_TABLES = {"test": "episodes", "val": "val_episodes"}
+IMAGE_CHECKSUMS = "image_checksums"  # a table of an import
 
 _TEXTS = pa.list_(pa.string())
 

@@ -1,18 +1,22 @@
 """Checks a manifest's checksums, schema and invariants, such as that no image is in two splits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.errors import CvbError, a_few
+from benchmark_builder.errors import CvbError, a_few, counted
 from benchmark_builder.folders import PathLike
-from benchmark_builder.manifest.fingerprint import checksum, fingerprint
+from benchmark_builder.manifest.fingerprint import CONTENT, checksum, fingerprint
+from benchmark_builder.manifest.image_comparison import ImagesAtHand
 from benchmark_builder.manifest.metadata import Metadata
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, REQUIRED, SPLITS
+
+_ONE_SPLIT = "no image is in two splits"
+_ONE_SPLIT_BY_NAME = "no image's id or path is in two splits"
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,25 @@ class Check:
 
 
 def verify(manifest: PathLike | Manifest) -> list[Check]:
-    """Recompute every checksum and invariant. The manifest is valid if no check has `failed`."""
+    """Recompute every checksum and invariant. The manifest is valid if no check has `failed`.
+
+    The image files that are at hand are compared too. What that shows is a finding, and never a failure.
+    """
     manifest = load(manifest)
+    checks = _check_tables(manifest)
+    if any(check.failed for check in checks):
+        return checks
+    if manifest.origin == "sample":  # the miniature world is so small that some of its drawings are equal
+        return [replace(check, claim=_ONE_SPLIT_BY_NAME) if check.claim == _ONE_SPLIT else check for check in checks]
+    images = ImagesAtHand(manifest)
+    checks = [_with_copies(check, images) if check.claim == _ONE_SPLIT else check for check in checks]
+    if images.imported:
+        replaced = _listing("with other content", images.replaced())
+        checks.append(Check("the images at hand are those that were imported", replaced, binding=False))
+    return checks
+
+
+def _check_tables(manifest: Manifest) -> list[Check]:
     metadata = manifest._metadata
     changed = [
         name
@@ -50,7 +71,8 @@ def verify(manifest: PathLike | Manifest) -> list[Check]:
         return checks
 
     episodes = {split: manifest._arrow(name) for split, name in EPISODE_TABLES.items() if manifest._has(name)}
-    actual = fingerprint(tables | {EPISODE_TABLES[split]: table for split, table in episodes.items()})
+    others = {name: manifest._arrow(name) for name in CONTENT if name not in SPLITS and manifest._has(name)}
+    actual = fingerprint(tables | others)
     checks.append(Check("the content has its fingerprint", "" if actual == metadata.fingerprint else f"it is {actual}"))
     rows = pd.concat([_summary(table).assign(split=split) for split, table in tables.items()], ignore_index=True)
     checks.append(Check("the counts and the funnel add up", _miscount(rows, metadata)))
@@ -72,9 +94,21 @@ def verify(manifest: PathLike | Manifest) -> list[Check]:
 
 def require_valid(manifest: Manifest, place: str | None = None) -> None:
     """Raise the first failed check as an error. `place` names the manifest in it, by default by its path."""
-    for check in verify(manifest):
+    for check in _check_tables(manifest):
         if check.failed:
             raise CvbError(f"{place or manifest.path} fails the check that {check.claim}: {check.problem}.")
+
+
+def _with_copies(by_names: Check, images: ImagesAtHand) -> Check:
+    """The check that no image is in two splits, which has gone by ids and paths, extended to the files' content."""
+    if by_names.problem:
+        return by_names
+    if copies := [" = ".join(paths) for paths in images.copies_across_splits()]:
+        return Check(_ONE_SPLIT, _listing("in several splits under other names", copies), binding=False)
+    if images.unknown:
+        not_compared = counted(len(images.unknown), "missing image")
+        return Check(f"{_ONE_SPLIT_BY_NAME} ({not_compared} not compared)", "", by_names.binding)
+    return by_names
 
 
 def _summary(table: pa.Table) -> pd.DataFrame:
@@ -149,7 +183,7 @@ def _listing(what: str, items: list[str]) -> str:
 # Each invariant applies to the manifests that have its column.
 _INVARIANTS: list[tuple[str, str, Callable[[pd.DataFrame], str]]] = [
     ("ids are unique across tasks", "question_id", lambda rows: _repeats(rows, ["question_id"])),
-    ("no image is in two splits", "image_id", _leaked_images),
+    (_ONE_SPLIT, "image_id", _leaked_images),
     ("no image is in two groups", "group", _images_in_two_groups),
     ("each unique answer is in one task", "answer_scope", _shared_unique_answers),
     ("each mask is as long as its scene graph", "mask_fits", _wrong_mask_lengths),

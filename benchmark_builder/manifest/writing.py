@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.card import data_card
 from benchmark_builder.manifest.fingerprint import checksum, fingerprint
 from benchmark_builder.manifest.metadata import (
+    IMPORTED_FROM_FILE,
     METADATA_FILE,
     SOURCES_FILE,
     Kind,
@@ -31,7 +31,7 @@ from benchmark_builder.manifest.metadata import (
     write_metadata,
 )
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.replacing import check_destination, warn_if_replaced
+from benchmark_builder.manifest.replacing import after_replacing, check_replacement
 from benchmark_builder.manifest.schema import COLUMNS, SPLITS, other_table, question_table
 
 
@@ -59,11 +59,13 @@ def write_manifest(
     checksums: Mapping[str, str],
     recipe: Mapping[str, Any] | None = None,
     sources: Path | None = None,
+    imported_from: Path | None = None,
     overwrite: bool = False,
 ) -> Manifest:
     """Write the tables, the data card and `manifest.json` to `out`, atomically, and open the result.
 
     `checksums` are the SHA-256 of the source files that were read, and `sources` is the folder with the images.
+    `imported_from` is a user's table, which later commands then never write over.
     """
     _refuse_unknown(content)
     pa.default_memory_pool().release_unused()  # what the build has freed would otherwise add to the peak
@@ -85,29 +87,33 @@ def write_manifest(
     )
     pa.default_memory_pool().release_unused()
     with new_folder(out, own_files) as draft:
-        old = check_destination(out, name, origin, overwrite)
         with ThreadPoolExecutor() as pool:
             hashing = pool.submit(fingerprint, tables)
-            write = partial(pq.write_table, compression="zstd", write_page_checksum=True)
-            list(pool.map(write, tables.values(), [draft / f"{key}.parquet" for key in tables]))
+            list(pool.map(write_table, tables.values(), [draft / f"{key}.parquet" for key in tables]))
         metadata = msgspec.structs.replace(metadata, fingerprint=hashing.result())
         (draft / "README.md").write_text(
             data_card(metadata, sorted(rows["source"].unique()), list(content.tables)), encoding="utf-8"
         )
         files = {file.name: checksum(file) for file in sorted(draft.iterdir())}
         write_metadata(draft, msgspec.structs.replace(metadata, files=files))
-        if sources is not None:
-            (draft / SOURCES_FILE).write_text(str(sources.resolve()), encoding="utf-8")
-    warn_if_replaced(out, old, metadata.fingerprint)
+        old = check_replacement(out, load(draft), overwrite)
+        for note, path in ((SOURCES_FILE, sources), (IMPORTED_FROM_FILE, imported_from)):
+            if path is not None:
+                (draft / note).write_text(str(path.resolve()), encoding="utf-8")
+    after_replacing(out, old, metadata)
     for warning in content.warnings:
         log.warning(warning)
     return load(out)
 
 
+def write_table(table: pa.Table, path: Path) -> None:
+    pq.write_table(table, path, compression="zstd", write_page_checksum=True)
+
+
 def own_files(folder: Path) -> list[str]:
     """The names of the files that belong to the manifest in `folder`, as opposed to those that the user added."""
     listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
-    return [METADATA_FILE, SOURCES_FILE, *listed]
+    return [METADATA_FILE, SOURCES_FILE, IMPORTED_FROM_FILE, *listed]
 
 
 def _refuse_unknown(content: Content) -> None:

@@ -1,5 +1,6 @@
 """Reads the authors' release of CLOVE. Written from descriptions, and not tested on the real files."""
 
+from collections.abc import Mapping
 from statistics import mode
 from typing import Any, Literal
 
@@ -9,13 +10,13 @@ import pandas as pd
 from benchmark_builder import recipes
 from benchmark_builder.clove.recipe import FunctionRecipe, SceneRecipe
 from benchmark_builder.funnel import Funnel
-from benchmark_builder.manifest.schema import column
+from benchmark_builder.manifest.schema import SPLITS, column
 from benchmark_builder.manifest.writing import Content
 from benchmark_builder.sources import gqa, textvqa
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import Record, read_whole
 
-SPLITS = {"train": "train", "test": "val"}  # ours, and theirs
+_RELEASED = {"train": "train", "val": "test"}  # the release's splits, and ours
 SEPARATOR = " [SEP]"
 
 
@@ -89,21 +90,26 @@ def stage(benchmark: str, task: str, letter: str) -> str:
 
 def file_name(benchmark: str, task: str, letter: str, split: str) -> str:
     start = "scene/scene" if benchmark == "clove-scene" else "function/functional"
-    return f"{start}_{stage(benchmark, task, letter)}_{SPLITS[split]}.json"
+    return f"{start}_{stage(benchmark, task, letter)}_{split}.json"
 
 
-def files(benchmark: str) -> dict[str, tuple[str, str]]:
-    """The path of each file of the release, with its task and our split."""
+def files(benchmark: str, splits: Mapping[str, str] = _RELEASED) -> dict[str, tuple[str, str]]:
+    """The path of each file of the release, with its task and our split. `splits` has ours under the files' names."""
     return {
-        f"clove/{file_name(benchmark, task, letter, split)}": (task, split)
+        f"clove/{file_name(benchmark, task, letter, theirs)}": (task, ours)
         for task, letter in _recipe(benchmark).letters.items()
-        for split in SPLITS
+        for theirs, ours in splits.items()
     }
 
 
 def read(benchmark: str, sources: Sources) -> Content:
+    """The release's `val` files are the test split. Where there are `test` files, as cvb exports them, those are."""
     recipe = _recipe(benchmark)
-    parts = [_rows(read_whole(sources, path, list[_Question]), *cell) for path, cell in files(benchmark).items()]
+    paths = files(benchmark)
+    if sources.only is not None and any(map(sources.find, files(benchmark, {"test": "test"}))):
+        paths = files(benchmark, {split: split for split in SPLITS})
+        sources.require(paths)
+    parts = [_rows(read_whole(sources, path, list[_Question]), *cell) for path, cell in paths.items()]
     rows = pd.concat(parts, ignore_index=True)
     if isinstance(recipe, SceneRecipe):
         rows["answer_scope"] = rows["answer"].isin(recipe.answers.common).map({True: "common", False: "unique"})

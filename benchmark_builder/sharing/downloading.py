@@ -11,8 +11,9 @@ from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, unknown
 from benchmark_builder.folders import MANIFESTS, PathLike, cache_folder
 from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.metadata import LOCAL_FILES
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.replacing import check_destination, warn_if_replaced
+from benchmark_builder.manifest.replacing import after_replacing, check_destination, check_replacement
 from benchmark_builder.manifest.verifying import require_valid
 from benchmark_builder.manifest.writing import own_files
 from benchmark_builder.sharing.images import fetch_images
@@ -73,13 +74,17 @@ def _published(name: str, site: Site, out: PathLike | None, overwrite: bool) -> 
             raise CvbError(f"The index at {base} does not describe the manifest that is there.")
         require_valid(arrived, f"{base}/{name}")
         with new_folder(out, own_files) as draft:
-            old = check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
+            old = check_replacement(out, arrived, overwrite)
             for file in own_files(waiting):
-                if file in entry.files:
+                if file in entry.files and file not in LOCAL_FILES:
                     shutil.copyfile(waiting / file, draft / file)
+            if old is not None and old.fingerprint == arrived.fingerprint:
+                for note in LOCAL_FILES:
+                    if (out / note).exists():
+                        shutil.copyfile(out / note, draft / note)
     finally:
         shutil.rmtree(waiting, ignore_errors=True)
-    warn_if_replaced(out, old, entry.fingerprint)
+    after_replacing(out, old, arrived._metadata)
     return load(out)
 
 

@@ -9,8 +9,7 @@ import msgspec
 from benchmark_builder.atomic import new_file
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import data_folder
-from benchmark_builder.manifest.metadata import ABSENT_FILE
-from benchmark_builder.manifest.metadata import IMAGES_FOLDER
+from benchmark_builder.manifest.metadata import ABSENT_FILE, IMAGES_FOLDER
 from benchmark_builder.sources.catalogue import Download
 
 _MARK = ".fetched"  # in a `photos/` that holds the publishers' images, as opposed to a later folder at the same path

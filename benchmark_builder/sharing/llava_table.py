@@ -41,8 +41,18 @@ def _turns(conversation: Any) -> list[tuple[str, str]]:
     """Each prompt with its reply."""
     if not isinstance(conversation, list) or not all(isinstance(turn, dict) for turn in conversation):
         raise ValueError('must be a list of turns, such as {"from": "human", "value": "What is it?"}')
-    spoken = [(cells.keyword(turn.get("from")), cells.text(turn.get("value"))) for turn in conversation]
+    spoken = [(cells.keyword(turn.get("from") or turn.get("role")), _text_of(turn)) for turn in conversation]
     speakers, texts = ([turn[at] for turn in spoken if turn[0] != "system"] for at in (0, 1))
     if not texts or len(texts) % 2 or not (set(speakers[::2]) <= {*_ASKER} and set(speakers[1::2]) <= {*_ANSWERER}):
-        raise ValueError("must alternate between a turn from human and one from gpt")
+        raise ValueError("must alternate between a turn from human or user and one from gpt or assistant")
     return list(zip(texts[::2], texts[1::2], strict=True))
+
+
+def _text_of(turn: dict[str, Any]) -> str:
+    """A turn's `value` or `content`. Of a list of parts, the text; its images must be in a column of their own."""
+    content = turn.get("value", turn.get("content"))
+    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
+        return cells.text(content)
+    if any(part.get(key) for part in content for key in ("image", "image_url", "url", "path")):
+        raise ValueError("names an image inside a turn. Put the image into a column of its own, such as images")
+    return "\n".join(cells.text(part["text"]) for part in content if part.get("text") is not None)

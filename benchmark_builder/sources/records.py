@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from benchmark_builder.console import progress
 from benchmark_builder.errors import CvbError
-from benchmark_builder.limits import check_size
+from benchmark_builder.limits import check_size, within_memory
 from benchmark_builder.second_core import shared_map
 from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.folder import Sources
@@ -75,13 +75,14 @@ class _Layout:
 def read_whole(sources: Sources, path: str, json_type: type[T]) -> T:
     """Decode the source file `path` as a `json_type`, in one piece, and record its checksum."""
     file = _file(sources, path)
-    with file.open() as stream:
-        data = stream.read()
-    sources.checksums[path] = hashlib.sha256(data).hexdigest()
-    try:
-        return msgspec.json.decode(data, type=json_type)
-    except (ValueError, RecursionError) as error:
-        raise _fault(file, error, str(error)) from None
+    with within_memory(file):
+        with file.open() as stream:
+            data = stream.read()
+        sources.checksums[path] = hashlib.sha256(data).hexdigest()
+        try:
+            return msgspec.json.decode(data, type=json_type)
+        except (ValueError, RecursionError) as error:
+            raise _fault(file, error, str(error)) from None
 
 
 def read_keyed(

@@ -12,6 +12,7 @@ from benchmark_builder.atomic import new_file
 from benchmark_builder.build_context import BuildContext, choose_sources
 from benchmark_builder.errors import CvbError
 from benchmark_builder.folders import PathLike
+from benchmark_builder.output_paths import check_output
 from benchmark_builder.tables.spreadsheet import to_csv
 from benchmark_builder.vqg.categories import answer_categories
 from benchmark_builder.vqg.pipelines import VQG23_FILES, vqa_and_genome
@@ -27,15 +28,22 @@ def propose_categories(
     recipe: PathLike | None = None,
     top: int = 50,
     out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """The `top` most frequent answers outside VQG-23, with a `category`, its `confidence`, and an `example`.
 
-    They are proposals to review. `out` gets them as a table that `categories.changes` takes.
+    They are proposals to review. `out` gets them as a table that `categories.changes` takes. A file that is there
+    may have been reviewed, so it is replaced only with `overwrite`.
     """
     context = BuildContext(choose_sources(sources, sample), recipe_file=None if recipe is None else Path(recipe))
     resolved = recipes.resolve("vqg23", Vqg23Recipe, context.recipe_file, {}, sample=False)
     context.sources.require(VQG23_FILES)
     categories = answer_categories(resolved.categories, context)
+    if out is not None:
+        out = Path(out).expanduser()
+        check_output(out, [recipe, *context.files_read])
+        if out.exists() and not overwrite:
+            raise CvbError(f"{out} exists, and may hold your review. Choose another --out, or pass --overwrite.")
     columns = ["question_id", "question", "answer"]
     rows = pd.concat([batch[columns] for batch in vqa_and_genome(categories, context)], ignore_index=True)
 
@@ -61,6 +69,6 @@ def propose_categories(
         index=counts.index,
     ).reset_index()
     if out is not None:
-        with new_file(Path(out)) as draft:
+        with new_file(out) as draft:
             draft.write_text(to_csv(proposals), encoding="utf-8")
     return proposals

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
@@ -57,17 +58,48 @@ def test_the_authors_json_reads_back_as_a_release(name, request):
     manifest = request.getfixturevalue(name)
     release = cvb.import_manifest(cvb.export(manifest, "clove", "exported"))
     columns = ["question_id", "task", "question", "answer", "scene_graph", "scene_graph_mask", "image_path"]
-    for split in ("train", "test"):
+    for split in ("train", "val", "test"):
         assert release.table(split, columns=columns).to_json() == manifest.table(split, columns=columns).to_json()
     assert release.table("test")["predicted_scene_graph"].map(len).max() == 0
 
 
 def test_the_authors_trainer_gets_the_same_records_as_arrays(function):
     cvb.export(function, "clove", "out", tasks="s")
-    array = Path("out/npy/function/fcl_mmf_scenetext_val.npy")
+    array = Path("out/npy/function/fcl_mmf_scenetext_test.npy")
     records = np.load(array, allow_pickle=True)  # our own file
     assert (records.shape, records.dtype, b"_core" in array.read_bytes()) == ((100,), object, False)
-    assert records.tolist() == json.loads(Path("out/json/function/functional_scenetext_val.json").read_text())
+    assert records.tolist() == json.loads(Path("out/json/function/functional_scenetext_test.json").read_text())
+
+
+def test_the_authors_trainer_validates_on_no_test_question(function):
+    cvb.export(function, "clove", "out", tasks="o")
+    for split in ("train", "val", "test"):
+        records = np.load(f"out/npy/function/fcl_mmf_object_{split}.npy", allow_pickle=True)  # our own file
+        assert [record["question_id"] for record in records] == function.table(split, tasks="o")["question_id"].tolist()
+
+
+def test_the_lmms_eval_task_cuts_no_answer_as_long_as_a_reference(jsonl, capsys):
+    Path("x.jpg").touch()
+    rows = [{"qid": 1, "image": "x.jpg", "question": "What is written?", "answer": "é" * 100}]
+    cvb.export(cvb.import_manifest(jsonl("mine.jsonl", rows)), "lmms-eval", "task")
+    assert "max_new_tokens: 400\n" in Path("task/cvb_mine.yaml").read_text()
+    runpy.run_path("task/cvb_mine.py")["aggregate"]([{"answer": "a" * size, "score": 0} for size in (399, 400)])
+    assert "1 of 2 answers may have been cut" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("out", ["mine.jsonl", "copy.jsonl", "manifests/other/test.parquet", "run/predictions.jsonl"])
+def test_an_export_replaces_no_imported_table_and_no_manifest_or_run(jsonl, out):
+    Path("x.jpg").touch()
+    rows = [{"qid": 1, "image": "x.jpg", "question": "Why?", "answer": "a"}]
+    cvb.import_manifest(jsonl("mine.jsonl", rows))
+    cvb.import_manifest(jsonl("copy.jsonl", rows), "manifests/other")
+    Path("run").mkdir()
+    for edited in ("mine.jsonl", "run/run.json", "run/predictions.jsonl"):
+        jsonl(edited, [{}])
+    before = Path(out).read_bytes()
+    with pytest.raises(cvb.CvbError, match="Choose another --out"):
+        cvb.export("mine", "llava", out)
+    assert Path(out).read_bytes() == before
 
 
 @pytest.mark.parametrize("out", ["train.json", "train.jsonl"])
@@ -139,3 +171,14 @@ print(load_dataset({str(function.path)!r}).num_rows, len(load_dataset({str(vqg23
 """
     output = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert output.strip() == f"{{'train': 2400, 'val': 240, 'test': 600}} {252 * 75}"
+
+
+def test_unpacked_images_follow_their_archive(jsonl):
+    rows = [{"qid": 1, "image": "pics/1.png", "question": "Why?", "answer": "a"}]
+    Path("pics").mkdir()
+    cvb.import_manifest(jsonl("mine.jsonl", rows), sources=".")
+    for content in (b"one", b"two"):
+        with ZipFile("pics/all.zip", "w") as archive:
+            archive.writestr("1.png", content)
+        cvb.export("mine", "llava", "q.jsonl")
+        assert Path("q-images/pics/1.png").read_bytes() == content

@@ -64,6 +64,27 @@ def test_a_flipped_bit_is_an_error_and_not_another_answer(function):
         cvb.load("copy").table("test")
 
 
+@pytest.mark.parametrize("table", ["test", "episodes"])
+def test_an_edited_table_is_refused_even_after_it_was_read(vqg23, table):
+    manifest = cvb.load(shutil.copytree(vqg23.path, "copy"))
+    manifest.table(table).iloc[1:].to_parquet(f"copy/{table}.parquet")
+    with pytest.raises(cvb.CvbError, match=rf"{table}\.parquet has been edited or damaged.*cvb import"):
+        next(manifest.episodes())
+
+
+def test_an_edited_table_gives_no_score(jsonl):
+    manifest = cvb.import_manifest(jsonl("a.jsonl", [{"qid": 1, "answer": "red"}]))
+    manifest.table("test").assign(answer="blue", answers=[["blue"]]).to_parquet(manifest.path / "test.parquet")
+    with pytest.raises(cvb.CvbError, match="edited"):
+        cvb.score([{"question_id": 1, "answer": "blue"}], "a")
+
+
+def test_a_table_is_hashed_only_once(function, monkeypatch):
+    rows = len(function.table("val"))
+    monkeypatch.setattr("hashlib.file_digest", None)
+    assert len(cvb.load(function.path).table("val")) == rows
+
+
 def test_the_released_names_of_the_image_methods_still_work(scene):
     path = scene.table("test")["image_path"][0]
     assert scene.photo(path) == scene.image(path)

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
@@ -115,3 +116,69 @@ def test_a_private_repository_opens_with_the_users_token(vqg23, server, monkeypa
         cvb.download(NAME, url="https://hf.co/datasets/lab/sets")
     monkeypatch.setenv("HF_TOKEN", "hf_mine")
     assert cvb.download(NAME, url="https://hf.co/datasets/lab/sets").fingerprint == vqg23.fingerprint
+
+
+def import_patients(jsonl, paths, **options):
+    rows = [
+        {"qid": at, "image": str(path), "answer": "a", "patient": "Ada", "organ": "lung"}
+        for at, path in enumerate(paths)
+    ]
+    return cvb.import_manifest(jsonl("mine.jsonl", rows), **options)
+
+
+def test_no_local_path_or_unnamed_column_is_published(jsonl, tmp_path, server, cli):
+    Path("scans").mkdir()
+    Path("scans/1.png").write_bytes(b"one")
+    mine = import_patients(jsonl, [tmp_path / "scans/1.png", "scans/2.png"])
+    assert "Left out of mine: patient." in cli("publish", "mine", "--to", server.root, "--column", "organ").stderr
+    theirs = cvb.download("mine", url=server.url, out="theirs")
+    assert theirs.fingerprint == mine.fingerprint
+    assert theirs.table("test")["image_path"].tolist() == ["scans/1.png", "scans/2.png"]
+    assert theirs.columns()[-2:] == ["source", "organ"]
+    for file in (server.root / "mine").iterdir():
+        text = pd.read_parquet(file).to_csv() if file.suffix == ".parquet" else file.read_text()
+        assert not [secret for secret in (tmp_path.name, "Ada", "patient") if secret in text]
+    with pytest.raises(cvb.CvbError, match=r"differs in the column patient.*--overwrite"):
+        cvb.download("mine", url=server.url)
+    with pytest.raises(cvb.CvbError, match="Did you mean 'organ'"):
+        cvb.publish(mine, "site", columns=["organs"])
+
+
+@pytest.mark.parametrize("folder", ["/home/ada/scans/", "C:\\Users\\ada\\scans\\", "../elsewhere/ada/"])
+def test_paths_from_outside_the_sources_start_from_their_own_folder(jsonl, folder):
+    cvb.publish(import_patients(jsonl, [f"{folder}a/1.png", f"{folder}b/1.png"]), "site")
+    assert cvb.load("site/mine").table("test")["image_path"].tolist() == ["a/1.png", "b/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"), [({}, "share no folder"), ({"image_id": "image", "image_path": "image"}, "as its image_id")]
+)
+def test_paths_that_cannot_be_hidden_are_refused(jsonl, columns, message):
+    mine = import_patients(jsonl, ["/home/ada/1.png", "/home/bob/1.png"], columns=columns)
+    with pytest.raises(cvb.CvbError, match=message):
+        cvb.publish(mine, "site")
+    assert not Path("site").exists()
+
+
+def test_a_different_published_manifest_is_not_replaced_unasked(jsonl, cli):
+    first = import_patients(jsonl, ["1.png"])
+    index = cvb.publish(first, "site").read_bytes()
+    assert cvb.publish(first, "site").read_bytes() == index
+    second = import_patients(jsonl, ["2.png"], overwrite=True)
+    assert "--overwrite" in cli("publish", "mine", "--to", "site").stderr
+    assert (cvb.load("site/mine").fingerprint, Path("site/index.json").read_bytes()) == (first.fingerprint, index)
+    cli("publish", "mine", "--to", "site", "--overwrite")
+    assert cvb.load("site/mine").fingerprint == second.fingerprint
+
+
+def test_a_download_follows_the_site_and_keeps_the_local_image_folder(jsonl, server):
+    rows = [{"qid": 1, "image": "1.png", "answer": "a"}]
+    Path("1.png").write_bytes(b"one")
+    cvb.publish(cvb.import_manifest(jsonl("mine.jsonl", rows)), server.root)
+    assert cvb.download("mine", url=server.url).missing_images() == []
+    Path("1.png").write_bytes(b"two")
+    changed = cvb.import_manifest("mine.jsonl", "changed/mine")
+    cvb.publish(changed, server.root, overwrite=True)
+    with pytest.raises(cvb.CvbError, match="--overwrite"):
+        cvb.download("mine", url=server.url)
+    assert cvb.download("mine", url=server.url, overwrite=True).fingerprint == changed.fingerprint

@@ -27,7 +27,7 @@ TURNS = [{"from": "human", "value": "Who barks?\n<image>"}, {"from": "gpt", "val
         {"7": {"question": "Who barks?", "answer": "dog", "types": {"structural": "query"}}},
         [{"qid": "7.0", "sent": "Who barks?", "img_id": "a", "answer": "dog"}],
         [{"question_id": 7, "text": "Who barks?\nAnswer the question using a single word or phrase.", "answer": "dog"}],
-        [{"index": 7, "image": "/9j/" * 300, "question": "Who barks?", "answer": "['dog', '']", "prediction": "cat"}],
+        [{"index": 7, "question": "Who barks?", "answer": "['dog', '']", "prediction": "cat"}],
         [{"id": 7, "conversations": [{"from": "system", "value": "Be brief."}, *TURNS]}],
     ],
 )
@@ -107,9 +107,11 @@ def test_replacing_a_manifest_names_the_old_one_and_its_runs(jsonl, cli):
     Path("runs/x/y").mkdir(parents=True)
     Path("runs/x/y/run.json").write_text(json.dumps({"fingerprint": old}))
     assert "Replaced" not in cli("import", "a.jsonl").stderr
-    printed = cli("import", jsonl("a.jsonl", [{"qid": 1, "answer": "b"}])).stderr
-    assert old[:16] in printed
-    assert "1 run: runs/x/y." in printed
+    for flags, status in (([], 1), (["--overwrite"], 0)):
+        result = cli("import", jsonl("a.jsonl", [{"qid": 1, "answer": "b"}]), *flags)
+        assert result.exit_code == status
+        assert old[:16] in result.stderr
+        assert "1 run: runs/x/y." in result.stderr
 
 
 @pytest.mark.parametrize("change", [{"split": "testdev"}, {"task": "other"}, {"hint": "x"}])

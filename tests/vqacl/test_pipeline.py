@@ -58,7 +58,7 @@ def test_tasks_splits_and_groups():
         "image is in no group": 2,
     }
     assert list(manifest.table("test")["answers"][0]) == ["yes"] * 7 + ["no"] * 3
-    kept = cvb.build("vqacl", sources="sources", tasks="causal", settings={"images.keep_ungrouped": True})
+    kept = cvb.build("vqacl", sources="sources", tasks="causal", settings={"images.keep_ungrouped": True}, out="kept")
     assert kept.table("test")["group"].isna().tolist() == [False, True, True]
     assert not [check for check in cvb.verify(kept) if check.problem]
     with pytest.raises(cvb.CvbError, match="No question is left for recognition, location"):

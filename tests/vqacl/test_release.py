@@ -53,7 +53,7 @@ def test_soft_labels_become_answers_with_the_same_scores(partition, miniature):
     assert manifest.image(manifest.table("train")["image_path"][0]).size == (96, 96)
     for answer, expected in (("red", 95), ("pink", 45)):
         records = [{"question_id": at, "answer": answer} for at in range(2)]
-        assert cvb.score(records, manifest).metrics["accuracy"] == pytest.approx(expected)
+        assert cvb.score(records, manifest, split="train").metrics["accuracy"] == pytest.approx(expected)
     assert manifest.metadata["funnel"]["dropped"] == [{"step": "read", "reason": "question has no answer", "rows": 1}]
 
 

@@ -109,3 +109,12 @@ def test_a_proposal_follows_the_wording_and_is_a_table_of_changes(sources):
     assert "whiteboard" in set(
         cvb.build("vqg23", sources=sources, settings=settings).table("test", tasks="furniture")["answer"]
     )
+
+
+def test_proposing_keeps_a_reviewed_file(cli):
+    Path("mine.csv").write_text("answer,category\nwhiteboard,object\n")
+    Path("mine.toml").write_text('categories.changes = ["vqg23_categories.csv", "mine.csv"]')
+    command = ["propose", "--sample", "--out", "mine.csv"]
+    assert "--overwrite" in cli(*command).stderr
+    assert "is an input" in cli(*command, "--recipe", "mine.toml", "--overwrite").stderr
+    assert Path("mine.csv").read_text() == "answer,category\nwhiteboard,object\n"

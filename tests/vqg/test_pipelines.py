@@ -97,7 +97,7 @@ def test_required_images_come_from_whichever_set_has_them(sources, miniature):
 
 def test_an_excluded_image_loses_all_its_questions(sources):
     image = all_rows(cvb.build("vqg23", sources=sources))["image_id"].iloc[0]
-    manifest = cvb.build("vqg23", sources=sources, settings={"photos.excluded": [image]})
+    manifest = cvb.build("vqg23", sources=sources, settings={"photos.excluded": [image]}, overwrite=True)
     assert image not in set(all_rows(manifest)["image_id"])
     reasons = [drop["reason"] for drop in manifest.metadata["funnel"]["dropped"] if drop["step"] == "photos"]
     assert reasons == ["photo is excluded"]

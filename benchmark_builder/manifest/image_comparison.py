@@ -1,0 +1,54 @@
+"""Compares a manifest's image files by their content, for `cvb verify`."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+
+from benchmark_builder.manifest.image_checksums import file_checksums
+from benchmark_builder.manifest.reading import Manifest
+from benchmark_builder.manifest.schema import IMAGE_CHECKSUMS, SPLITS
+
+
+class ImagesAtHand:
+    """The files of a manifest's images, and the checksums that they had when they were `imported`, by path.
+
+    The `unknown` images have neither, and so cannot be compared with those of another split.
+    """
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._splits: dict[str, set[str]] = defaultdict(set)
+        self.imported: dict[str, str] = {}
+        key = ["task", "question_id"]
+        for split in SPLITS:
+            rows = manifest.table(split, columns=[*key, "image_path"]).dropna()
+            for path in filter(None, rows["image_path"].unique()):
+                self._splits[path].add(split)
+            if manifest._has(IMAGE_CHECKSUMS):
+                rows = rows.merge(manifest.table(IMAGE_CHECKSUMS), on=key).dropna(subset="file_sha256")
+                self.imported.update(zip(rows["image_path"], rows["file_sha256"], strict=True))
+        files = {path: manifest._image_folders.find(path) for path in self._splits}
+        self._files = {path: file for path, file in files.items() if file is not None}
+        has_several_splits = len(self._splits_of(files)) > 1
+        self.unknown = sorted(files.keys() - self._files.keys() - self.imported.keys()) if has_several_splits else []
+
+        # A build may have 20 GB of images. Only files of one size can be equal, so only those are read.
+        same_size = self._in_several_splits({path: file.size for path, file in self._files.items()})
+        to_read = self._files if self.imported else {path: self._files[path] for group in same_size for path in group}
+        self._checksums = self.imported | file_checksums(to_read)
+
+    def copies_across_splits(self) -> list[list[str]]:
+        """Each group of paths that have the same bytes and are not all in one split."""
+        return self._in_several_splits(self._checksums)
+
+    def replaced(self) -> list[str]:
+        """The paths whose file is not the one that was imported."""
+        return sorted(path for path, checksum in self.imported.items() if self._checksums[path] != checksum)
+
+    def _in_several_splits(self, values: Mapping[str, Hashable]) -> list[list[str]]:
+        """The groups of paths that have the same value and are not all in one split."""
+        groups = defaultdict(list)
+        for path in sorted(values):
+            groups[values[path]].append(path)
+        return [paths for paths in groups.values() if len(self._splits_of(paths)) > 1]
+
+    def _splits_of(self, paths: Iterable[str]) -> set[str]:
+        return {split for path in paths for split in self._splits[path]}
