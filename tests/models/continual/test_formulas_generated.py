@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter
 from dataclasses import replace
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,9 +16,11 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from reference_models import METHODS
 from reference_models.checkpoints import save_tensors, trained_weights
+from reference_models.continual.replay import language_model
 from reference_models.continual.replay.language_model import ANS, EOS, QUE, SEP, ReplayLM
 from reference_models.continual.replay.prompts import draw_prompts
 from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records
+from reference_models.loop import Plan
 from reference_models.runtime import device, to_device
 from tests.models.continual.toy import flat, make_tasks, visits
 
@@ -29,15 +31,16 @@ FEATURES = SimpleNamespace(
 )
 
 
-def manifest_of(tasks):
-    """A sample's ground-truth graph has three items. Only the middle one is related to its question."""
+def manifest_of(tasks, mask):
+    """A sample's ground-truth graph has three items. `mask` marks those that are related to its question."""
     rows = pd.DataFrame(
         {
             "task": one.task,
+            "question_id": one.question_id,
             "question": one.question,
             "answers": one.answers,
             "scene_graph": np.array(["sky", f"{one.task}{one.question_id}", "[OCR] exit"], object),
-            "scene_graph_mask": np.array([0, 1, 0]),
+            "scene_graph_mask": np.array(mask),
         }
         for samples in tasks.values()
         for one in samples
@@ -50,16 +53,19 @@ def manifest_of(tasks):
     return SimpleNamespace(name="toy", tasks=list(tasks), columns=lambda: list(rows), table=table)
 
 
-def run(name, tasks, settings):
+def run(name, tasks, settings, mask=(0, 1, 0)):
     if name == "sgp":
         settings = settings | {"sgp.stored_prompts": 30}
-    return visits(name, tasks, SMALL | settings, manifest=manifest_of(tasks), features=FEATURES)
+    return visits(name, tasks, SMALL | settings, manifest=manifest_of(tasks, mask), features=FEATURES)
 
 
 def first_generator(name, tasks, settings):
-    """The untrained language model, and the first stage."""
+    """The untrained language model with the words of all the tasks, and the first stage."""
     stage = next(run(name, tasks, settings)).stage
-    return METHODS[name]().new_generator(stage).to(device()), stage
+    model = METHODS[name]().new_generator(stage).to(device())
+    for number in range(1, len(tasks) + 1):
+        model.extend_vocabulary(replace(stage, number=number))
+    return model, stage
 
 
 @pytest.fixture
@@ -118,18 +124,35 @@ def test_the_model_gets_its_ratio_of_each_earlier_task_and_the_generator_its_own
 @pytest.mark.parametrize("prompts", ["sampled", "ground-truth"])
 def test_sgps_prompts_are_a_tasks_start_token_and_its_related_items_and_nothing_else(script, prompts):
     tasks = make_tasks(3, 3, 3)
-    *_, last = run("sgp", tasks, {"sgp.prompts": prompts, "replay.samples": 18, "replay.own_replay": 0})
+    *_, last = run("sgp", tasks, {"sgp.prompts": prompts, "replay.samples": 20, "replay.own_replay": 0})
     assert set(script.prompts) == {
         f"[task{number}]{task}{at}{marker}"
         for number, task in enumerate(["first", "second"])
         for at in range(3)
         for marker in (QUE, SEP)
     }
-    assert by_task(last.replayed) == [9, 9]
+    assert by_task(last.replayed) == [10, 10]
     for sample in last.replayed:
         [prompt] = set(sample.graph) - {"tree", "sign [OCR] Stop, now"}
         assert (len(sample.graph), prompt[:-1], sample.ocr) == (3, sample.task, ("stop",))
     assert len({sample.graph.index("tree") for sample in last.replayed}) > 1
+
+
+def test_ground_truth_prompts_are_all_related_items_of_random_samples_and_sampled_ones_are_single(script):
+    settings = {"replay.samples": 4, "replay.own_replay": 0, "sgp.graph_replay": False}
+    for prompts, items in (("sampled", 1), ("ground-truth", 2)):
+        script.prompts.clear()
+        _, second = run("sgp", make_tasks(40, 2), settings | {"sgp.prompts": prompts}, mask=(1, 1, 0))
+        assert {len(prompt.split(SEP)) for prompt in script.prompts} == {items}
+        assert [one.graph for one in second.replayed] == [()] * 4
+    assert script.prompts[:4] != [f"[task0]sky{SEP}first{at}{QUE}" for at in range(4)]
+
+
+def test_lamol_generates_more_than_it_needs_since_some_texts_are_malformed(script, monkeypatch):
+    texts = cycle([f"why?{ANS}so{EOS}", "why?", f"how?{ANS}so{EOS}"])
+    monkeypatch.setattr(ReplayLM, "generate", lambda _, prompts, *given, **search: [next(texts) for _ in prompts])
+    _, second = run("lamol-m", make_tasks(2, 8), {"lamol.regions": 1})
+    assert Counter(one.question for one in second.replayed) == {"why?": 6, "how?": 6}
 
 
 def test_sgp_with_part_of_the_annotations_learns_and_prompts_from_that_part_alone(script):
@@ -288,8 +311,10 @@ def test_lamol_replays_the_regions_that_it_regresses_from_the_tasks_start_token(
     for _ in range(3):
         regions.append(model.write(model.gpt.transformer(inputs_embeds=sequence[None]).last_hidden_state[0, -1]))
         sequence = torch.cat([sequence, model.read(regions[-1])[None]])
-    samples = model.replay("second", 5)
+    samples = model.train().replay("second", 5)
+    assert not model.training
     assert len(samples) == 5
+    torch.testing.assert_close(model.collate(samples, random.Random(0)).regions[0], torch.stack(regions).cpu())
     for sample in samples:
         torch.testing.assert_close(torch.tensor(sample.regions), torch.stack(regions).cpu())
 
@@ -311,3 +336,12 @@ def test_the_language_model_learns_by_adamw_with_a_linear_decay_and_no_decay_on_
     assert rates == pytest.approx([0.01 * (1 - update / updates) for update in range(updates)])
     assert max(norms) == pytest.approx(1, abs=1e-4)
     assert options == {(1, 0, 1e-4), (2, 0.01, 1e-4)}
+
+
+def test_the_language_model_takes_1500_updates_an_epoch_and_warms_up_over_a_two_hundredth_of_one(monkeypatch):
+    plans = []
+    monkeypatch.setattr(language_model, "fit", lambda *given: plans.extend(one for one in given if type(one) is Plan))
+    first_generator("sgp", make_tasks(1), {})[0].learn(range(30_000), 0, Path("generator.safetensors"))
+    [plan] = plans
+    assert (plan.batch_size, plan.updates) == (20, 15 * 1500)
+    assert [plan.lr_factor(update) for update in (0, 2, 11_250)] == pytest.approx([1 / 7.5, 3 / 7.5, 0.5])

@@ -155,6 +155,7 @@ def der(weights, ends, scored, taught, alpha, beta, top_k):
     [
         ({}, 0.1, 1, 4),
         ({"training.eval_batch_size": 1}, 0.1, 1, 4),
+        ({"method.top_k": 1}, 0.1, 1, 1),
         ({"method.alpha": 0.7, "method.beta": 0.3, "method.top_k": 2, "training.batch_size": 2}, 0.7, 0.3, 2),
     ],
 )
@@ -243,6 +244,7 @@ def test_ridge_minimises_the_penalised_squared_error_on_the_tasks_so_far(setting
     seen = []
     for visit in visits("ridge", tasks, settings | {"method.features": 10}):
         seen += visit.stage.samples
+        assert [one for batch in visit.model.base.scored for one in batch if one.task] == visit.stage.samples
         features = torch.stack([random_features(visit.model, one) for one in seen])
         targets = torch.eye(3).double()[[targets_of(one.answer)[0] for one in seen]]
         weight = visit.model.weight.cpu().double()
@@ -251,3 +253,4 @@ def test_ridge_minimises_the_penalised_squared_error_on_the_tasks_so_far(setting
         assert visit.model.generate(seen) == [WORDS[at] for at in (features @ weight).argmax(1)]
         assert visit.replayed == []
         assert not any(one.requires_grad for one in visit.model.parameters())
+        visit.model.base.scored.clear()

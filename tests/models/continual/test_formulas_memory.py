@@ -113,10 +113,18 @@ def test_real_kmeans_keeps_nothing_or_all_at_the_extremes():
 def test_vqg_replay_writes_new_questions_for_real_rnds_memory_and_learns_from_them(monkeypatch):
     """An image's two regions have its number as their mean, so that a batch shows which samples it has."""
     features = SimpleNamespace(width=1, regions=lambda photo: (np.array([[photo - 1], [photo + 1]], "f"), None))
-    taught, asked = [], []
-    forward, begin = Iq.forward, Iq.begin
-    monkeypatch.setattr(Iq, "forward", lambda iq, batch: taught.append(batch) or forward(iq, batch))
-    monkeypatch.setattr(Iq, "begin", lambda iq, batch: asked.append((batch, flat(iq.parameters()))) or begin(iq, batch))
+    taught, asked, weights = [], [], []
+
+    def noting(batches, function):
+        def noted(network, batch):
+            batches.append(batch)
+            weights.append(flat(network.from_latent.parameters()))
+            return function(network, batch)
+
+        return noted
+
+    monkeypatch.setattr(Iq, "forward", noting(taught, Iq.forward))
+    monkeypatch.setattr(Iq, "begin", noting(asked, Iq.begin))
     tasks = make_tasks(8, 8, 8)
     kept = memories("real-rnd", tasks, {"memory.share": 0.5})
     settings = {"memory.share": 0.5, "vqg.width": 8, "vqg.epochs": 2}
@@ -125,8 +133,11 @@ def test_vqg_replay_writes_new_questions_for_real_rnds_memory_and_learns_from_th
     for replayed, real in zip(found, kept, strict=True):
         assert [replace(one, question="") for one in replayed] == [replace(one, question="") for one in real]
         assert not {one.question for one in replayed} & {one.question for one in real}
-    for (batch, _), real in zip(asked, kept[1:], strict=True):
+    for batch, real in zip(asked, kept[1:], strict=True):
         assert batch.images.flatten().tolist() == [one.photo for one in real]
         assert batch.categories.tolist() == [list(tasks).index(one.task) for one in real]
     expected = [sorted(one.photo for one in samples) for samples in (tasks["first"], tasks["second"] + kept[1])]
     assert [sorted(batch.images.flatten().tolist()) for batch in taught] == [expected[0]] * 2 + [expected[1]] * 2
+    # One generator goes through all tasks. An update moves a weight by Adam's rate at most, and asking moves none.
+    moves = [(after - before).abs().max().item() for before, after in pairwise(weights)]
+    assert moves == pytest.approx([1e-3, 1e-3, 0, 1e-3, 1e-3], rel=0.01)

@@ -96,6 +96,7 @@ class Toy(VqaModel):
         return batch.inputs
 
     def frozen_features(self, batch):
+        self.scored.append(batch.samples)
         question, image = (torch.stack([angles.cos(), angles.sin()], 1) for angles in batch.inputs.T)
         return question, image, functional.one_hot(batch.targets[:, 0], 3).float()
 

@@ -32,7 +32,7 @@ def tf_idf(questions, n):
     return [{ngram: count * rarity[ngram] for ngram, count in its.items()} for its in counts]
 
 
-@pytest.mark.parametrize(("temperature", "answer_weight"), [(0.3, 0.4), (0.5, 0), (0.02, 1)])
+@pytest.mark.parametrize(("temperature", "answer_weight"), [(0.3, 0.4), (0.5, 0), (0.001, 1)])
 def test_nearest_takes_the_question_with_the_most_agreement_weighted_by_likeness(temperature, answer_weight):
     rng = random.Random(0)
     images = np.random.default_rng(0).normal(size=(100, 1, 3))
@@ -46,12 +46,13 @@ def test_nearest_takes_the_question_with_the_most_agreement_weighted_by_likeness
     agreement = [[sum(cosine(its[one], its[other]) for its in vectors) for other in range(20)] for one in range(20)]
     expected = []
     for query in queries:
-        weights = {}
+        likenesses = {}
         for voter in (one for one in support if one.task == query.task):
             likeness = cosine(*(dict(enumerate(images[one.photo, 0])) for one in (query, voter)))
             if query.answer and query.answer == voter.answer:
                 likeness += answer_weight
-            weights[voter.photo] = math.exp(likeness / temperature)
+            likenesses[voter.photo] = likeness
+        weights = {at: math.exp((one - max(likenesses.values())) / temperature) for at, one in likenesses.items()}
         votes = {at: sum(weight * agreement[voter][at] for voter, weight in weights.items()) for at in weights}
         expected.append(support[max(votes, key=votes.get)].question)
 
@@ -77,7 +78,7 @@ class Scripted(QuestionGenerator):
         return next(self.generate_after([self._steps], support, query, seed))
 
     def generate_after(self, steps, support, query, seed):
-        assert list(steps) in ([3, 7, 11], [7], [11])
+        assert list(steps) in ([3, 7, 11], [3, 7], [7], [11])
         right = next(self._right_after[self._splits[query[0].question_id]])
         for step in steps:
             yield [f"{self._references[one.question_id] if step in right else 'zebra'} step{step}" for one in query]
@@ -89,10 +90,16 @@ def reader(miniature, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("selection", "steps"), [("fixed", [11, 11, 11]), ("validation", [7, 7, 7]), ("best-test-cider", [3, 11, 7])]
+    ("selection", "most", "steps"),
+    [
+        ("fixed", 11, [11, 11, 11]),
+        ("validation", 11, [7, 7, 7]),
+        ("best-test-cider", 11, [3, 11, 7]),
+        ("best-test-cider", 7, [3, 3, 7]),
+    ],
 )
-def test_the_steps_are_fixed_or_best_on_validation_or_the_earliest_best_of_each_test_episode(reader, selection, steps):
-    changes = {"adaptation.steps": 11, "adaptation.every": 4, "adaptation.selection": selection}
+def test_the_steps_are_fixed_or_best_on_validation_or_each_test_episodes_earliest_best(reader, selection, most, steps):
+    changes = {"adaptation.steps": most, "adaptation.every": 4, "adaptation.selection": selection}
     out = Path("predictions.jsonl")
     context = Context(reader, network_settings("paper", changes), (), Path(), 0, lambda: reader)
     write_questions(Scripted(None, context), context, "test", 3, False, [], out)

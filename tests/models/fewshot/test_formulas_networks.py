@@ -24,9 +24,10 @@ def network_and_batch(name, given):
     torch.manual_seed(0)
     settings = NetworkSettings(given, WIDTH, dropout=0.0, attention_penalty=PENALTY)
     model = METHODS[name].network_class(settings, vocabularies(12, 8), 6).double()
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0.0
+    dropouts = [module for module in model.modules() if isinstance(module, nn.Dropout) and module.p]
+    assert [one.p for one in dropouts] == ([0.3, 0.3] if name == "c3vqg" else [])  # those of its two reconstructions
+    for dropout in dropouts:
+        dropout.p = 0.0
     examples = batch(5)
     examples.answers[1::2, -1] = PAD
     return model, examples._replace(answer_classes=(examples.categories + 1) % 3)
@@ -175,6 +176,7 @@ def test_iqs_loss_has_three_divergences_and_two_reconstructions(given):
         expected += 1e-3 * squared_error(model.rebuild[1], again, answer)
     if given == "both":
         expected += 1e-3 * divergence(*z, *t).mean()
+    assert decoded[0].shape == (5, 100)
     first = two_layers(*layers(model.first_state), image + model.from_latent(drawn(*decoded)))
     hidden = model.lstm(model.words(examples.questions[:, :-1]), first, first)
     assert_same_loss(model, model(examples), expected + next_word_loss(model.output(hidden), examples.questions))
@@ -186,6 +188,7 @@ def test_c3vqgs_loss_has_seven_terms_and_its_centres_follow_their_samples():
     mean, variance = moments(model.moments, image, category)
     prior_variance = 1 / model.alpha**2
     latent = drawn(mean, variance * prior_variance.detach())
+    assert (latent.shape, category.shape) == ((5, 64), (5, 4))
     first = model.first_state(image + model.from_latent(latent))
     logits = model.output(model.upper(model.lower(model.words(examples.questions[:, :-1]), first, first), first, first))
     guess = two_layers(*layers(model.classify), at_end(model.reread(logits.argmax(2)), examples.questions[:, 1:]))

@@ -30,7 +30,7 @@ POINTS = torch.randn(40, 3, generator=torch.Generator().manual_seed(0))  # each 
 
 
 class Regression(VqgNetwork):
-    """Its loss is half the mean squared error. In evaluation mode it is twice that, so a wrong mode shows."""
+    """Its loss is half the mean squared error. In evaluation mode the errors are shifted, so a wrong mode shows."""
 
     def __init__(self):
         nn.Module.__init__(self)
@@ -38,7 +38,7 @@ class Regression(VqgNetwork):
 
     def forward(self, batch):
         errors = (batch.images[:, :2] * self.weight).sum(1) - batch.images[:, 2]
-        return errors.square().mean() / (2 if self.training else 1)
+        return (errors if self.training else errors + 1).square().mean() / 2
 
 
 def samples_of(*sizes):
@@ -150,6 +150,15 @@ def test_adaptation_is_a_new_adam_on_each_episodes_own_support(monkeypatch, coun
     assert model.weight.cpu().equal(START)
 
 
+def test_each_step_of_adaptation_draws_from_its_own_seed(monkeypatch):
+    draws, model, examples = [], Regression(), examples_of(3)
+    model.register_forward_hook(lambda *_: draws.append(torch.rand(()).item()))
+    monkeypatch.setattr(adaptation, "beam_search", lambda network, batch, *_: batch.categories)
+    supports, settings = examples.stacked([[0, 1]]), network_settings("paper").adaptation
+    list(adaptation.adapt_and_decode(model, supports, [examples.batch], settings, [2], 7, lambda step: 10 + step))
+    assert draws == [torch.rand((), generator=torch.Generator().manual_seed(seed)).item() for seed in (11, 12)]
+
+
 def test_pretraining_is_adam_with_an_l2_term_for_so_many_epochs():
     changes = {"pretraining.epochs": 2.5, "pretraining.batch_size": 4, "pretraining.rate": 0.1}
     settings = network_settings("paper", changes | {"pretraining.weight_decay": 0.4})
@@ -173,14 +182,17 @@ def test_pretraining_lowers_its_rate_after_more_than_ten_checks_without_a_new_be
 
     class Scripted(Regression):
         def forward(self, batch):
-            return super().forward(batch) if self.training else torch.tensor(next(held_out_losses))
+            if self.training:
+                return super().forward(batch)
+            assert rows_of(batch.images) == [0, 1, 2]
+            return torch.tensor(next(held_out_losses))
 
     monkeypatch.setattr(pretraining, "_CHECK_EVERY", 2)
     changes = {"pretraining.epochs": 52, "pretraining.batch_size": 2, "pretraining.rate": 1}
     settings = network_settings("paper", changes | {"pretraining.on_plateau": 0.5})
     rates = []
     with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
-        pretraining.pretrain(Scripted(), examples_of(2), examples_of(2), settings, 0, Path("model.safetensors"))
+        pretraining.pretrain(Scripted(), examples_of(2), examples_of(3), settings, 0, Path("model.safetensors"))
     assert rates == [1] * 27 + [0.5] * 22 + [0.25] * 3
 
 
