@@ -1,5 +1,6 @@
 """Tensors on disk, as safetensors with a version and a checksum."""
 
+import hashlib
 import json
 import zlib
 from collections.abc import Mapping
@@ -46,6 +47,12 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     return tensors, metadata
 
 
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    """Text that changes with the tensors' names or content, and not with their device."""
+    crcs = {name: _checksum({name: tensor.detach().cpu().contiguous()}, {}) for name, tensor in tensors.items()}
+    return hashlib.sha256(json.dumps(crcs, sort_keys=True).encode()).hexdigest()
+
+
 def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
     """The CRC-32 of the metadata, and of each tensor's name, type, shape and bytes."""
     crc = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
@@ -56,10 +63,7 @@ def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str
 
 
 def trained_weights(model: nn.Module) -> dict[str, Tensor]:
-    """What a checkpoint holds: the trainable parameters, the buffers, and the frozen parameters that the model keeps.
-
-    The other frozen parameters are pretrained, and come back when the model is built.
-    """
+    """What training saves: the trainable parameters, the buffers, and the frozen parameters that the model keeps."""
     kept = set(getattr(model, "frozen_to_keep", list)())
     return {
         name: tensor

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from benchmark_builder import Manifest
+from benchmark_builder import CvbError, Manifest
 from reference_models import processes
 from reference_models.components import Configurable
 from reference_models.config_types import Settings
@@ -121,7 +121,12 @@ def open_images(
     if (wanted := cls._feature_settings(settings)) is not None:
         with processes.main_first():
             return SampleReader(manifest, prepare(manifest, wanted, skip_missing))
-    paths = image_paths_of(manifest) if needed is None else list(dict.fromkeys(needed))
+    listed = image_paths_of(manifest) if needed is None else list(dict.fromkeys(needed))
+    paths = [path for path in listed if isinstance(path, str) and path]  # a row may be only text
+    if listed and not paths:
+        raise CvbError(
+            f"None of these rows of {manifest.name} has an image. Import them with --column image_path=NAME."
+        )
     if not skip_missing:
         manifest.require_images(paths, can_skip=True)
     unusable = manifest.unusable_images(paths)

@@ -20,6 +20,12 @@ _INPUTS = (
 _BLANK_SIZE = (224, 224)
 
 
+class CutText(str):
+    """A model's output that reached its limit on length before it ended."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Sample:
     """One question about one image. One that has no image, as a replayed one, gets a black one and regions of zeros."""
@@ -35,7 +41,7 @@ class Sample:
     regions: Array | None = field(default=None, compare=False)  # generated features, each followed by its box
     question_id: str = ""
     group: str = ""  # VQACL's group of images
-    image_path: str | None = None
+    image_path: str | None = None  # "" for a row that is only text
     manifest: Manifest | None = field(default=None, compare=False, repr=False)  # that can open the image
 
     @property
@@ -45,7 +51,7 @@ class Sample:
 
     def image(self) -> Image.Image:
         """The image, upright and in RGB."""
-        if self.manifest is None or self.image_path is None:
+        if self.manifest is None or not self.image_path:
             return Image.new("RGB", _BLANK_SIZE)
         return self.manifest.image(self.image_path)
 

@@ -11,13 +11,16 @@ import torch
 
 from benchmark_builder import CvbError
 from reference_models import processes
+from reference_models.checkpoints import checksum, trained_weights
 from reference_models.context import Context
 from reference_models.continual.model import VqaModel
 from reference_models.json_files import read_lines, write_lines
+from reference_models.memory_settings import without_memory_settings
 from reference_models.out_of_memory import ShrinkingBatches
+from reference_models.presets import as_json
 from reference_models.resumable import resumable_map
-from reference_models.runtime import attention_backends, mixed_precision, seed_of
-from reference_models.samples import Sample
+from reference_models.runtime import attention_backends, log, mixed_precision, seed_of
+from reference_models.samples import CutText, Sample
 
 _MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth of the work, or one batch.
 
@@ -40,37 +43,48 @@ def _answer(model: VqaModel, samples: Sequence[Sample], batches: ShrinkingBatche
 
 
 def write_answers(
-    model: VqaModel, samples: Sequence[Sample], context: Context, label: dict[str, Any], out: Path, key: object = None
+    model: VqaModel, samples: Sequence[Sample], context: Context, label: dict[str, Any], out: Path
 ) -> None:
-    """Write a prediction for each sample, with the `label` added. Finished parts wait beside `out` until all are there.
-
-    `key` tells this work from any other that may have been left unfinished for the same `out`.
-    """
+    """Write a prediction for each sample, with the `label` added. Finished parts wait beside `out` until the end."""
     batches = ShrinkingBatches(context.settings.training.eval_batch_size, "answering")
     label = label | dict(context.marks)
-    if context.inputs_digest:
-        key = [key, context.inputs_digest]
     order = list(range(len(samples)))
     if model._answers_by_image:
-        order, key = sorted(order, key=lambda at: samples[at].image_path or ""), [key, "by image"]
-    folder = out.with_name(f".predictions-{hashlib.sha256(repr([out.name, key, label]).encode()).hexdigest()[:12]}")
+        order.sort(key=lambda at: samples[at].image_path or "")
+    folder = out.with_name(f".predictions-{_digest(model, [samples[at] for at in order], context, out)}")
     with processes.main_first():
         step = _part_size(folder, len(samples), batches.size)
     parts = [[samples[at] for at in order[start : start + step]] for start in range(0, len(samples), step)]
 
-    def answer_part(part: Sequence[Sample]) -> list[list[str]]:
+    def answer_part(part: Sequence[Sample]) -> list[list[str | dict[str, str]]]:
         torch.manual_seed(seed_of(context.seed, part[0].question_id))
-        return [_answer(model, part, batches)]
+        return [[{"cut": str(text)} if isinstance(text, CutText) else text for text in _answer(model, part, batches)]]
 
     files = [[folder / f"{number}.jsonl"] for number in range(len(parts))]
-    answers = (text for part in resumable_map(answer_part, parts, files, "Answering", " parts") for text in part)
+    found = [one for part in resumable_map(answer_part, parts, files, "Answering", " parts") for one in part]
     if not processes.rank():
+        answers = [one["cut"] if isinstance(one, dict) else one for one in found]
+        if cut := sum(isinstance(one, dict) for one in found):
+            log.warning(
+                f"{cut:,} of {len(found):,} answers were cut before they ended, in {out}. "
+                f"For longer ones, raise {model._length_setting} in a new run."
+            )
         pairs = ((samples[at], text) for at, text in sorted(zip(order, answers, strict=True)))
         write_lines(
             out, ({"question_id": one.question_id, "task": one.task, "answer": text} | label for one, text in pairs)
         )
         shutil.rmtree(folder, ignore_errors=True)
     processes.wait()
+
+
+def _digest(model: VqaModel, samples: Sequence[Sample], context: Context, out: Path) -> str:
+    """Text that tells this work from any other that may have been left unfinished beside `out`."""
+    run = [out.name, str(context.folder.resolve()), context.seed, context.manifest.fingerprint, context.inputs_digest]
+    settings = without_memory_settings(as_json(context.settings), method="")
+    digest = hashlib.sha256(repr([run, settings, checksum(trained_weights(model))]).encode())
+    for sample in samples:
+        digest.update(repr([sample, sample.manifest is None]).encode())
+    return digest.hexdigest()[:12]
 
 
 def _part_size(folder: Path, samples: int, batch_size: int) -> int:

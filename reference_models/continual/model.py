@@ -1,7 +1,7 @@
 """The interface between a VQA model and the continual methods: samples go in, and strings come out."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor, nn
@@ -37,6 +37,7 @@ class VqaModel(Model, nn.Module):
     answers: Sequence[str]  # a classifier's classes, with "" for a free one. Only `frozen_features` needs them.
 
     _answers_by_image: ClassVar[bool] = False  # whether an image's test questions should come together
+    _length_setting: ClassVar[str] = ""  # the setting that limits an answer's length
     _checkpoint_name: ClassVar[str] = "model.safetensors"
 
     def collate(self, samples: Sequence[Sample], rng: random.Random) -> Any:
@@ -101,6 +102,9 @@ class VqaModel(Model, nn.Module):
     def frozen_to_keep(self) -> list[nn.Parameter]:
         """Frozen parameters that a checkpoint must hold too, because building the model does not bring them back."""
         return []
+
+    def _expect_answers(self, answers: Collection[str]) -> None:
+        """Allow outputs as long as these references. Only an untrained model is told them, and only for that."""
 
     def _loss_terms(self, batch: Any, samples: int) -> Tensor | int:
         """How many terms `loss` is the mean of, in a batch of so many samples."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from reference_models.config_types import Settings, settings_type
 from reference_models.context import Context, build_model
 from reference_models.continual import trainer
 from reference_models.continual.answering import protocol, write_answers
+from reference_models.continual.hooks import refuse_unknown_hooks
 from reference_models.continual.method import Method
 from reference_models.continual.methods import METHODS
 from reference_models.continual.model import OPTIONAL, REQUIRED, VqaModel
@@ -22,7 +22,7 @@ from reference_models.continual.models.vlm import Vlm
 from reference_models.continual.predicted_graphs import with_graphs_from
 from reference_models.continual.settings import Memory, Training
 from reference_models.controls import SHUFFLED, image_shuffler
-from reference_models.features import OWN, FeatureSettings, has_own
+from reference_models.features import OWN, FeatureSettings, grid, has_own, siglip
 from reference_models.memory_settings import memory_settings
 from reference_models.runs import DEFAULT_MODEL, PREDICTIONS_FILE, Record
 from reference_models.runtime import device, log
@@ -79,6 +79,7 @@ def plan(
 ) -> tuple[Settings, list[str], list[str]]:
     """The settings, the names of those that are not the preset's, and the tasks in order."""
     assert setup.model is not None
+    refuse_unknown_hooks(setup.method, setup.model)
     tasks, is_trained = list(manifest.tasks) if order is None else manifest.order(order), setup.method is not _UNTRAINED
     for task in manifest.metadata["tasks"]:
         empty = [name for name in (("train", split) if is_trained else [split]) if not task["rows"].get(name)]
@@ -93,11 +94,10 @@ def plan(
 
     columns, name = manifest.columns(), setup.method.name if version_1 else setup.method.parent
     setting = "scene" if "answer_scope" in columns else "vqacl" if "group" in columns else "function"
-    conditions = [setting, name, f"{name} {setting}", *["no graphs"] * ("scene_graph" not in columns)]
-    resolve = partial(_resolve, setup, preset, changes, version_1)
-    if hasattr(settings := resolve(conditions), "penalty"):
-        settings = resolve([*conditions, f"{name} {settings.penalty.importance}"])
-    return settings, sorted(changes), tasks
+    conditions = [setting, name, f"{name} {setting}"]
+    if "scene_graph" not in columns:
+        conditions.append("no graphs")
+    return _resolve(setup, preset, changes, version_1, conditions), sorted(changes), tasks
 
 
 def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], version_1: bool, conditions: list[str]) -> Settings:
@@ -105,7 +105,38 @@ def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], version_1: b
     folders = [f"{presets.VERSION_1}/continual"] if version_1 else ["continual", *filter(None, [setup.model.parent])]
     layers = (layer for one in setup.components.values() for layer in one.default_settings())
     defaults = [_with_overruled(presets.canonical(layer, setup.settings_type)) for layer in layers]
+    if not version_1:
+        defaults, changes = list(map(_with_length, defaults)), _with_length(changes)
+    first = presets.resolve(folders, preset, conditions, defaults, changes, setup.settings_type)
+    conditions = conditions + _conditions_of(first, setup.method.name if version_1 else setup.method.parent)
     return presets.resolve(folders, preset, conditions, defaults, changes, setup.settings_type)
+
+
+def _conditions_of(settings: Settings, method: str) -> list[str]:
+    """The presets' tables `[when.X]` that hold the settings that depend on these."""
+    values, conditions = dict(presets.dotted(presets.as_json(settings))), []
+    if "penalty.importance" in values:
+        conditions.append(f"{method} {values['penalty.importance']}")
+    if values.get("model.fc7"):
+        conditions.append("fc7")
+    for name in ("model.text_encoder", "replay.language_model"):
+        if name in values:
+            conditions.append(f"{'pretrained' if values[name] else 'new'} {name.partition('.')[2]}")
+    if (detector := values.get("features.detector", OWN)) not in (OWN, grid.NAME):
+        conditions.append("siglip detector" if detector.startswith(siglip.PREFIX) else "detr detector")
+    return conditions
+
+
+def _with_length(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes, and the settings that make epochs or a schedule count as given when `training.updates` is not."""
+    sets_updates = "training.updates" in changes
+    schedule = [name for name in ("warm_up", "decay_at") if f"training.{name}" in changes]
+    implied: dict[str, Any] = {}
+    if "training.epochs" in changes:
+        implied["training.exact_epochs"] = not sets_updates
+    if sets_updates or schedule:
+        implied["training.unstretched"] = [] if sets_updates else schedule
+    return implied | dict(changes)
 
 
 def _with_overruled(changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,20 +221,24 @@ def predict(
 ) -> None:
     assert setup.model is not None
     context = _for_model(setup.model.cls, context, _pools_tasks(setup, record, context.folder))
+    samples, label = _questions(record, context.reader, split)
+    label |= protocol(context)
     if record.method == _UNTRAINED.name:
-        model, trained_at = build_model(setup.model.cls, context).to(device()), 0
-    else:
-        stage = stage or context.stages
-        model = trainer.restore(setup.method.cls(), setup.model.cls, context, stage)
-        trained_at = (context.folder / f"stage-{stage}" / model._checkpoint_name).stat().st_mtime_ns
-    samples, is_subset = _questions(record, context.reader, split)
-    label = protocol(context) | ({"subset": True} if is_subset else {}) | (SHUFFLED if shuffle_images else {})
-    if record.method == _UNTRAINED.name:
+        model = build_model(setup.model.cls, context).to(device())
+        references = context.reader.read(split, _tasks_to_answer(record, context.manifest))
+        model._expect_answers({answer for sample in references for answer in sample.answers})
         label["trained_on"] = []
+    else:
+        model = trainer.restore(setup.method.cls(), setup.model.cls, context, stage or context.stages)
+        # The novel-composition test leaves out the first task, which a scorer would take to be the manifest's.
+        is_reordered = [task for task in context.manifest.tasks if task in record.order] != record.order
+        if protocol(context) and is_reordered and context.manifest.fingerprint == record.fingerprint:
+            label["trained_on"] = record.order if context.pools_tasks else record.order[:stage]
     if shuffle_images:
-        samples = list(map(image_shuffler(samples), samples))
-    key = [str(context.folder.resolve()), trained_at, context.manifest.fingerprint, split]
-    write_answers(model, samples, context, label, out, key)
+        with_other_image = image_shuffler(sample for sample in samples if sample.image_path)
+        samples = [with_other_image(sample) if sample.image_path else sample for sample in samples]
+        label |= SHUFFLED
+    write_answers(model, samples, context, label, out)
 
 
 def _pools_tasks(setup: Setup, record: Record, run: Path) -> bool:
@@ -213,13 +248,20 @@ def _pools_tasks(setup: Setup, record: Record, run: Path) -> bool:
     return (run / PREDICTIONS_FILE).exists() and [folder.name for folder in run.glob("stage-*")] == ["stage-1"]
 
 
-def _questions(record: Record, reader: SampleReader, split: str) -> tuple[list[Sample], bool]:
-    """The samples to answer, and whether they are only a part of the split, as `cvb eval` may have asked."""
-    every = reader.read(split, labelled=False)
-    if record.method != _UNTRAINED.name:
-        return every, False
-    rows = reader.manifest.table(split, tasks=record.order, columns=["task", "question_id"], limit=record.limit or None)
-    chosen = set(zip(rows["task"], rows["question_id"], strict=True))
-    if not chosen:
-        raise CvbError(f"{reader.manifest.name} has no {split} questions of {', '.join(record.order)}.")
-    return [one for one in every if (one.task, one.question_id) in chosen], len(chosen) < len(every)
+def _tasks_to_answer(record: Record, manifest: Manifest) -> list[str]:
+    """The run's tasks. Another manifest, which a run is tested on for transfer, has its own."""
+    return list(record.order) if manifest.fingerprint == record.fingerprint else list(manifest.tasks)
+
+
+def _questions(record: Record, reader: SampleReader, split: str) -> tuple[list[Sample], dict[str, Any]]:
+    """The samples to answer, and the keys by which their predictions say which part of the split they cover."""
+    manifest, tasks = reader.manifest, _tasks_to_answer(record, reader.manifest)
+    samples = reader.read(split, tasks, labelled=False)
+    if not samples:
+        raise CvbError(f"{manifest.name} has no {split} questions of {', '.join(tasks)}.")
+    label: dict[str, Any] = {"scored_tasks": tasks} if len(tasks) < len(manifest.tasks) else {}
+    if 0 < record.limit < len(samples):
+        rows = manifest.table(split, tasks=tasks, columns=["task", "question_id"], limit=record.limit)
+        chosen = set(zip(rows["task"], rows["question_id"], strict=True))
+        return [one for one in samples if (one.task, one.question_id) in chosen], label | {"subset": True}
+    return samples, label

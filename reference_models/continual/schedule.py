@@ -1,6 +1,7 @@
 """A stage's updates: which samples each one takes, and at which learning rate."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import ceil
@@ -19,8 +20,11 @@ def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Pl
     """With `training.by_group`, one task is a series of sub-stages, each with its share of updates and own schedule."""
     settings, seed = stage.settings.training, seed_of(stage.seed, stage.number, "univqa")
     parts = _sub_stages(stage, samples) if settings.by_group and not pools_tasks else [range(len(samples))]
-    updates = max(settings.updates, ceil(settings.epochs * len(samples) / settings.batch_size))
-    lengths = [ceil(updates * len(part) / len(samples)) for part in parts]
+    lengths = _lengths(list(map(len, parts)), settings)
+    task_length: float = sum(lengths)
+    if pools_tasks and settings.updates_per == "task":
+        lengths = [sum(_updates_alone(stage.training[task], settings) for task in stage.order)]
+        task_length = lengths[0] / len(stage.order)
     starts = [0, *accumulate(lengths)]
 
     def batch(update: int) -> list[int]:
@@ -30,10 +34,10 @@ def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Pl
 
     def lr_factor(update: int) -> float:
         at = bisect_right(starts, update) - 1
-        return _schedule((update - starts[at]) * settings.updates / lengths[at], settings)
+        return _schedule(update - starts[at], lengths[at], task_length, settings)
 
     options = {"accumulation": settings.accumulation, "batch": batch, "distributed": True}
-    return Plan(starts[-1], settings.batch_size, seed, settings.clip, lr_factor, **options)
+    return Plan(starts[-1], settings.batch_size, seed, settings.clip or None, lr_factor, **options)
 
 
 def micro_batch_size(stage: Stage) -> int:
@@ -42,11 +46,32 @@ def micro_batch_size(stage: Stage) -> int:
     return ceil(settings.batch_size / settings.accumulation / processes.count())
 
 
-def _schedule(update: float, settings: Training) -> float:
-    """The factor on the learning rate: a linear warm-up, then a tenth at each of `decay_at`."""
-    if update < settings.warm_up:
-        return _WARM_FROM + (1 - _WARM_FROM) * update / settings.warm_up
-    return _DECAY ** sum(update >= at for at in settings.decay_at)
+def _lengths(sizes: Sequence[int], settings: Training) -> list[int]:
+    """The updates of each of a task's sub-stages, given their numbers of samples."""
+    updates = ceil(settings.epochs * sum(sizes) / settings.batch_size)
+    if not (settings.exact_epochs and updates):
+        updates = max(updates, settings.updates)
+    return [ceil(updates * size / sum(sizes)) for size in sizes]
+
+
+def _updates_alone(samples: Sequence[Sample], settings: Training) -> int:
+    """The updates that a task with these samples gets under `finetune`."""
+    sizes = list(Counter(sample.group for sample in samples).values()) if settings.by_group else [len(samples)]
+    return sum(_lengths(sizes, settings))
+
+
+def _schedule(update: int, length: int, task_length: float, settings: Training) -> float:
+    """The factor on the learning rate at one of `length` updates: a linear warm-up, then a tenth at each of `decay_at`.
+
+    Those two settings count out of `training.updates`; or, if they are `unstretched`, out of the `task_length`.
+    """
+
+    def position(name: str) -> float:
+        return update * (task_length if name in settings.unstretched else settings.updates) / length
+
+    if position("warm_up") < settings.warm_up:
+        return _WARM_FROM + (1 - _WARM_FROM) * position("warm_up") / settings.warm_up
+    return _DECAY ** sum(position("decay_at") >= at for at in settings.decay_at)
 
 
 def _sub_stages(stage: Stage, samples: Sequence[Sample]) -> Sequence[Sequence[int]]:

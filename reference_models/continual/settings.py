@@ -19,6 +19,9 @@ class Training(Section, frozen=True, kw_only=True):
     by_group: bool = False
     novel_group: str = ""
     lookahead: bool = True
+    updates_per: Literal["stage", "task"] = "stage"
+    exact_epochs: bool = False
+    unstretched: tuple[Literal["warm_up", "decay_at"], ...] = ()
 
 
 class Memory(Section, frozen=True):

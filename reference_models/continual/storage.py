@@ -17,7 +17,7 @@ def size_in_bytes(stored: Stored, features: Features | None) -> int:
     for item in stored:
         if isinstance(item, Sample):
             total += len("".join([item.question, *item.answers, *item.graph, item.fact, *item.ocr]).encode())
-            if item.image_path is not None:
+            if item.image_path:
                 images[item.image_path] = item
         else:
             total += item.stat().st_size if isinstance(item, Path) else item.nbytes

@@ -10,12 +10,13 @@ import torch
 
 from benchmark_builder import CvbError
 from reference_models import processes
-from reference_models.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
+from reference_models.checkpoints import save_tensors, trained_weights
 from reference_models.context import Context, build_model
 from reference_models.continual.answering import protocol, write_answers
 from reference_models.continual.method import Method, Stage, collated
 from reference_models.continual.model import VqaModel
 from reference_models.continual.schedule import plan_stage
+from reference_models.continual.stage_weights import BuiltWeights, is_final, load_stage, save_final
 from reference_models.continual.storage import size_in_bytes
 from reference_models.json_files import read_lines, write_lines
 from reference_models.loop import fit
@@ -33,6 +34,7 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
     order, model = context.order, build_model(model_class, context).to(device())
     _require_growing_vocabulary(model, context)
     test = context.reader.read("test", order, labelled=False)
+    built = BuiltWeights(model)
     untrained = context.folder / STAGE_ZERO
     if stage_zero and not method.pools_tasks and not untrained.exists():
         log.info("Testing the untrained model.")
@@ -45,13 +47,18 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
         stage, model = _enter_stage(number, method, model, context)
         predictions.append(stage.folder / PREDICTIONS_FILE)
         if predictions[-1].exists():  # written last
-            _load(model, stage)
+            load_stage(model, _checkpoint(model, stage))
             continue
         log.info("All tasks together." if method.pools_tasks else f"Task {number} of {len(order)}: {stage.task}.")
         stage.folder.mkdir(exist_ok=True)
-        with monitor().timing():
-            _train_stage(model, method, stage)
+        if is_final(_checkpoint(model, stage)):  # so `after_task` must not change the weights a second time
+            load_stage(model, _checkpoint(model, stage))
+        else:
+            with monitor().timing():
+                _train_stage(model, method, stage, built)
         processes.wait()
+        if processes.rank():  # only the first process has run `after_task`, and each has its own buffers
+            load_stage(model, _checkpoint(model, stage))
         write_answers(model, test, context, _label(method, stage, context), predictions[-1])
         monitor().scores(number, predictions, context.manifest)
     if not processes.rank():
@@ -65,7 +72,10 @@ def restore(method: Method, model_class: type[VqaModel], context: Context, numbe
     model = build_model(model_class, context).to(device())
     for at in range(1, number + 1):
         stage, model = _enter_stage(at, method, model, context)
-    _load(model, stage)
+        path = _checkpoint(model, stage)
+        # As in training, a method extends the model that the stage before has left.
+        if at == number or (type(method).extend_model is not Method.extend_model and path.exists()):
+            load_stage(model, path)
     return model
 
 
@@ -117,11 +127,7 @@ def _checkpoint(model: VqaModel, stage: Stage) -> Path:
     return stage.folder / model._checkpoint_name
 
 
-def _load(model: VqaModel, stage: Stage) -> None:
-    load_weights(model, load_tensors(_checkpoint(model, stage))[0], strict=True)
-
-
-def _train_stage(model: VqaModel, method: Method, stage: Stage) -> None:
+def _train_stage(model: VqaModel, method: Method, stage: Stage, built: BuiltWeights) -> None:
     """The method's preparation, the updates, and then what the method keeps."""
     own = [sample for task in stage.order for sample in stage.training[task]] if method.pools_tasks else stage.samples
     with processes.main_first():
@@ -135,6 +141,7 @@ def _train_stage(model: VqaModel, method: Method, stage: Stage) -> None:
         write_losses(stage.run)
         for unfinished in stage.folder.glob("*.partial"):
             unfinished.unlink()
+        save_final(model, _checkpoint(model, stage), built)
 
 
 def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
@@ -152,8 +159,6 @@ def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Samp
     elif not processes.rank():  # the method has set the weights in closed form
         save_tensors(path, trained_weights(model))
     processes.wait()
-    if processes.rank():
-        _load(model, stage)  # for the buffers, which each process has updated from its own samples
 
 
 def _label(method: Method, stage: Stage, context: Context) -> dict[str, Any]:

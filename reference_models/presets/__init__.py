@@ -32,6 +32,12 @@ _ALIASES = {
     "image_size": "side",
     "min_count": "least_count",
 }
+# Each of these stays in proportion to another setting, unless both are set together.
+_FOLLOWS = {
+    "training.warm_up": "training.updates",
+    "training.decay_at": "training.updates",
+    "model.lora_alpha": "model.lora_rank",
+}
 
 
 def resolve(
@@ -48,6 +54,8 @@ def resolve(
        for each X among the `conditions`. Settings that `settings_type` does not have are passed over.
     2. The `defaults` of the model's and the method's classes.
     3. The user's `changes`.
+
+    Where 2 or 3 changes a setting that others follow, as the schedule follows the number of updates, those change too.
     """
     if preset not in _PRESETS:
         raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
@@ -62,9 +70,29 @@ def resolve(
         settings = as_json(msgspec.convert(settings, settings_type))
     except msgspec.ValidationError as error:
         raise CvbError(f"Every field of a class's `Settings` needs a default: {error}.") from None
-    for layer in defaults:
-        apply_settings(settings, canonical(layer, settings_type), "default_settings", settings_type)
-    return apply_settings(settings, canonical(changes, settings_type), "--set", settings_type)
+    is_version_1 = any(folder.startswith(VERSION_1) for folder in folders)
+    for layer, origin in [*((one, "default_settings") for one in defaults), (changes, "--set")]:
+        before, given = dict(dotted(settings)), canonical(layer, settings_type)
+        settings = as_json(apply_settings(settings, given, origin, settings_type))
+        if not is_version_1:
+            apply_settings(settings, _followers(before, dict(dotted(settings)), given), origin, settings_type)
+    return msgspec.convert(settings, settings_type)
+
+
+def _followers(before: Mapping[str, Any], after: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """New values for the settings that are not `given` and follow one that is. All are by dotted name."""
+    found = {}
+    for name, leader in _FOLLOWS.items():
+        if name in before and name not in given and leader in given and before[leader]:
+            found[name] = _scaled(before[name], after[leader] / before[leader])
+    return found
+
+
+def _scaled(value: Any, factor: float) -> Any:
+    """A number, or each of a list, times the factor. A whole number stays whole, and does not fall to 0."""
+    if isinstance(value, list):
+        return [_scaled(one, factor) for one in value]
+    return max(round(value * factor), min(value, 1)) if isinstance(value, int) else value * factor
 
 
 def canonical(changes: Mapping[str, Any], settings_type: type) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,15 +12,19 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from benchmark_builder import CvbError
-from reference_models.config_types import Count, Positive, Section
+from reference_models.config_types import Count, Section
 from reference_models.context import Context
 from reference_models.hub import pretrained
 from reference_models.runtime import fastest_dtype, to_device
+from reference_models.samples import CutText
 from reference_models.vlm.image_cache import ImageCache
 from reference_models.vlm.miniature import miniature_model
 
 IGNORED = -100  # a label that the loss does not count
+LONGEST_FILE = "longest-reply.json"  # in a run or a stage: the tokens of its longest training reference
 
+_LEAST_NEW_TOKENS, _LEAST_FOR_MINIATURE = 32, 4
+_SPECIAL_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 _PROBE = "zq"  # an answer that no template contains
 # transformers switches a tokenizer's padding on and off for each call, so two calls must not overlap.
 _TOKENIZING = threading.Lock()
@@ -33,7 +37,8 @@ class ChatSettings(Section, frozen=True, kw_only=True):
     dtype: Literal["auto", "bfloat16", "float32"]
     image_size: Count
     max_length: Count
-    max_new_tokens: Positive
+    max_new_tokens: Count
+    decoding: Literal["greedy", "model"] = "model"
 
 
 class Turn(NamedTuple):
@@ -51,6 +56,17 @@ def load(settings: ChatSettings, context: Context) -> tuple["Chat", Any]:
     chat = Chat(pretrained("AutoProcessor", name), settings)
     network = pretrained("AutoModelForImageTextToText", name, dtype).requires_grad_(False)
     context.note(base_dtype=str(dtype).removeprefix("torch."))
+    if settings.decoding == "greedy":  # `generate` takes from the network's own config whatever it is not given
+        own = network.generation_config
+        network.generation_config = type(own)(**{name: getattr(own, name, None) for name in _SPECIAL_IDS})
+
+    def longest_reference() -> int:
+        if context.manifest.kind == "asking":
+            return chat.most_tokens({sample.question for sample in context.samples})
+        return chat.most_tokens({answer for sample in context.samples for answer in sample.answers})
+
+    if not settings.max_new_tokens:
+        chat.allow_replies_of(context.stored(LONGEST_FILE, int, longest_reference))
     return chat, network
 
 
@@ -66,12 +82,22 @@ class Chat:
         added = (token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special)
         self._special = re.compile("|".join(map(re.escape, sorted(added, key=len, reverse=True))))
         self._before_reply, self._end = self._reply_format()
+        self.max_new_tokens = settings.max_new_tokens or (_LEAST_NEW_TOKENS if settings.name else _LEAST_FOR_MINIATURE)
         if settings.image_size and hasattr(processor.image_processor, "max_image_size"):
             _use_one_tile(processor, settings.image_size)
 
     @property
     def backend_tokenizer(self) -> Tokenizer:
         return self._tokenizer.backend_tokenizer
+
+    def most_tokens(self, texts: Collection[str]) -> int:
+        """The length of the longest of the texts."""
+        return max(map(len, self.token_ids(list(texts)))) if texts else 0
+
+    def allow_replies_of(self, tokens: int) -> None:
+        """Raise the limit on a reply to half as many tokens again, and its end. A limit that is set stays as it is."""
+        if not self._settings.max_new_tokens:
+            self.max_new_tokens = max(self.max_new_tokens, tokens * 3 // 2 + 1)
 
     def inputs(self, conversations: Sequence[Sequence[Turn]]) -> dict[str, Tensor]:
         """The network's keyword arguments. If the last turns have replies, those are included, and so are `labels`.
@@ -88,8 +114,8 @@ class Chat:
         has_start = bool(self._tokenizer.bos_token) and texts[0].startswith(self._tokenizer.bos_token)
         options = {"padding": True, "add_special_tokens": not has_start, "return_tensors": "pt"}
         with _TOKENIZING:
-            inputs = dict(self._processor(text=texts, images=images, **options))
-        lengths = inputs["attention_mask"].sum(1) + self._settings.max_new_tokens * (replies[0] is None)
+            inputs = dict(self._processor(text=texts, images=images if any(images) else None, **options))
+        lengths = inputs["attention_mask"].sum(1) + (self.max_new_tokens if replies[0] is None else 0)
         if 0 < self._settings.max_length < lengths.max():
             raise CvbError(
                 f"{conversations[lengths.argmax()][-1].text.splitlines()[0]!r} takes {lengths.max()} tokens with its "
@@ -109,22 +135,24 @@ class Chat:
 
     @torch.no_grad()
     def replies(self, network: Any, conversations: Sequence[Sequence[Turn]], images: ImageCache) -> list[str]:
-        """The network's reply to each conversation, by greedy search."""
+        """The network's reply to each conversation, by greedy search. One that has not ended is a `CutText`."""
         inputs, tokenizer = network_inputs(network, to_device(self.inputs(conversations))), self._tokenizer
         own = network.generation_config.eos_token_id
-        ends = [tokenizer.convert_tokens_to_ids(self._end), *(own if isinstance(own, list) else [own])]
+        candidates = [tokenizer.convert_tokens_to_ids(self._end), *(own if isinstance(own, list) else [own])]
+        ends = [one for one in candidates if one is not None]
         with images.serving(network):
             ids = network.eval().generate(
                 **inputs,
-                max_new_tokens=self._settings.max_new_tokens,
+                max_new_tokens=self.max_new_tokens,
                 do_sample=False,
                 num_beams=1,
-                eos_token_id=[one for one in ends if one is not None],
+                eos_token_id=ends,
                 pad_token_id=tokenizer.pad_token_id,
             )
-        new = ids[:, inputs["input_ids"].shape[1] :]
+        new = ids[:, inputs["input_ids"].shape[1] :].tolist()
         with _TOKENIZING:
-            return [text.strip() for text in tokenizer.batch_decode(new, skip_special_tokens=True)]
+            texts = [text.strip() for text in tokenizer.batch_decode(new, skip_special_tokens=True)]
+        return [CutText(text) if set(row).isdisjoint(ends) else text for row, text in zip(new, texts, strict=True)]
 
     def _prompt(self, turns: Sequence[Turn]) -> str:
         """The conversation as text, up to where the last reply begins."""
@@ -135,7 +163,9 @@ class Chat:
     def _messages(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
         messages = []
         for text, image, reply in turns:
-            content = [*[{"type": "image"}] * (image is not None), {"type": "text", "text": self._as_text(text)}]
+            content = [{"type": "text", "text": self._as_text(text)}]
+            if image is not None:
+                content.insert(0, {"type": "image"})
             messages.append({"role": "user", "content": content})
             if reply is not None:
                 messages.append({"role": "assistant", "content": [{"type": "text", "text": self._as_text(reply)}]})

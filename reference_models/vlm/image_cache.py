@@ -36,7 +36,8 @@ class ImageCache:
         tensors = [one for one in tree_leaves((arguments, options)) if isinstance(one, Tensor)]
         if not any(one.ndim == 4 for one in tensors) or len({one.shape[:1] for one in tensors}) > 1:
             return forward(*arguments, **options)
-        keys = list(map(_digest, zip(*(one.cpu() for one in tensors), strict=True)))
+        layout = repr(tree_map_only(Tensor, lambda one: f"{one.dtype} {one.shape[1:]}", (arguments, options))).encode()
+        keys = [layout + _digest(row) for row in zip(*(one.cpu() for one in tensors), strict=True)]
         outputs = {key: self._outputs[key] for key in keys if key in self._outputs}
         if new := {key: row for row, key in enumerate(keys) if key not in outputs}:
             arguments, options = tree_map_only(Tensor, lambda one: one[list(new.values())], (arguments, options))

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import benchmark_builder as cvb
 import reference_models
 from benchmarks.gpu_check import stand_ins
 from reference_models import Sample
+from reference_models.continual.answering import answer
 from reference_models.json_files import read_lines
 from reference_models.vlm.chat import IGNORED, Chat, network_inputs
 from reference_models.vlm.image_cache import ImageCache
@@ -97,6 +99,51 @@ def test_an_image_is_encoded_once_and_gives_the_same_logits(trained, idefics, na
     )
     model.network.generate(**inputs, max_new_tokens=1)
     torch.testing.assert_close(logits[0], logits[-1])
+
+
+def test_an_encoded_image_is_not_used_again_once_its_pixels_or_the_tower_have_changed(trained):
+    model, stage = trained()
+    first, second = list({one.image_path: one for one in stage.samples}.values())[:2]
+    encoded = []
+    layer = next(one for one in model.network.modules() if isinstance(one, torch.nn.Conv2d))
+    layer.register_forward_hook(lambda module, inputs, output: encoded.append(output))
+    for sample in (first, first, first.with_image_of(second)):
+        model.generate([sample])
+    layer.weight.data.neg_()
+    answer(model, [second], 1)
+    assert len(encoded) == 3
+
+
+def test_greedy_search_takes_no_penalty_from_the_models_generation_config(few):
+    options = {"preset": "tiny", "limit": 8, "tasks": "o"}
+    reference_models.evaluate("vlm", few, "plain", **options)
+    config = shutil.copytree("plain/base-model", Path("penalised")) / "generation_config.json"
+    penalties = {"repetition_penalty": 50.0, "no_repeat_ngram_size": 1, "suppress_tokens": list(range(8, 200))}
+    config.write_text(json.dumps(json.loads(config.read_text()) | penalties))
+    options["settings"] = {"model.max_new_tokens": 4}
+    reference_models.evaluate("plain/base-model", few, "without", **options)
+    reference_models.evaluate("./penalised", few, "greedy", **options)
+    options["settings"]["model.decoding"] = "model"
+    reference_models.evaluate("./penalised", few, "as-stored", **options)
+    without, greedy, stored = (read_lines(Path(run, "predictions.jsonl")) for run in ("without", "greedy", "as-stored"))
+    assert without == greedy != stored
+
+
+@pytest.mark.parametrize("name", ["", "idefics"])
+def test_a_row_without_an_image_is_asked_as_text(briefly, few, miniature, jsonl, idefics, monkeypatch, name):
+    paths = few.table("train")["image_path"].unique()
+    rows = []
+    for at, split in enumerate(["train", "test", "test"]):
+        rows.append({"question_id": f"image-{at}", "split": split, "question": "Which?", "image_path": paths[at]})
+        rows.append({"question_id": f"text-{at}", "split": split, "question": "How many?"})
+    manifest = cvb.import_manifest(jsonl("mixed.jsonl", [row | {"answer": "four"} for row in rows]), sources=miniature)
+    turns, inputs = [], Chat.inputs
+    monkeypatch.setattr(Chat, "inputs", lambda chat, some: turns.extend(one[-1] for one in some) or inputs(chat, some))
+    settings = {"model.name": name and idefics, "training.eval_batch_size": 2, "training.updates": 1}
+    briefly("finetune", order=None, manifest=manifest, model="vlm", settings=settings)
+    assert len(read_lines(reference_models.predict("run", shuffle_images=True))) == 4
+    seen = {(turn.text, turn.image is None, turn.reply) for turn in turns}
+    assert seen == {(text, text == "How many?", reply) for text in ("Which?", "How many?") for reply in ("four", None)}
 
 
 def test_a_length_limit_is_refused_by_name_before_training_and_leaves_no_run(briefly):

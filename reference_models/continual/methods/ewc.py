@@ -1,12 +1,11 @@
 """Elastic Weight Consolidation: a penalty on moving each weight, in proportion to its importance for the loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector
 
 from benchmark_builder import progress
 from reference_models.checkpoints import load_tensors, save_tensors
@@ -36,12 +35,13 @@ class Ewc(Method):
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         """All weights are handled as one vector, so that the penalty takes a few operations and not hundreds."""
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self._anchor = parameters_to_vector(self._weights.values()).detach()
+        self._anchor = _as_vector(self._weights.values()).detach()
         self._importance = torch.zeros_like(self._anchor)
         self._strength = stage.settings.penalty.strength if stage.earlier else 0.0
         if stage.earlier:
             stored = load_tensors(stage.earlier[-1].folder / _IMPORTANCE)[0]
-            self._importance = parameters_to_vector(stored[name] for name in self._weights).to(device())
+            parts = (_grown(stored.get(name), weight) for name, weight in self._weights.items())
+            self._importance = _as_vector(parts).to(device())
         return []
 
     def stored_between_tasks(self, stage: Stage, model: VqaModel) -> Stored:
@@ -50,7 +50,7 @@ class Ewc(Method):
     def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
         if not self._strength:
             return 0.0
-        moves = parameters_to_vector(self._weights.values()) - self._anchor
+        moves = _as_vector(self._weights.values()) - self._anchor
         return self._strength * (self._importance * moves.square()).sum()
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
@@ -90,7 +90,7 @@ class Ewc(Method):
             terms, outputs = (1, 1) if len(part) == len(samples) else self._mean_over(model, batch, len(part))
             objective = self.objective(model, batch, as_authors) * terms * outputs
             gradients = torch.autograd.grad(objective, list(self._weights.values()), materialize_grads=True)
-            return parameters_to_vector(gradients), terms, outputs
+            return _as_vector(gradients), terms, outputs
 
         parts = micro_batches.map(of_part, samples)
         total, all_terms, most_outputs = next(parts)
@@ -104,3 +104,15 @@ class Ewc(Method):
     def _mean_over(self, model: VqaModel, batch: Any, samples: int) -> tuple[Tensor | int, int]:
         """What the authors' objective is a mean over: a number of terms, and the padded number of outputs of each."""
         return model._loss_terms(batch, samples), 1
+
+
+def _as_vector(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def _grown(importance: Tensor | None, weight: Tensor) -> Tensor:
+    """A weight's stored importance, with zeros for what has been added to the model since."""
+    grown = torch.zeros(weight.shape, dtype=weight.dtype)
+    if importance is not None:
+        grown[tuple(map(slice, importance.shape))] = importance
+    return grown

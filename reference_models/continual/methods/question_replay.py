@@ -40,7 +40,7 @@ class QuestionReplay(Method):
             for old in remembered(stage, memory.share, memory.samples) * stage.settings.method.images
         ]
         answers = answer(model, asked, stage.settings.training.eval_batch_size)
-        self._asked = [replace(sample, answers=(text,)) for sample, text in zip(asked, answers, strict=True)]
+        self._asked = [replace(sample, answers=(str(text),)) for sample, text in zip(asked, answers, strict=True)]
         self._stage, self._teacher = stage, Teacher(model)
         save_replayed(stage, self._asked)
         return []

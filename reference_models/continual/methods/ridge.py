@@ -88,10 +88,10 @@ class Ridge(Method):
 
 def _sums(stage: Stage, model: _Regression) -> tuple[Tensor, Tensor]:
     """XᵀX and XᵀY in float64, over the features X and targets Y of the tasks up to this one."""
-    if (stage.folder / _SUMS).exists():
-        stored = load_tensors(stage.folder / _SUMS)[0]
-        return stored["gram"].to(device()), stored["correlation"].to(device())
-    if stage.earlier:
+    if stage.earlier and (path := stage.earlier[-1].folder / _SUMS).exists():
+        stored = load_tensors(path)[0]
+        gram, correlation = stored["gram"].to(device()), stored["correlation"].to(device())
+    elif stage.earlier:
         gram, correlation = _sums(stage.earlier[-1], model)
     else:
         gram, correlation = (

@@ -1,10 +1,9 @@
 """A Hugging Face vision-language model, tuned with LoRA."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,7 @@ from reference_models.continual.model import Collate, VqaModel
 from reference_models.continual.vocabulary import add_words
 from reference_models.runs import VOCABULARY_FILE
 from reference_models.samples import Sample
-from reference_models.vlm.chat import IGNORED, Chat, ChatSettings, Turn, last_logits, load, network_inputs
+from reference_models.vlm.chat import IGNORED, LONGEST_FILE, Chat, ChatSettings, Turn, last_logits, load, network_inputs
 from reference_models.vlm.image_cache import ImageCache
 from reference_models.vlm.miniature import new_words
 
@@ -37,7 +36,7 @@ class _Prompts:
         return batch | {"labels": batch["labels"][:, -int((batch["labels"] != IGNORED).sum(1).max()) :]}
 
     def conversation(self, sample: Sample, answer: str | None) -> list[Turn]:
-        return [Turn(self._text(sample), sample.image(), answer)]
+        return [Turn(self._text(sample), None if sample.image_path == "" else sample.image(), answer)]
 
     def check_length(self, samples: Sequence[Sample]) -> None:
         """Encode the longest sample, which raises an error if it passes `model.max_length`."""
@@ -63,6 +62,7 @@ class Vlm(VqaModel):
         gradient_checkpointing: bool
 
     _answers_by_image = True
+    _length_setting = "model.max_new_tokens"
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
@@ -81,11 +81,25 @@ class Vlm(VqaModel):
                 self._prompts.check_length(samples)
 
     def extend_vocabulary(self, stage: Stage) -> None:
-        """A pretrained model knows all words. Only the miniature one learns them."""
+        """A pretrained model knows all words, and learns only how long an answer can be. The miniature learns both."""
+
+        def words() -> list[str]:
+            return new_words(self._chat.backend_tokenizer, stage.samples, stage.stages_left)
+
+        def longest_answer() -> int:
+            return self._chat.most_tokens({answer for sample in stage.samples for answer in sample.answers})
+
         if not self._settings.name:
-            tokenizer = self._chat.backend_tokenizer
-            find_words = partial(new_words, tokenizer, stages_left=stage.stages_left)
-            add_words(tokenizer, stage.stored(VOCABULARY_FILE, list[str], lambda: find_words(stage.samples)))
+            add_words(self._chat.backend_tokenizer, stage.stored(VOCABULARY_FILE, list[str], words))
+        self._chat.allow_replies_of(stage.stored(LONGEST_FILE, int, longest_answer))
+
+    def _expect_answers(self, answers: Collection[str]) -> None:
+        self._chat.allow_replies_of(self._chat.most_tokens(answers))
+
+    def train(self, mode: bool = True) -> Self:
+        """The weights may change between two rounds of answering, so no encoded image is kept."""
+        self._images = ImageCache()
+        return super().train(mode)
 
     @property
     def collate(self) -> Collate:
@@ -102,7 +116,7 @@ class Vlm(VqaModel):
         replies = self._chat.replies(
             self.network, [self._prompts.conversation(one, None) for one in samples], self._images
         )
-        return [reply.removesuffix(".") for reply in replies]
+        return [type(reply)(reply.removesuffix(".")) for reply in replies]  # a `CutText` stays one
 
     def scores(self, batch: Batch) -> Tensor:
         real = batch["labels"] != IGNORED

@@ -135,23 +135,23 @@ def zeroed(model, weight):
     return {f"model.{name}": torch.zeros_like(one) for name, one in model.named_parameters() if one is weight}
 
 
-def test_ridge_in_any_order_equals_joint_training(briefly):
-    def by_hand(method, stage, model):
-        batch = stage.batch([one for samples in stage.training.values() for one in samples])
-        (features, targets), settings = (
-            map(torch.Tensor.double, model.features_and_targets(batch)),
-            stage.settings.method,
-        )
-        gram = features.T @ features + settings.penalty * torch.eye(settings.features, device=features.device)
-        joint.append(torch.linalg.solve(gram, features.T @ targets).float().cpu())
+def test_ridge_in_any_order_after_the_first_task_equals_joint_training(briefly):
+    class WithJoint(reference_models.METHODS["ridge"]):
+        def before_task(self, stage, model):
+            if stage.number == 3:
+                batch = stage.batch([one for samples in stage.training.values() for one in samples])
+                features, targets = map(torch.Tensor.double, model.features_and_targets(batch))
+                settings = stage.settings.method
+                gram = features.T @ features + settings.penalty * torch.eye(settings.features, device=features.device)
+                joint.append(torch.linalg.solve(gram, features.T @ targets).float().cpu())
+            return super().before_task(stage, model)
 
     joint = []
-    briefly(watched("ridge", by_hand), "oks", "oks", model="siglip")
-    briefly("ridge", "sko", "sko", model="siglip")
-    for run in ("oks", "sko"):
-        torch.testing.assert_close(
-            load_file(f"{run}/stage-3/model.safetensors")["weight"], joint[0], atol=1e-5, rtol=1e-4
-        )
-    assert {one.dtype for one in load_file("sko/stage-2/sums.safetensors").values()} == {torch.float64}
-    last = [read_lines(Path(run, "stage-3/predictions.jsonl")) for run in ("oks", "sko")]
+    briefly(WithJoint, "oks", "oks", model="siglip")
+    briefly(WithJoint, "osk", "osk", model="siglip")
+    for run, expected in zip(("oks", "osk"), joint, strict=True):
+        weight = load_file(f"{run}/stage-3/model.safetensors")["weight"]
+        torch.testing.assert_close(weight, expected, atol=1e-5, rtol=1e-4)
+    assert {one.dtype for one in load_file("osk/stage-2/sums.safetensors").values()} == {torch.float64}
+    last = [read_lines(Path(run, "stage-3/predictions.jsonl")) for run in ("oks", "osk")]
     assert [one["answer"] for one in last[0]] == [one["answer"] for one in last[1]]

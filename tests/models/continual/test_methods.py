@@ -26,7 +26,7 @@ def test_finetune_forgets_and_sgp_forgets_less(function):
     def train(method, **settings):
         return reference_models.train(method, function, method, preset="tiny", order="oa", settings=settings).metrics
 
-    finetune, sgp, offline = train("finetune"), train("sgp"), train("offline", **{"training.updates": 500})
+    finetune, sgp, offline = train("finetune"), train("sgp"), train("offline", **{"training.updates": 250})
     assert finetune["forgetting"] >= 20
     assert offline["average_accuracy"] >= sgp["average_accuracy"] >= finetune["average_accuracy"] + 10
     control = cvb.score(reference_models.predict("offline", shuffle_images=True), function)

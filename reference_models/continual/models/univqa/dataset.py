@@ -91,7 +91,9 @@ class QuestionDataset(Dataset[Example]):
         regions.values.numpy()[[rng.random() < masked for _ in examples], :, self._masked] = 0
         ocr = self._ocr_of([one.sample for one in examples])
 
-        drawn = [(*rng.choice(one.encodings), END)[: self._limits.steps] if one.encodings else () for one in examples]
+        drawn = [
+            (*rng.choice(one.encodings), END)[: self._limits.most_steps] if one.encodings else () for one in examples
+        ]
         previous = _pad([(START, *ids)[: len(ids)] for ids in drawn], least=1)
         targets = np.zeros((*previous.mask.shape, len(self._vocabulary.words) + ocr.mask.shape[1]), np.float32)
         for row, (one, ids) in enumerate(zip(examples, drawn, strict=True)):

@@ -74,6 +74,7 @@ class UniVQA(VqaModel):
     reads_graphs = reads_regions = True
 
     _checkpoint_name = "univqa.safetensors"
+    _length_setting = "model.steps"
     # It has the sections of the CLOVE paper's methods under any method, as its stored runs and commands do.
     _sections: ClassVar = {
         "features": FeatureSettings,
@@ -94,12 +95,12 @@ class UniVQA(VqaModel):
                 Vocabulary.of([], settings).extended(context.samples, settings, context.stages).save(path)
         self.vocabulary = vocabulary = Vocabulary.load(path)
         self._settings, self._features, feature_width = context.settings, context.features, context.features.width
-        width, dropout, self.steps = settings.width, settings.dropout, settings.steps
+        width, dropout = settings.width, settings.dropout
         self.regions, self.ocr = (_RegionEmbedding(extra, feature_width, settings) for extra in (0, WORD_WIDTH))
         self.layers = nn.ModuleList(Layer(width, settings.heads, dropout) for _ in range(settings.layers))
         self.classifier = nn.Linear(width, len(vocabulary.words))
         self.pointer_query, self.pointer_key = nn.Linear(width, width), nn.Linear(width, width)
-        self.positions, self.kinds = nn.Embedding(settings.steps, width), nn.Embedding(2, width)
+        self.positions, self.kinds = nn.Embedding(settings.most_steps, width), nn.Embedding(2, width)
         self.word_norm, self.ocr_norm, self.step_norm = norm(width), norm(width), norm(width)
         self.dropout = nn.Dropout(dropout)
         self.apply(lambda module: initialise(module, width))
@@ -118,6 +119,12 @@ class UniVQA(VqaModel):
             mean = self._features.mean(one.photo for one in context.samples if one.task == context.order[0])
             for embedding in (self.regions, self.ocr):
                 embedding.fc7.get_buffer("mean").copy_(torch.from_numpy(mean))
+
+    @property
+    def steps(self) -> int:
+        """The most that decoding takes."""
+        limits = self._settings.model
+        return limits.steps or min(self.vocabulary.longest + 1, limits.most_steps)
 
     def extend_vocabulary(self, stage: Stage) -> None:
         if not (path := stage.folder / VOCABULARY_FILE).exists():

@@ -3,6 +3,8 @@
 from reference_models.config_types import Count, Fraction, NonNegative, Positive, Section
 from reference_models.continual.settings import Training
 
+_MOST_STEPS = 128
+
 
 class UniVqaSettings(Section, frozen=True):
     text_encoder: str
@@ -18,11 +20,16 @@ class UniVqaSettings(Section, frozen=True):
     graph: Positive
     knowledge: Positive
     ocr: Positive
-    steps: Positive
+    steps: Count
     input_norm_eps: NonNegative = 1e-12
     fc7: bool = True
     text_words: Count = 0
     writes_markers: bool = True
+
+    @property
+    def most_steps(self) -> int:
+        """How many positions an answer can have, with its end."""
+        return self.steps or _MOST_STEPS
 
     def __post_init__(self) -> None:
         if max(self.question, self.graph, self.knowledge) > 512:

@@ -15,7 +15,7 @@ from reference_models.continual.vocabulary import add_words, count_words, newcom
 from reference_models.features.ocr_embeddings import clean
 from reference_models.hub import pretrained
 from reference_models.json_files import read_json, write_json
-from reference_models.samples import Sample
+from reference_models.samples import CutText, Sample
 from reference_models.scene_graph_parser import OCR
 from reference_models.tokenizer import word_tokenizer
 
@@ -30,6 +30,7 @@ class Vocabulary:
 
     tokenizer: Tokenizer
     words: list[str]  # at their end, "" for each row of the classifier that has no word yet
+    longest: int = 0  # the most words of a training answer
 
     @classmethod
     def of(cls, training: Sequence[Sample], settings: UniVqaSettings) -> "Vocabulary":
@@ -41,7 +42,7 @@ class Vocabulary:
             tokenizer.add_special_tokens([OCR])
         else:
             tokenizer = word_tokenizer(_texts(training), ["[CLS]", "[SEP]", OCR])
-        return cls(tokenizer, _MARKERS + words)
+        return cls(tokenizer, _MARKERS + words, _longest_answer(training))
 
     def extended(self, training: Sequence[Sample], settings: UniVqaSettings, stages_left: int) -> "Vocabulary":
         """This vocabulary with the most frequent new words of a stage's samples, and with room for later stages'."""
@@ -51,15 +52,16 @@ class Vocabulary:
         if not settings.text_encoder:
             counts = count_words(tokenizer, _texts(training))
             add_words(tokenizer, newcomers(counts, tokenizer.get_vocab(), settings.text_words, stages_left))
-        return Vocabulary(tokenizer, _MARKERS + words + [""] * (settings.answer_words - len(words)))
+        free = [""] * (settings.answer_words - len(words))
+        return Vocabulary(tokenizer, _MARKERS + words + free, max(self.longest, _longest_answer(training)))
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
         content = read_json(path, dict[str, Any])
-        return cls(Tokenizer.from_str(content["tokenizer"]), content["answer_words"])
+        return cls(Tokenizer.from_str(content["tokenizer"]), content["answer_words"], content.get("longest", 0))
 
     def save(self, path: Path) -> None:
-        write_json(path, {"answer_words": self.words, "tokenizer": self.tokenizer.to_str()})
+        write_json(path, {"answer_words": self.words, "tokenizer": self.tokenizer.to_str(), "longest": self.longest})
 
     @cached_property
     def named(self) -> int:
@@ -92,7 +94,8 @@ class Vocabulary:
     def answer(self, ids: Sequence[int], ocr: Sequence[str]) -> str:
         """The answer that these decoded ids spell."""
         known = [*self.words, *ocr]
-        return " ".join(known[number] for number in ids[: [*ids, END].index(END)]).replace(" 's", "'s")
+        text = " ".join(known[number] for number in ids[: [*ids, END].index(END)]).replace(" 's", "'s")
+        return text if END in ids else CutText(text)
 
 
 def _answer_words(training: Sequence[Sample]) -> Counter[str]:
@@ -102,6 +105,11 @@ def _answer_words(training: Sequence[Sample]) -> Counter[str]:
         for sample in training
         for word in {word for answer in sample.answers for word in clean(answer).split()} - {*sample.ocr, *_MARKERS}
     )
+
+
+def _longest_answer(training: Sequence[Sample]) -> int:
+    answers = {answer for sample in training for answer in sample.answers}
+    return max((len(clean(answer).split()) for answer in answers), default=0)
 
 
 def _texts(training: Sequence[Sample]) -> Iterator[str]:
