@@ -1,7 +1,7 @@
 """A user's own table of questions and references."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mode
@@ -43,6 +43,16 @@ class UserTable:
     content: Content
     images: TableImages
     has_ids: bool  # if not, its questions are `row-1`, `row-2` and so on
+
+
+class _IdOptional(Columns):
+    """Columns of which the first required one, the id, may be absent.
+
+    The readers still look for the id first, to tell a header from a title and a record from an object around records.
+    """
+
+    def require(self, header: Sequence[str]) -> dict[str, str]:
+        return Columns.require(replace(self, required=self.required[1:]), header)
 
 
 def read_user_table(path: Path, kind: Kind, chosen: Mapping[str, str] | None = None) -> UserTable:
@@ -91,8 +101,9 @@ def read_user_table(path: Path, kind: Kind, chosen: Mapping[str, str] | None = N
 def _read(path: Path, kind: Kind, chosen: Mapping[str, str]) -> Table:
     """The table as it is in the file. It says which columns it took for what."""
     reference = _REFERENCE[kind]
-    required = [[reference, f"{reference}s", "conversations"]]
-    columns = Columns(_NAMES, required, _LAYOUTS, keyed=("question_id", reference), keeps_others=True).choosing(chosen)
+    required = [["question_id"], [reference, f"{reference}s", "conversations"]]
+    columns: Columns = _IdOptional(_NAMES, required, _LAYOUTS, keyed=("question_id", reference), keeps_others=True)
+    columns = columns.choosing(chosen)
     present = {ours: theirs for ours, theirs in (columns.chosen or {}).items() if theirs}
     absent = (columns.chosen or {}).keys() - present.keys()
     singular_and_plural = {reference, f"{reference}s"}

@@ -75,6 +75,21 @@ def test_rows_without_ids_are_numbered(jsonl):
     assert manifest.metadata["recipe"] == {"question_ids": "row numbers"}
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "ids"),
+    [
+        ("a.csv", "Answers\nqid,answer\n1,red\n2,blue\n", ["1", "2"]),
+        ("a.csv", "Answers\nquestion;answer\nWhich?;red\nWhy?;blue\n", ["row-1", "row-2"]),
+        ("a.json", '{"answers": [{"qid": 1, "answer": "red"}, {"qid": 2, "answer": "blue"}]}', ["1", "2"]),
+        ("a.json", '{"answers": [{"answer": "red"}, {"answer": "blue"}]}', ["row-1", "row-2"]),
+    ],
+)
+def test_a_title_or_an_outer_key_is_no_column_with_or_without_ids(name, content, ids):
+    Path(name).write_text(content)
+    rows = cvb.import_manifest(name).table("test", columns=["question_id", "answer"])
+    assert rows.to_dict("list") == {"question_id": ids, "answer": ["red", "blue"]}
+
+
 def test_an_empty_name_says_that_the_table_has_no_such_column(jsonl):
     file = jsonl("a.jsonl", [{"uid": 5, "answer": "a", "split": "train_people", "images": ["a.png", "b.png"]}])
     [row] = (
