@@ -15,7 +15,10 @@ from reference_models.samples import SampleReader
 
 
 def with_graphs_from(task: str, reader: SampleReader, settings: FeatureSettings) -> SampleReader:
-    """The reader, with graphs from a predictor that has learnt only from this task's training graphs."""
+    """The reader, with graphs from a predictor that has learnt only from this task's training graphs.
+
+    In another manifest that lacks the task, its own first task stands in.
+    """
     manifest, features = reader.manifest, reader.features
     if features is None or "scene_graph" not in manifest.columns():
         return reader
@@ -26,7 +29,7 @@ def with_graphs_from(task: str, reader: SampleReader, settings: FeatureSettings)
         predicted = predict_graphs(labels, boxes, training_graphs(manifest).values(), settings.same_name_relations)
         if list(map(tuple, predicted)) != features.graphs:  # so the user has brought them
             return reader
-    known = training_graphs(manifest, [task]) if task in manifest.tasks else {}
+    known = training_graphs(manifest, [task if task in manifest.tasks else next(iter(manifest.tasks))])
     if settings.detector == grid.NAME:
         labels = _tagged(features, {features.row_of[path]: graph for path, graph in known.items()}, settings.confidence)
     graphs = predict_graphs(labels, boxes, known.values(), settings.same_name_relations)

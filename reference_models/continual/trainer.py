@@ -82,7 +82,8 @@ def restore(method: Method, model_class: type[VqaModel], context: Context, numbe
 def _require_growing_vocabulary(model: VqaModel, context: Context) -> None:
     """Refuse a model that has taken its words from the first task, and cannot take any from the later ones."""
     has_read_samples = "samples" in vars(context)
-    can_extend = type(model).extend_vocabulary is not VqaModel.extend_vocabulary
+    parts = [module for module in model.modules() if isinstance(module, VqaModel)]
+    can_extend = any(type(part).extend_vocabulary is not VqaModel.extend_vocabulary for part in parts)
     if has_read_samples and not can_extend and context.stages > 1 and not context.lookahead:
         raise CvbError(
             f"{type(model).__name__} reads `context.samples`, which has only the first task, so it would never know a "

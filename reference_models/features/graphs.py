@@ -33,7 +33,10 @@ def training_graphs(manifest: Manifest, tasks: Sequence[str] | None = None) -> d
 
 
 def predict_graphs(
-    labels: Sequence[Sequence[str]], boxes: Array, known: Iterable[Sequence[str]], same_name_relations: bool = False
+    labels: Sequence[Sequence[str]],
+    boxes: Iterable[Array],
+    known: Iterable[Sequence[str]],
+    same_name_relations: bool = False,
 ) -> list[list[str]]:
     """Each image's phrases. A label is "name" or "attributes|name", and `known` are the training graphs."""
     seen = Counter(

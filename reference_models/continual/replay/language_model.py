@@ -78,7 +78,8 @@ class ReplayLM(nn.Module, Generic[T]):
         size = len(self.tokenizer.get_vocab())
         torch.manual_seed(seed_of(stage.seed, stage.number, "language"))
         self.gpt.resize_token_embeddings(size, mean_resizing=False)
-        self.token_weights = functional.pad(self.token_weights, (0, size - len(self.token_weights)), value=1.0)
+        new_words = size - len(self.token_weights)
+        self.token_weights = nn.Buffer(functional.pad(self.token_weights, (0, new_words), value=1.0))
 
     def id(self, marker: str) -> int:
         return self.tokenizer.token_to_id(marker)
