@@ -75,7 +75,8 @@ def test_the_scene_encoder_keeps_the_revision_of_its_embeddings(repository, monk
 
     def load(name, revision=None, **options):
         revisions.append(revision)
-        return SimpleNamespace(logit_scale=1, to=lambda device: SimpleNamespace(eval=dict))
+        model = SimpleNamespace(logit_scale=1, to=lambda device: SimpleNamespace(eval=dict))
+        return (model, {"missing_keys": []}) if options.get("output_loading_info") else model
 
     monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", load)
     monkeypatch.setattr(transformers.AutoModel, "from_pretrained", load)
