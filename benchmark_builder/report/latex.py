@@ -1,6 +1,7 @@
 """The results table as LaTeX that needs only `booktabs`."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 from math import ceil
@@ -12,6 +13,7 @@ from benchmark_builder.report.results import Results, Row
 
 _WIDE = 7  # columns of figures, from which a table is set tightly
 _MOST_ACROSS = 12  # columns of figures under headings. A table with more continues below.
+_HEADING_LETTERS = 8  # of a heading's line, for each column under the heading
 _SHORT = 5  # letters of a task's name, in a wide table
 _ABBREVIATIONS = {"Average": "Avg.", "accuracy": "acc.", "Forgetting": "Forg.", "forgetting": "forg."}
 _ABBREVIATIONS |= {"incremental": "incr.", "Training": "Time", "Backward": "Backw.", "Forward": "Forw."}
@@ -76,11 +78,18 @@ def _heading_lines(columns: Sequence[Column]) -> list[str]:
     rules = []
     first = 2
     for heading, its in under_headings(columns):
-        cells.append(rf"\multicolumn{{{len(its)}}}{{c}}{{{escaped(heading)}}}")
+        cells.append(rf"\multicolumn{{{len(its)}}}{{c}}{{{_wrapped(heading, len(its))}}}")
         if heading:
             rules.append(rf"\cmidrule(lr){{{first}-{first + len(its) - 1}}}")
         first += len(its)
     return [_line("", cells), " ".join(rules)]
+
+
+def _wrapped(heading: str, columns: int) -> str:
+    """A heading in lines that are about as wide as its columns of figures."""
+    lines = textwrap.wrap(heading, _HEADING_LETTERS * columns, break_long_words=False, break_on_hyphens=False)
+    text = r"\\".join(map(escaped, lines))
+    return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
 
 def _row_lines(row: Row, columns: Sequence[Column], is_wide: bool) -> list[str]:

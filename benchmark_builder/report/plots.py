@@ -268,6 +268,9 @@ def _place_ticks(axes: Axes, values: Sequence[str]) -> list[float]:
         axes.minorticks_off()
     if len(values) <= _MOST_TICKS:
         axes.set_xticks(places, [_name(value, 48 // len(values) + 4) for value in values])
+        gaps = np.diff(np.log(places) if axes.get_xscale() == "log" else places)
+        if len(gaps) and gaps.min() < 0.1 * gaps.sum():  # level labels would touch
+            axes.tick_params("x", labelrotation=45)
     return places
 
 

@@ -67,6 +67,8 @@ def _difference(group: Group, namesakes: Sequence[Group]) -> str:
         return group.manifest.path.resolve().name
     shared = set.intersection(*(set(_protocol(other, namesakes)) for other in namesakes))
     own = [part for part in _protocol(group, namesakes) if part not in shared]
+    if any(part.startswith("tasks ") for part in own):  # the tasks say which the questions are
+        own = [part for part in own if not part.startswith("questions ")]
     return ", ".join(own) or "default protocol"
 
 

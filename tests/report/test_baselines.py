@@ -108,6 +108,7 @@ def uneven(imported):
         ("0", {"trained_on": ["x"]}, {}, 100),
         ("01", {"trained_on": ["y"]}, {}, 0),
         ("01", {}, {"tasks": "y"}, 0),
+        ("01", {"trained_on": ["y", "x"]}, {"order": "yx"}, 50),
         ("0", {"subset": True}, {}, 100),
         ("3", {"subset": True}, {"split": "val"}, 0),
     ],
@@ -135,3 +136,13 @@ def test_only_the_first_task_of_the_runs_order_teaches_the_novel_group(grouped, 
         file = jsonl("a.jsonl", [{"question_id": f"q{number}", **protocol} for number in range(4)])
         found = rows(file, blind=True, manifest=manifest)[["x", "y", "Novel accuracy"]]
         assert found.to_numpy().tolist() == [[*expected, 0]] * 2
+
+
+def test_each_order_of_a_fold_has_baselines_of_its_own(grouped, jsonl, rows):
+    train = [("train", task, *row) for task in "xy" for row in [("P", "seen"), ("Q", "novel"), ("Q", "novel")]]
+    grouped([("test", "x", "Q", "novel"), ("test", "y", "Q", "never"), *train])
+    records = [{"question_id": f"q{number}", "answer": "c", "novel_group": "Q"} for number in range(2)]
+    files = [
+        jsonl(f"a-{order}.jsonl", [one | {"trained_on": list(order)} for one in records]) for order in ("xy", "yx")
+    ]
+    assert rows(files, blind=True)[["xy", "yx"]].to_numpy().tolist() == [[50, 0]] * 2

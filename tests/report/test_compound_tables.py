@@ -163,3 +163,38 @@ def test_a_curve_is_refused_if_nothing_varies_or_its_points_do_not_compare(ablat
     ablation(1, order="yx", derived=1)
     with pytest.raises(cvb.CvbError, match=r"different settings at replay\.ratio=1\.5"):
         table(over="replay.ratio")
+
+
+def test_curves_of_one_name_are_told_apart_and_only_their_points_are_ranked(run, bold):
+    def write(final, preset, ratio):
+        settings = {"replay": {"ratio": ratio}}
+        record = {"preset": preset, "settings": settings, "overrides": ["replay.ratio"]}
+        run(f"runs/{preset}-{ratio}", f"a ratio={ratio}", "xy", final, **record)
+
+    for final, (preset, ratio) in enumerate([("tiny", 1), ("tiny", 2), ("paper", 1), ("paper", 2)]):
+        write(final, preset, ratio)
+    run("runs/b", "b", "xy", 1)
+    run("runs/c", "c", "xy", 4)
+    heading = "Average accuracy by replay.ratio"
+    assert bold(over="replay.ratio") == {"a (preset paper)": [f"{heading}: 1", f"{heading}: 2"]}
+    assert list(table(over="replay.ratio"))[:2] == ["a (preset paper)", "a (preset tiny)"]
+
+
+def test_under_headings_a_row_keeps_its_bold_figures_and_methods_come_first(run, manifest, other, bold):
+    for number, (label, its, final) in enumerate(
+        [("a", manifest, 4), ("b", manifest, 0), ("a", other, 4), ("c", other, 0)]
+    ):
+        run(f"runs/{number}", label, "xy", final, manifest=str(its.path))
+    titles = [f"{name}, {order}: Forgetting" for name in ("mine", "theirs") for order in ("xy", "All orders")]
+    assert bold(per="order-metric", metrics="forgetting") == {"a": titles}
+    assert pd.read_csv(cvb.write_report("runs", "a.csv"))["Role"].tolist() == ["method"] * 3 + ["blind"] * 2
+
+
+def test_manifests_of_one_name_are_told_apart_by_their_folders(run, manifest, jsonl):
+    rows = manifest.table("test")[["question_id", "task", "answer"]].to_dict("records")
+    second = cvb.import_manifest(jsonl("rows.jsonl", rows), "elsewhere/mine").path.rename("manifests/second")
+    run("runs/1", "a", "xy", 4, manifest=str(manifest.path))
+    run("runs/2", "a", "xy", 0, manifest=str(second))
+    assert table(per="none", metrics="forgetting") == {
+        "a": {"mine (mine): Forgetting": 0, "mine (second): Forgetting": 100}
+    }

@@ -114,3 +114,23 @@ def test_runs_of_one_label_with_other_settings_are_apart_and_an_unfinished_one_i
     names = [f"runs/{name}/predictions.jsonl" for name in ("p", "q", "r", "s/stage-1")]
     assert table(*names, paths="runs") == {"ewc (p)": 50, "ewc (r)": 0}
     assert "Left out 1 unfinished run: runs/s." in caplog.text
+
+
+def test_files_that_name_their_own_fold_are_one_system(grouped, jsonl, rows):
+    grouped([("test", "x", "G1", "a"), ("test", "y", "G2", "a")])
+    records = [{"question_id": f"q{number}", "answer": "a"} for number in range(2)]
+    files = [jsonl(f"a-{fold}.jsonl", [one | {"novel_group": fold} for one in records]) for fold in ("G1", "G2")]
+    assert list(rows(files).index) == ["G1 novel: a", "G2 novel: a", "Mean of 2 folds: a"]
+
+
+def test_the_flag_changes_no_recorded_seed(run, rows):
+    run("runs/seed1", "a", "xy", 1, seed=0)
+    shutil.copytree("runs/seed1", "runs/seed2")
+    assert rows(seeds_in_names=True)["Runs"].to_dict() == {"a": 1}
+
+
+def test_two_files_of_one_name_and_order_are_two_rows(run, rows):
+    for folder, final in (("a", 4), ("a/xy", 0)):
+        run(folder, None, "xy", final)
+        Path(folder, "predictions.jsonl").rename(Path(folder, "out.jsonl"))
+    assert rows(["a/out.jsonl", "a/xy/out.jsonl"])["Average accuracy"].to_dict() == {"a/out": 100, "xy/out": 50}

@@ -35,6 +35,7 @@ def test_a_sequence_on_fewer_tasks_is_neither_ranked_nor_averaged_with_whole_one
     assert table["Runs"].tolist() == [2, 1, 1]
     assert bold(**MAIN) == {"a": [table.columns[0]]}
     whole, part = (title.removesuffix(": Average accuracy") for title in table.columns[:2])
+    assert part == "mine (tasks x)"
     text = Path("a.md").read_text()
     assert f"For {part}: On a subset of the test split: 4 of 8 questions, only the tasks x." in text
     assert f"For {whole}: On the whole test split." in text
@@ -246,3 +247,30 @@ def test_predictions_under_other_settings_are_rows_of_their_own(asker, rows, cap
     assert all(name in caplog.text for name in ("vqg23-val", "at_once=2", "other-0123abcd"))
     curve = rows(over="adaptation.steps", metrics="rouge_l").loc["a"]
     assert curve["ROUGE-L by adaptation.steps: 0"] < 10 < curve["ROUGE-L by adaptation.steps: 5"] == 100
+
+
+def test_means_over_other_folds_are_not_ranked(grouped, jsonl, bold):
+    grouped([("test", "x", group, "a") for group in "PQR"])
+    files = [
+        jsonl(f"{label}-{group}.jsonl", [{"qid": f"q{at}", "answer": label, "novel_group": group} for at in range(3)])
+        for label, group in ["aP", "aQ", "bP", "bR"]
+    ]
+    assert list(bold(files, **MAIN)) == ["P novel: a"]
+
+
+def test_an_upper_bound_takes_the_bold_from_no_method_and_never_has_it(run, bold):
+    run("runs/a", "a", "xy", 1)
+    run("runs/b", "b", "xy", 2)
+    run("runs/offline", "offline", "xy", 4, method="offline")
+    assert list(bold(**MAIN)) == ["b"]
+    run("runs/c", "c", "xy", 4)
+    assert list(bold(**MAIN)) == ["c"]
+
+
+def test_a_fold_shares_no_column_with_the_standard_protocol(grouped, jsonl, rows):
+    grouped([("test", "x", "P", "a")])
+    files = [
+        jsonl(f"{name}.jsonl", [{"qid": "q0", "answer": "a", "novel_group": group}])
+        for name, group in [("a", "P"), ("b", "")]
+    ]
+    assert rows(files, **MAIN).iloc[:, :2].count().tolist() == [1, 1]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
+from benchmark_builder.report.columns import Column
 
 
 def table(**options):
@@ -121,3 +122,27 @@ def test_a_rebuild_is_not_the_papers_data(function, jsonl):
     labels = found.index[found["Role"] == "published"]
     assert len(labels) > 5
     assert labels.str.endswith("(published, other data)").all()
+
+
+def test_the_notes_count_the_seeds_and_a_cost_has_no_deviation(run):
+    for seed, order in enumerate(["xy", "xy", "yx", "yx"]):
+        record = {"cost": {"training_seconds": 60 * (seed + 1)}, "environment": {"device": "cpu"}}
+        run(f"runs/{seed}", "a", order, seed, seed=seed, **record)
+    lines = cvb.write_report("runs", "a.md").read_text().splitlines()
+    assert lines[2].endswith("| 2.5 |")
+    assert "| Accuracy |" not in lines[0]
+    for note in ("deviation of 2 seeds.", "each counts once", "Training was on a CPU."):
+        assert note in lines[-1]
+
+
+def test_a_published_figure_keeps_its_deviation_and_adds_no_column(run, jsonl):
+    run("runs/a", "mine", "xy", 1)
+    theirs = jsonl("theirs.jsonl", [{"method": "A", "source": "B", "ap": "40 ± 0.5", "order": "yx"}])
+    found = table(published_table=theirs)
+    assert list(found.columns[:4]) == ["x", "y", "Average accuracy", "Average accuracy SD"]
+    assert found["Average accuracy SD"].dropna().tolist() == [0.5]
+
+
+@pytest.mark.parametrize("metric", ["forgetting", "forgetting_as_published", "six_task_novel_forgetting"])
+def test_every_kind_of_forgetting_is_better_when_lower(metric):
+    assert Column("metric", metric, metric, metric).sign == -1
