@@ -102,7 +102,7 @@ class Toy(VqaModel):
 
     def _logits(self, batch):
         inputs = TRAINING_SCALE * batch.inputs if self.training else batch.inputs
-        logits = functional.linear(inputs, self.weight.flatten(0, 1)).unflatten(1, (2, 4)) + self.bias
+        logits = torch.einsum("poi,si->spo", self.weight, inputs) + self.bias  # its gradient is not contiguous
         logits = logits[:, : batch.targets.shape[1], : batch.outputs.max()]
         no_output = torch.arange(logits.shape[2], device=logits.device) >= batch.outputs[:, None, None]
         return logits.masked_fill(no_output | (batch.targets < 0)[..., None], -torch.inf)
