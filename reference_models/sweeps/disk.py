@@ -103,7 +103,8 @@ class Estimator:
                 _encoder(maps.backbone, maps.cells) if feature_settings(run) is None else self._run_width(run)
             )
             from_scratch = msgspec.structs.replace(run.settings.model, words="")
-            weights = self._network_weights(run, generator.network_class, from_scratch, encoder)
+            spare = from_scratch.support_words * int((members["role"] == "support").sum()) // episodes
+            weights = self._network_weights(run, generator.network_class, from_scratch, encoder, spare)
         return int(weights * _WEIGHT + predictions * _PREDICTION)
 
     def _vqa_weights(self, run: Run) -> int | None:
@@ -126,9 +127,8 @@ class Estimator:
             return _count(model) + (_BERT_TOKENS - model.text.words.num_embeddings) * model.text.width
         return _count(model)
 
-    def _network_weights(self, run: Run, network: type, settings: NetworkSettings, encoder: Any) -> int:
-        support = self._once([run.manifest.fingerprint, "support"], lambda: len(next(run.manifest.episodes()).support))
-        vocabularies = self._vocabularies(run.manifest, settings.least_count, settings.support_words * support)
+    def _network_weights(self, run: Run, network: type, settings: NetworkSettings, encoder: Any, spare: int = 0) -> int:
+        vocabularies = self._vocabularies(run.manifest, settings.least_count, spare)
         with torch.device("meta"):
             return _count(network(settings, vocabularies, encoder))
 
