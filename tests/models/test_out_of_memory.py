@@ -3,6 +3,7 @@
 import json
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from reference_models import MODELS, gpu
 from reference_models.continual.replay import language_model
 from reference_models.features import grid
 from reference_models.fewshot import adaptation, maml
+from reference_models.fewshot.at_once import chosen_at_once
 from reference_models.fewshot.network_generator import NetworkGenerator
 from reference_models.json_files import read_lines
 from reference_models.memory_settings import memory_settings
@@ -183,6 +185,18 @@ def test_the_number_at_once_is_recorded_and_outlasts_a_change_of_the_free_memory
     assert read_record(Path("run")).notes == {"meta_at_once_on_cpu": 2, "adaptation_at_once_on_cpu": 2}
     torch.testing.assert_close(load_file("run/training/model.safetensors"), weights, rtol=0, atol=0)
     assert predictions("run") == questions
+
+
+def test_a_run_that_moves_to_a_gpu_chooses_its_number_at_once_anew(monkeypatch):
+    notes = {}
+    settings = SimpleNamespace(meta=SimpleNamespace(at_once=0))
+    context = SimpleNamespace(settings=settings, notes=notes, note=notes.update)
+
+    def chosen_on(kind, fit):
+        monkeypatch.setattr("reference_models.fewshot.at_once.device", lambda: torch.device(kind))
+        return chosen_at_once(context, "meta", lambda: fit)
+
+    assert [chosen_on("cpu", 1), chosen_on("cuda", 8), chosen_on("cuda", 4), chosen_on("cpu", 2)] == [1, 8, 8, 1]
 
 
 def test_adaptation_halves_its_episodes_and_queries_and_keeps_the_finished_ones(vqg23, limit):

@@ -152,6 +152,18 @@ def test_a_curve_has_the_runs_that_differ_in_the_setting_alone(ablation, monkeyp
     assert "by replay.ratio</th>" in cvb.write_report("runs", "a.html", over="replay.ratio").read_text()
 
 
+def test_a_method_that_only_spared_memory_stays_beside_the_curves(run):
+    def write(name, method, changes):
+        settings = {"replay": {"ratio": changes.get("replay.ratio", 1.5)}}
+        settings["training"] = {"accumulation": changes.get("training.accumulation", 1)}
+        run(f"runs/{name}", method, "xy", 4, method=method, settings=settings, overrides=list(changes))
+
+    write("usual", "sgp", {})
+    write("less", "sgp", {"replay.ratio": 0.5})
+    write("spared", "ewc", {"training.accumulation": 2})
+    assert table(over="replay.ratio")["ewc"] == {"Average accuracy by replay.ratio: Not varied": 100}
+
+
 def test_a_curve_is_refused_if_nothing_varies_or_its_points_do_not_compare(ablation):
     ablation(1)
     ablation(2, ratio=0.5)

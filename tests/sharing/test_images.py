@@ -3,6 +3,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pandas as pd
@@ -215,6 +216,16 @@ def test_a_disk_that_is_too_small_is_refused_first(server, monkeypatch):
     with pytest.raises(cvb.CvbError, match="disk is too small"):
         cvb.fetch_images(manifest_of(GQA[:1] + GENOME))
     assert server.requests == []
+
+
+def test_kept_archives_need_room_together_and_others_only_one_at_a_time(server, monkeypatch):
+    manifest = manifest_of(GQA[:1] + GENOME)
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=4_000_000))
+    with pytest.raises(cvb.CvbError, match=r"disk is too small: this needs about 6\.0 MB"):
+        cvb.fetch_images(manifest, keep_archives=True)
+    assert server.requests == []
+    cvb.fetch_images(manifest)
+    assert_whole(manifest)
 
 
 def test_refused_archives_are_used_only_by_the_advised_command(server, monkeypatch, cli):

@@ -71,6 +71,16 @@ def test_the_authors_importance_is_the_same_in_micro_batches(first_stage, name, 
     assert parts_peak < 0.7 * whole_peak
 
 
+def test_the_authors_importance_does_not_depend_on_which_micro_batch_has_the_most_outputs(first_stage):
+    stage, model = first_stage("mas", "univqa", {"penalty.importance": "authors", "penalty.samples": 0})
+    most = max(stage.samples, key=lambda sample: len(sample.ocr))
+    samples = [replace(most, ocr=most.ocr[:1]), most]
+    after_task("mas", stage, model, samples, batch_size=2, accumulation=2)
+    most_last = importance(stage)
+    after_task("mas", stage, model, samples[::-1], batch_size=2, accumulation=2)
+    assert (importance(stage) - most_last).norm() < 1e-4 * most_last.norm()
+
+
 def test_importance_recomputes_activations_without_dropout(first_stage):
     settings = {"penalty.importance": "authors", "model.gradient_checkpointing": True, "model.lora_dropout": 0.5}
     stage, model = first_stage("ewc", "vlm", settings)

@@ -3,13 +3,17 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import benchmark_builder as cvb
 import reference_models
+from reference_models.runs import open_run
 from reference_models.sweeps.config import Overrides
+from reference_models.sweeps.needs import obstacles
 from reference_models.sweeps.planning import plan_sweep
+from reference_models.sweeps.results import write_results
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -113,6 +117,14 @@ def test_a_sweep_stops_before_any_work_and_names_all_that_is_missing(cli, withou
     assert not Path("runs").exists()
 
 
+def test_a_model_without_features_needs_the_images_too(without_images):
+    file = written('method = "finetune"\nmodel = "vlm"')
+    runs = plan_sweep(Path(file), Path("out"), Overrides([str(without_images.path)], {"preset": "tiny"})).runs
+    [message] = obstacles(runs, skip_missing=False)
+    assert "cvb images" in message
+    assert obstacles(runs, skip_missing=True) == []
+
+
 def test_a_dry_run_lists_the_runs_and_their_needs_and_writes_nothing(cli, without_images):
     before = sorted(Path().rglob("*"))
     result = cli("sweep", "clove-table", "--dry-run", "--set", "replay.language_model=nobody/no-such-model")
@@ -134,6 +146,31 @@ def test_a_dry_run_tells_finished_runs_from_the_others(few):
     assert [line.split()[-3] for line in lines[1:4]] == ["finished", "begun", "new"]
     assert "2 of 3 runs are left." in lines
     assert "The sweep will first:" not in lines
+
+
+def test_a_dry_run_counts_only_the_disk_space_that_a_run_has_yet_to_take(few, monkeypatch):
+    monkeypatch.setattr("reference_models.sweeps.disk.Estimator.run", lambda estimator, run: 3_000_000)
+    file = written('method = "finetune"\nseed = [0, 1]')
+    begun, _ = plan_sweep(Path(file), Path("out"), Overrides([str(few.path)], {"preset": "tiny"})).runs
+    (begun.folder / "stage-1").mkdir(parents=True)
+    (begun.folder / "stage-1/model.safetensors").write_bytes(bytes(1_000_000))
+    assert "5.0 MB for runs" in reference_models.describe_sweep(file, out="out", manifests=few, preset="tiny")
+
+
+def test_each_manifest_gets_the_curves_of_its_own_runs(jsonl):
+    rows = [{"question_id": split, "split": split, "question": "Why?", "answer": "a"} for split in ("train", "test")]
+    for name in ("first", "second"):
+        cvb.import_manifest(jsonl(f"{name}.jsonl", [row | {"answer": name} for row in rows]), name)
+    file = written('method = "real-rnd"\nsettings.memory.share = [0.1, 0.5]\nreport.over = "memory.share"')
+    plan = plan_sweep(Path(file), Path("out"), Overrides(["first", "second"], {"preset": "tiny"}))
+    for run in plan.runs:
+        with open_run(run.folder, run.record):
+            jsonl(run.folder / "predictions.jsonl", [{"question_id": "test", "answer": "first"}])
+    with mock.patch("benchmark_builder.report.plots.Plot.save"):
+        write_results(plan)
+    first, second = (Path("out", name, "results-over-memory.share.md").read_text() for name in ("first", "second"))
+    assert "| real-rnd | 100.00 | 100.00 |  |\n" in first
+    assert "| real-rnd | 0.00 | 0.00 |  |\n" in second
 
 
 @pytest.mark.parametrize(
