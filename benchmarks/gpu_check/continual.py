@@ -62,7 +62,7 @@ def hours(rates):
         plain + 10 * samples / 128 / rates["vqg-replay, generator"],
     ]
     answering = 6 * 18_000 / rates["UniVQA, answering"]
-    offline = 120_000 / rates["offline, UniVQA"] + 100_000 / rates["finetune, UniVQA"]
+    offline = 2 * updates / rates["offline, UniVQA"]
     return (12 * sum(seconds + answering for seconds in sequences) + offline) / 3600
 
 

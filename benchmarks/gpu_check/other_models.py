@@ -51,8 +51,8 @@ def _check(workspace, model, method, table):
 
 
 def _pair(table, setup, context, warm_up, answered):
-    method, name, training = setup.method.cls(), setup.model.name, context._training
-    stage, model = trainer._enter_stage(1, method, build_model(setup.model.cls, context), context, training)
+    method, name = setup.method.cls(), setup.model.name
+    stage, model = trainer._enter_stage(1, method, build_model(setup.model.cls, context), context)
     if setup.method.name == "finetune":
         exact = model if name == "siglip" else build_model(setup.model.cls, _in_float32(context))
         few = stage.samples[:2]
@@ -64,7 +64,7 @@ def _pair(table, setup, context, warm_up, answered):
             ask(questions, size)
     else:
         method.after_task(stage, model.eval())
-        stage, model = trainer._enter_stage(2, method, model, context, training)
+        stage, model = trainer._enter_stage(2, method, model, context)
     with table.training(f"{setup.method.name}, {name}", warm_up, "samples", context.settings.training.batch_size):
         trainer._learn(model, method, stage, [*stage.samples, *method.before_task(stage, model)])
 

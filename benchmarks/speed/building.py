@@ -23,7 +23,7 @@ os._exit(0)
 
 
 def _build(name, sources, out, *options):
-    return run(*CVB, "build", name, "--sources", sources, "--out", out, *options)
+    return run(*CVB, "build", name, "--sources", sources, "--out", out, "--overwrite", *options)
 
 
 def beside_json_load(folders):

@@ -20,7 +20,7 @@ _WORDS, _UPDATES = 8860, 40
 
 def beside_plain_search(folders):
     """The maps are random. The model is first tuned on real questions, so that its beams end as real ones do."""
-    manifest = cvb.build("vqg23", sources=folders.sources, out=folders.work / "vqg23")
+    manifest = cvb.build("vqg23", sources=folders.sources, out=folders.work / "vqg23", overwrite=True)
     episode, settings = next(manifest.episodes()), network_settings("paper").model
     words = sorted({word for question in episode.support["question"] for word in cvb.tokenise(question)})
     words = Vocabulary.of([*words, *(f"word{number}" for number in range(_WORDS - 4 - len(words)))])

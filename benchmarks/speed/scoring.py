@@ -23,7 +23,7 @@ print(json.dumps({name: 100 * sum(one[name][0] for one in scores) / len(scores) 
 def _predictions(folders, runs):
     """Another question of the category, with one word put in: few predictions repeat, and hardly a pair does."""
     out, rng = folders.work / f"episodes-{runs}", random.Random(0)
-    manifest = cvb.build("vqg23", sources=folders.sources, out=out, settings={"episodes.runs": runs})
+    manifest = cvb.build("vqg23", sources=folders.sources, out=out, settings={"episodes.runs": runs}, overwrite=True)
     test = manifest.table("test", columns=["task", "question_id", "question"])
     pools = {task: [question.split() for question in rows] for task, rows in test.groupby("task")["question"]}
     words = [word.rstrip("?") for question in test["question"][::7] for word in question.split()[2:]]

@@ -36,7 +36,7 @@ def beside_682_slots(folders):
     manifest = cvb.build(
         "clove-function", sources=folders.photos, out=folders.work / "univqa", tasks="oarls", settings=sizes
     )
-    settings = univqa_settings("paper", {"training.lookahead": True})  # for samples of all tasks
+    settings = univqa_settings("paper", {"training.lookahead": True, "model.steps": 12})
     features = prepare(manifest, settings.features, skip_missing=True)
     reader = SampleReader(manifest, features)
     context = Context(reader, settings, list(manifest.tasks), folders.work / "univqa-run", 0, lambda: reader)

@@ -13,6 +13,9 @@ from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.settings import Adaptation
 from reference_models.fewshot.stacking import Stacked, losses, repeated, trained
 from reference_models.out_of_memory import ShrinkingBatches
+from reference_models.runs import DivergedError
+
+_EXPLOSION = 10  # times the first step's loss
 
 
 def adapt_and_decode(
@@ -52,11 +55,25 @@ def adapt_and_decode(
 
         return torch.cat(list(batches.map(search, range(len(batch.categories)))))
 
+    history = []  # each step's losses, one for each episode
     for step in range(max(steps) + 1):
         torch.manual_seed(seed_at(step))
         if step:
             optimizer.zero_grad()
-            losses(network.train(), state, supports).sum().backward()
+            loss = losses(network.train(), state, supports)
+            loss.sum().backward()
             optimizer.step()
+            history.append(loss.detach())
         if step in steps:
+            if history:
+                _refuse_diverged(history[0], history[-1])
             yield list(map(decode, range(count)))
+
+
+def _refuse_diverged(first: Tensor, last: Tensor) -> None:
+    """Raise a `DivergedError` if an episode's last loss has exploded, or is not finite."""
+    if not (last <= _EXPLOSION * first.abs().clamp(min=1)).all():
+        raise DivergedError(
+            f"Adapting to an episode has diverged: its loss went from {first.max():.3g} to {last.max():.3g}. "
+            "Lower adaptation.rate."
+        )

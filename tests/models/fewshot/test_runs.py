@@ -48,6 +48,12 @@ def test_every_model_learns_the_wording_of_new_categories(visual7w, method):
     assert sum(one["question"].endswith(("thing ?", "used ?", "there ?")) for one in asked) > 0.8 * len(asked)
 
 
+def test_adaptation_that_diverges_gives_no_score(visual7w):
+    with pytest.raises(cvb.CvbError, match="Adapting to an episode has diverged"):
+        train("meta-fsvqg", visual7w, meta__updates=1, adaptation__rate=100.0, adaptation__steps=4)
+    assert not Path("run/scores.json").exists()
+
+
 def test_adaptation_resumes_by_episode(visual7w, monkeypatch):
     monkeypatch.setattr(pretraining, "_CHECK_EVERY", 2)
     train("iq", visual7w, "whole", adaptation__episodes=3)
