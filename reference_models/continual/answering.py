@@ -67,7 +67,7 @@ def write_answers(
         if cut := sum(isinstance(one, dict) for one in found):
             log.warning(
                 f"{cut:,} of {len(found):,} answers were cut before they ended, in {out}. "
-                f"For longer ones, raise {model._length_setting} in a new run."
+                f"For longer ones, set a higher {model._length_setting} in a new run."
             )
         pairs = ((samples[at], text) for at, text in sorted(zip(order, answers, strict=True)))
         write_lines(

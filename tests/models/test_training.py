@@ -57,7 +57,7 @@ def test_a_run_folder_and_predicting_from_it(cli, few):
     cli("predict", "run", "--stage", 1, "--out", "first.jsonl")
     assert cvb.score("first.jsonl", few).tasks["object"]["accuracy"] == scores["matrix"][0][0]
     cli("predict", "run", "--split", "train", "--out", "seen.jsonl")
-    assert cvb.score("seen.jsonl", few).tasks["attribute"]["accuracy"] > 90
+    assert cvb.score("seen.jsonl", few, split="train").tasks["attribute"]["accuracy"] > 90
 
 
 def test_a_run_follows_its_manifest_and_never_takes_a_rebuilt_one_for_it(cli):
@@ -65,7 +65,7 @@ def test_a_run_follows_its_manifest_and_never_takes_a_rebuilt_one_for_it(cli):
     options = {"preset": "tiny", "settings": {"training.updates": 2}}
     reference_models.train("finetune", build(), "run", **options)
     shutil.copytree("first", "kept")
-    rebuilt = build(seed=1)
+    rebuilt = build(seed=1, overwrite=True)
     for command in (["predict", "run"], ["report", "run", "--out", "table.md"]):
         assert f"first now has {rebuilt.fingerprint[:16]}" in cli(*command).stderr
     assert cli("report", "run", "kept", "--out", "table.md").exit_code == 0

@@ -57,7 +57,8 @@ def test_memory_does_not_grow_with_the_task(first_stage, name):
 @pytest.mark.parametrize("name", ["ewc", "mas"])
 def test_the_authors_importance_is_the_same_in_micro_batches(first_stage, name, model):
     """The samples differ in their answers' lengths and in their numbers of OCR tokens."""
-    stage, model = first_stage(name, model, {"penalty.importance": "authors", "penalty.samples": 0})
+    settings = {"penalty.importance": "authors", "penalty.samples": 0, "training.lookahead": True}
+    stage, model = first_stage(name, model, settings)
     word = stage.training["attribute"][0].answer
     samples = [
         replace(sample, answers=(" ".join([word] * (1 + at // 5)),), ocr=sample.ocr[: at // 6])

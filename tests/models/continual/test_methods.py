@@ -1,3 +1,4 @@
+import hashlib
 import json
 import runpy
 import shutil
@@ -81,10 +82,13 @@ def test_a_penalty_holds_the_weights_near_the_last_tasks(briefly, method):
 
 def test_predictions_do_not_depend_on_the_test_rows_ground_truth(briefly, few, tmp_path):
     blinded = shutil.copytree(few.path, tmp_path / "blinded", ignore=shutil.ignore_patterns("features"))
+    metadata = json.loads((blinded / "manifest.json").read_text())
     for split in ("val", "test"):
         rows = pd.read_parquet(blinded / f"{split}.parquet")
         lies = {"scene_graph": ["red zebra"], "scene_graph_mask": [1], "answers": ["zebra"], "answer": "zebra"}
         rows.assign(**{name: [lie] * len(rows) for name, lie in lies.items()}).to_parquet(blinded / f"{split}.parquet")
+        metadata["files"][f"{split}.parquet"] = hashlib.sha256((blinded / f"{split}.parquet").read_bytes()).hexdigest()
+    (blinded / "manifest.json").write_text(json.dumps(metadata))
     for run, manifest in (("seeing", few), ("blind", cvb.load(blinded))):
         briefly("sgp", run, manifest=manifest, settings={"training.updates": 25})
     assert lines("blind/predictions.jsonl") == lines("seeing/predictions.jsonl")

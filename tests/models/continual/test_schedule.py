@@ -16,9 +16,14 @@ from reference_models.continual.models.univqa.dataset import QuestionDataset
 
 @pytest.fixture
 def rates():
-    """The first learning rate of each update."""
+    """The first learning rate of each of UniVQA's updates. The graphs' tagger has only one group of parameters."""
     seen = []
-    with register_optimizer_step_pre_hook(lambda optimizer, *_: seen.append(optimizer.param_groups[0]["lr"])):
+
+    def note(optimizer, *_):
+        if len(optimizer.param_groups) == 2:
+            seen.append(optimizer.param_groups[0]["lr"])
+
+    with register_optimizer_step_pre_hook(note):
         yield seen
 
 
@@ -34,9 +39,7 @@ def three(miniature, tmp_path_factory):
         ({"training.epochs": 12}, [0.2, 0.4, 0.6, 0.8, 1, 1, 1, 1, 0.1, 0.1, 0.01, 0.01]),
     ],
 )
-def test_the_rate_warms_up_and_decays_in_every_task(briefly, few, rates, settings, factors):
-    reference_models.extract_features(few, preset="tiny")
-    rates.clear()
+def test_the_rate_warms_up_and_decays_in_every_task(briefly, rates, settings, factors):
     schedule = {"training.updates": 6, "training.warm_up": 2, "training.decay_at": [4, 5], "training.rate": 0.01}
     briefly("finetune", order="oa", settings=schedule | settings)
     assert rates == pytest.approx([0.01 * factor for factor in factors] * 2)
@@ -60,8 +63,6 @@ def test_a_vqacl_task_is_five_sub_stages_in_a_shuffled_order(briefly, three, mon
         batches.extend([[one.sample for one in examples]] * bool(examples[0].sample.answers))
         return collate(dataset, examples, rng)
 
-    reference_models.extract_features(three, preset="tiny")
-    rates.clear()
     monkeypatch.setattr(QuestionDataset, "collate", note)
     settings = {"training.updates": 40, "training.warm_up": 0, "training.decay_at": [20], "memory.samples": 20}
     assert len(briefly("real-rnd", order="nc", manifest=three, settings=settings).matrix) == 2
