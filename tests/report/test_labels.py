@@ -134,3 +134,10 @@ def test_two_files_of_one_name_and_order_are_two_rows(run, rows):
         run(folder, None, "xy", final)
         Path(folder, "predictions.jsonl").rename(Path(folder, "out.jsonl"))
     assert rows(["a/out.jsonl", "a/xy/out.jsonl"])["Average accuracy"].to_dict() == {"a/out": 100, "xy/out": 50}
+
+
+def test_curves_of_one_label_are_named_by_their_other_settings(run, rows):
+    for steps, ratio in [(1, 1), (1, 2), (2, 3), (2, 4)]:
+        record = {"settings": {"m": {"steps": steps, "ratio": ratio}}, "overrides": ["m.ratio", "m.steps"]}
+        run(f"runs/{ratio}", f"a {ratio}", "xy", ratio, **record)
+    assert list(rows(over="m.ratio").index) == ["a (m.steps=1)", "a (m.steps=2)"]

@@ -39,7 +39,7 @@ def test_a_sequence_on_fewer_tasks_is_neither_ranked_nor_averaged_with_whole_one
     text = Path("a.md").read_text()
     assert f"For {part}: On a subset of the test split: 4 of 8 questions, only the tasks x." in text
     assert f"For {whole}: On the whole test split." in text
-    assert text.count("never forgets") == 1
+    assert text.count("never forgets") == text.count("On the whole test split") == 1
     assert rows(labels="crashed", **MAIN).columns[0] == "Average accuracy"
 
 
