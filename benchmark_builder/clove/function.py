@@ -13,14 +13,18 @@ from benchmark_builder.clove.question_types import NO_TYPE, assign_by_type
 from benchmark_builder.clove.recipe import FunctionRecipe
 from benchmark_builder.clove.sampling import sample_stream, with_sort_keys
 from benchmark_builder.clove.splitting import UPSTREAM, check_and_sort, in_task_splits, short_splits, split
+from benchmark_builder.clove.type_checks import refuse_unknown_types, refuse_unused_types
 from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.writing import Content
 from benchmark_builder.sources import cric, gqa, textvqa
 
 
 def build(recipe: FunctionRecipe, context: BuildContext) -> Content:
+    refuse_unused_types(recipe)
     tasks = context.tasks(recipe.letters)
     context.sources.require([path for upstream in reversed(UPSTREAM) for path in _files(upstream, tasks, recipe)])
+    if recipe.programs.keys() & tasks:
+        refuse_unknown_types(recipe, context.sources)
     test = _sample_upstream_split("val", tasks, set(), recipe, context)
     train = _sample_upstream_split("train", tasks, set(test["image_id"].tolist()), recipe, context)
     rows = check_and_sort(

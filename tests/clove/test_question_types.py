@@ -84,6 +84,30 @@ def test_a_misspelt_value_names_the_right_ones():
         cvb.build("clove-function", sample=True, settings={"types": "relase"})
 
 
+def test_a_misspelt_type_is_refused_and_the_nearest_is_named():
+    settings = RELEASE | {"release_types.object": "place,categry"}
+    with pytest.raises(cvb.CvbError, match=r"release_types\.object: .*'categry'\. Did you mean 'category'\?"):
+        cvb.build("clove-function", sample=True, settings=settings)
+
+
+@pytest.mark.parametrize("files", ["val_balanced*.json", "train_all*.json"])
+def test_a_type_of_any_source_question_is_accepted_and_so_is_an_absent_shipped_type(files, sources):
+    for file in (sources / "gqa").rglob(files):
+        file.write_text(file.read_text().replace('"twoCommon"', '"myOwn"', 1))
+    settings = RELEASE | {"release_types.logical": "twoCommon,myOwn,diffGender", "sizes.train": 20, "sizes.test": 20}
+    assert len(cvb.build("clove-function", sources=sources, tasks="l", settings=settings).table("train")) == 20
+
+
+def test_changed_types_need_the_release_setting_which_may_come_from_another_layer(tmp_path):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text('release_types.logical = ["twoCommon"]')
+    for change in ({"recipe": recipe}, {"settings": {"release_types.logical": "twoCommon"}}):
+        with pytest.raises(cvb.CvbError, match=r"release_types\.logical has no effect.*--set types=release"):
+            cvb.build("clove-function", sample=True, **change)
+    rows = cvb.build("clove-function", sample=True, tasks="l", recipe=recipe, settings=RELEASE).table("test")
+    assert set(rows["detailed_type"]) == {"twoCommon"}
+
+
 def test_the_sizes_on_real_questions(data):
     manifest = cvb.build("clove-function", sources=data / "larger", tasks="oarl", settings=RELEASE)
     rows = pd.concat([manifest.table(split) for split in ("train", "val", "test")])
