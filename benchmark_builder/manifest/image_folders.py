@@ -1,6 +1,6 @@
 """The folders in which a manifest's images are looked for."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.images import is_readable
+from benchmark_builder.sources.wrong_level import wrong_level_advice
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class ImageFolders:
     """Sources folders, in the order in which they are searched. Of an image, the first copy that decodes is used."""
 
     sources: list[Sources]
+    given: Path | None = None  # the first folder as the user typed it, if its level can be checked
 
     @classmethod
     def of(cls, manifest_folder: Path, origin: str, given: Path | None) -> "ImageFolders":
@@ -40,7 +42,10 @@ class ImageFolders:
         if origin != "sample":  # a miniature image has the name of a real one, which shows something else
             folders.append(data_folder())
         distinct = dict.fromkeys(folder.resolve() for folder in folders)
-        return cls([Sources(folder, by_name=origin != "user") for folder in distinct])
+        sources = [Sources(folder, by_name=origin != "user") for folder in distinct]
+        if given is None or origin == "sample":  # a sample must not be sent to real images of the same names
+            return cls(sources)
+        return cls(sources, given.expanduser())
 
     @property
     def roots(self) -> list[Path]:
@@ -55,6 +60,15 @@ class ImageFolders:
 
     def has(self, image_path: str) -> bool:
         return next(self.copies(image_path), None) is not None
+
+    def wrong_level_advice(self, image_paths: Collection[str], lacking: Collection[str]) -> list[str]:
+        """Sentences that name the right folder, if `--sources` has none of the manifest's `image_paths`.
+
+        There are none unless a folder above or directly below `--sources` has some of the `lacking` images.
+        """
+        if self.given is None:
+            return []
+        return wrong_level_advice(Sources(self.given, by_name=self.sources[0].by_name), image_paths, lacking)
 
     def find(self, image_path: str) -> SourceFile | None:
         """The image's file, or None. It is decoded only where there are several copies to choose from."""

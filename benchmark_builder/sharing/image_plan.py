@@ -9,6 +9,7 @@ from benchmark_builder.manifest.image_folders import build_folder
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.sample import miniature_sources
 from benchmark_builder.sharing import image_notes
+from benchmark_builder.sources import refused
 from benchmark_builder.sources.catalogue import Download, image_archives
 from benchmark_builder.sources.checked_download import bytes_to_fetch
 from benchmark_builder.sources.files import SourceFile, stays_inside
@@ -34,6 +35,14 @@ class ImagePlan:
         """The bytes that are still to be fetched of each archive, or None where that is unknown."""
         return [bytes_to_fetch(archive, waiting_folder(archive)) for archive in self.archives]
 
+    def refusals(self) -> list[refused.RefusedDownload]:
+        """The refusal of each archive that has failed its checksum at every address, and is still kept."""
+        return [
+            refused.RefusedDownload(archive)
+            for archive in self.archives
+            if refused.at_every_address(archive) and not (waiting_folder(archive) / archive.name).exists()
+        ]
+
     def unpacked_bytes(self) -> int:
         """An estimate of the room that the images out of the archives take."""
         estimates = []
@@ -55,6 +64,9 @@ def plan_images(manifest: Manifest) -> ImagePlan:
     outside = [path for path in plan.lacking if not stays_inside(path)]
     if outside and manifest.origin != "user":
         raise CvbError(f"{manifest.name} is refused its images: {outside[0]!r} points outside the images' folder.")
+    advice = manifest._image_folders.wrong_level_advice(paths, plan.lacking)
+    if advice:
+        raise CvbError("\n".join([*advice, "Nothing was fetched."]))
     wanted = plan.lacking
 
     built_from = build_folder(manifest.path)

@@ -55,8 +55,8 @@ def fetch_images(
         _require_room(opened, plan, keep_archives)
         if not dry_run:
             _carry_out(opened, plan, keep_archives)
-        elif plan.unobtainable:
-            log.warning(str(_unobtainable_error(opened, plan.unobtainable)))
+        else:
+            _warn_of_obstacles(opened, plan)
     finally:
         if isinstance(manifest, Manifest):
             manifest._forget_image_folders()
@@ -82,7 +82,27 @@ def _announce(manifest: Manifest, plan: ImagePlan, sizes: Mapping[Download, int 
     for archive, size in pending.items():
         amount = "size unknown" if size is None else describe_bytes(size)
         log.info(f"  {archive.addresses()[0]} ({amount}), for {counted(len(plan.archives[archive]), 'image')}")
+    refused_archives = [refusal.item for refusal in plan.refusals()]
+    for archive in sizes:
+        if archive not in pending:
+            state = "was downloaded and refused" if archive in refused_archives else "is already downloaded"
+            log.info(f"{archive.dataset}/{archive.name}, for {counted(len(plan.archives[archive]), 'image')}, {state}.")
     log.info(f"The images go into {manifest.path / IMAGES_FOLDER}: roughly {describe_bytes(plan.unpacked_bytes())}.")
+
+
+def _warn_of_obstacles(manifest: Manifest, plan: ImagePlan) -> None:
+    """Say which images a real run would not get, and what to do about them. Nothing is written."""
+    refusals = plan.refusals()
+    if refusals:
+        command = ["cvb", "images", str(manifest.path)]
+        folder = refused.sources_path(refusals)
+        if folder.is_dir():
+            remedy = f"run `{shlex.join([*command, '--sources', str(folder)])}`."
+        else:
+            remedy = f"run `{shlex.join(command)}`, which makes a folder for --sources and names it."
+        log.warning(refused.explained(refusals, remedy))
+    if plan.unobtainable:
+        log.warning(str(_unobtainable_error(manifest, plan.unobtainable)))
 
 
 def _require_room(manifest: Manifest, plan: ImagePlan, keep_archives: bool) -> None:

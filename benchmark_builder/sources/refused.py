@@ -63,6 +63,12 @@ def kept_files(item: Download) -> dict[str, KeptFile]:
     return {address: kept for address, kept in record.items() if _kept_path(item, kept.checksum).exists()}
 
 
+def at_every_address(item: Download) -> bool:
+    """Whether each address of `item` has given a file that is still kept, and that still fails the checksum."""
+    kept = kept_files(item)
+    return kept.keys() >= set(item.addresses()) and all(file.checksum != item.checksum for file in kept.values())
+
+
 def restore_if_right(item: Download, target: Path) -> None:
     """Move a kept copy to `target`, if the catalogue has since been corrected to that copy's checksum."""
     if any(kept.checksum == item.checksum for kept in kept_files(item).values()):
@@ -70,19 +76,20 @@ def restore_if_right(item: Download, target: Path) -> None:
         shutil.move(_kept_path(item, item.checksum), target)
 
 
-def sources_folder(refusals: Sequence[RefusedDownload]) -> Path:
-    """Make a folder for `--sources`, of links to these refused files and to all that cvb's data folder has.
+def sources_path(refusals: Sequence[RefusedDownload]) -> Path:
+    """Where `sources_folder` makes its folder. Nothing is written.
 
     Its name depends on the files' checksums, so that a user who trusts it trusts no file that is refused later.
     """
-    files = []
-    for refusal in refusals:
-        first = next(iter(kept_files(refusal.item).values()))
-        files.append(_kept_path(refusal.item, first.checksum))
-    identity = hashlib.sha256(" ".join(sorted(map(str, files))).encode()).hexdigest()[:_DIGITS]
-    folder = _root() / f"sources-{identity}"
+    identity = hashlib.sha256(" ".join(sorted(map(str, _first_files(refusals)))).encode()).hexdigest()[:_DIGITS]
+    return _root() / f"sources-{identity}"
+
+
+def sources_folder(refusals: Sequence[RefusedDownload]) -> Path:
+    """Make a folder for `--sources`, of links to these refused files and to all that cvb's data folder has."""
+    folder = sources_path(refusals)
     links = {folder / dataset / "downloaded": data_folder() / dataset for dataset in catalogue()}
-    links |= {folder / file.parent.name / file.name: file for file in files}
+    links |= {folder / file.parent.name / file.name: file for file in _first_files(refusals)}
     for link, target in links.items():
         if target.exists() and not link.is_symlink():
             link.parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +105,15 @@ def explained(refusals: Sequence[RefusedDownload], remedy: str) -> str:
         "A kept file is downloaded again only if it changes on the server, or if you delete it.",
     ]
     return "\n".join([*map(str, refusals), *advice])
+
+
+def _first_files(refusals: Sequence[RefusedDownload]) -> list[Path]:
+    """The first kept copy of each refused download."""
+    files = []
+    for refusal in refusals:
+        first = next(iter(kept_files(refusal.item).values()))
+        files.append(_kept_path(refusal.item, first.checksum))
+    return files
 
 
 def _root() -> Path:

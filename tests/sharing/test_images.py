@@ -240,6 +240,62 @@ def test_refused_archives_are_used_only_by_the_advised_command(server, monkeypat
     assert (server.sent, manifest_of(GENOME, "second").missing_images()) == (sent, GENOME)
 
 
+def test_a_dry_run_explains_a_refused_archive_and_its_remedy(server, monkeypatch, cli):
+    change_downloads(monkeypatch, "gqa", sha256="0" * 64)
+    manifest = manifest_of(GQA[:3])
+    cli("images", "bench")
+    server.requests.clear()
+    said = cli("images", "bench", "--dry-run").stderr
+    assert "gqa/images.zip, for 3 images, was downloaded and refused" in said
+    assert "expected SHA-256 000" in said
+    command = shlex.split(re.search("`cvb (images bench --sources .+)`", said)[1])
+
+    shutil.rmtree(command[-1])
+    before = snapshot(".")
+    assert "run `cvb images bench`, which makes a folder" in cli("images", "bench", "--dry-run").stderr
+    assert (snapshot("."), server.requests) == (before, [])
+    cli("images", "bench")
+    assert cli(*command).exit_code == 0
+    assert_whole(manifest)
+
+
+def test_a_dry_run_accounts_for_an_archive_that_waits_to_be_unpacked(cli):
+    pack(Path("managed/downloads/gqa/images.zip"), GQA[:2])
+    manifest_of(GQA[:2])
+    said = cli("images", "bench", "--dry-run", "--sources", "managed").stderr
+    assert "gqa/images.zip, for 2 images, is already downloaded" in said
+
+
+@pytest.mark.parametrize("given", ["disk/my data/gqa", "disk/my data/gqa/images", "disk"])
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_sources_at_the_wrong_level_stop_the_download_and_name_the_right_folder(given, dry_run, server):
+    draw("disk/my data", GQA[:2])
+    manifest = manifest_of(GQA[:3])
+    before = snapshot(".")
+    with pytest.raises(cvb.CvbError, match="2 of the 3 missing images") as error:
+        cvb.fetch_images(manifest, sources=given, dry_run=dry_run)
+    assert f"`--sources '{Path('disk/my data').resolve()}'`" in str(error.value)
+    assert (server.requests, snapshot(".")) == ([], before)
+
+
+def test_the_right_folder_is_found_above_a_link_to_a_folder_of_zips():
+    pack(Path("disk/zips/images.zip"), GQA[:1])
+    Path("data").mkdir()
+    Path("data/gqa").symlink_to("../disk/zips")
+    with pytest.raises(cvb.CvbError, match=r"--sources \S+/data`"):
+        cvb.fetch_images(manifest_of(GQA[:1]), sources="data/gqa")
+
+
+def test_neighbours_do_not_stop_a_folder_that_has_images_and_nor_do_their_faults():
+    draw("disk", GQA[1:2])
+    draw("disk/data", GQA[:1])
+    manifest = manifest_of(GQA[:2])
+    assert cvb.fetch_images(manifest, sources="disk/data", dry_run=True).missing == GQA[1:2]
+    Path("other/old/gqa").mkdir(parents=True)
+    Path("other/old/gqa/broken.zip").write_text("no zip")
+    assert cvb.fetch_images(manifest, sources="other", dry_run=True).missing == GQA[:2]
+
+
 def test_no_download_helps_a_users_table(server, jsonl, cli):
     rows = [{"qid": 1, "image": "gqa/1.jpg", "question": "Why?", "answer": "a"}]
     cvb.import_manifest(jsonl("table.jsonl", rows), "table")
