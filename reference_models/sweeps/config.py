@@ -67,6 +67,8 @@ class Overrides:
         for name, value in dotted(changes):
             if "." in name:
                 settings[name.removeprefix("settings.")] = value
+            elif name in ("seed", "method") and isinstance(value, str) and "," in value:
+                keys[name] = _parsed(value if value.startswith("[") else f"[{value}]")
             elif name in allowed:
                 keys[name] = _parsed(value) if isinstance(value, str) else value
             else:

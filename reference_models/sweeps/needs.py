@@ -41,7 +41,10 @@ def obstacles(runs: Sequence[Run], skip_missing: bool) -> list[str]:
             if not skip_missing:
                 manifest.require_images(can_skip=True)
         except cvb.CvbError as error:
-            messages.append(f"{manifest.path}: {error}")
+            if messages:
+                messages.append(f"{manifest.path} lacks images too: see `cvb images {manifest.path}`.")
+            else:
+                messages.append(f"{manifest.path}: {error}")
     for manifest, settings in stores:
         if settings.detector == features.OWN:
             messages.append(f"{manifest.path} has no features of your own. Bring them in with `cvb features --from`.")

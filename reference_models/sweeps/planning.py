@@ -104,6 +104,7 @@ def _checked(
     """
     setup = FAMILIES[manifest.kind].set_up(cell.method, cell.model, manifest)
     cell = replace(_with_changes(cell, changes, setup.settings_type), order=_order_within(cell.order, manifest))
+    _refuse_overruled(cell)
     if cell.stage_zero and manifest.kind != "answering":
         raise cvb.CvbError(f"stage_zero is for a sequence of tasks, and {manifest.name} has episodes.")
     request = Request(cell.method, cell.model, manifest, cell.preset, cell.order, cell.seed, cell.label, cell.settings)
@@ -133,6 +134,14 @@ def _with_changes(cell: Cell, changes: Mapping[str, Any], settings_type: type) -
     # A label from the file would go on describing the file's value.
     contradicted = [stored_key(key) for key in cell.implied if stored_key(key) in own]
     return replace(cell, settings=kept | own, named=[key for key in cell.named if key in kept] + contradicted)
+
+
+def _refuse_overruled(cell: Cell) -> None:
+    """Raise a `CvbError` if the cell's label shows a share of samples, and a number of samples counts in its place."""
+    for key in cell.named:
+        other = OVERRULED_BY.get(key, "")
+        if other.endswith(".samples") and cell.settings.get(other):
+            raise cvb.CvbError(f"{key} has no effect while {other} is set. Leave out one of the two.")
 
 
 def _refuse_unknown_settings(runs: list[Run], settings: Mapping[str, Any], origin: str) -> None:

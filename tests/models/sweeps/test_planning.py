@@ -183,6 +183,26 @@ def test_each_manifest_gets_the_curves_of_its_own_runs(jsonl):
     assert "| real-rnd | 0.00 | 0.00 |  |\n" in second
 
 
+def test_a_share_that_a_number_of_samples_overrules_gives_no_curve(few):
+    file = written('method = "real-rnd"\nsettings.memory.share = [0.1, 0.5]')
+    with pytest.raises(cvb.CvbError, match=r"memory\.share has no effect while memory\.samples is set"):
+        planned(file, [few], memory__samples=5)
+    assert len(planned(file, [few], memory__samples=0)) == 2
+
+
+def test_seeds_and_methods_need_no_brackets(few):
+    runs = planned(written('method = "mas"'), [few], seed="0,1", method="finetune, ewc")
+    assert [(run.method, run.seed) for run in runs] == [("finetune", 0), ("finetune", 1), ("ewc", 0), ("ewc", 1)]
+
+
+def test_many_manifests_without_images_give_one_short_message(few):
+    copies = [shutil.copytree(few.path, f"copy-{at}", ignore=shutil.ignore_patterns("features")) for at in range(6)]
+    Path("empty").mkdir()
+    with pytest.raises(cvb.CvbError, match="cvb images copy-5") as raised:
+        reference_models.sweep(written('method = "finetune"'), manifests=copies, preset="tiny", sources="empty")
+    assert len(str(raised.value).splitlines()) < 30
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
