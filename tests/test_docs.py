@@ -15,7 +15,8 @@ import reference_models
 from benchmark_builder.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")], key=lambda page: (page.stem != "tutorial", page))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
+PAGES.sort(key=lambda page: (page.stem != "tutorial", page))
 
 
 def blocks(page):
@@ -40,8 +41,8 @@ def test_the_examples_run(cli, miniature, monkeypatch):
     Path("examples").symlink_to(ROOT / "examples")
     for language, mark, text in (block for page in PAGES for block in blocks(page)):
         if language == "sh":
-            for line in text.splitlines():
-                run(*shlex.split(line, comments=True), really=mark != "full-size")
+            for words in filter(None, (shlex.split(line, comments=True) for line in text.splitlines())):
+                run(*words, really=mark != "full-size")
         elif language == "python":
             exec(text, {})
         elif mark:
