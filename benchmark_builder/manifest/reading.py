@@ -177,9 +177,17 @@ class Manifest:
     def _image_folders(self) -> ImageFolders:
         return ImageFolders.of(self.path, self.origin, self._sources_folder)
 
+    @cached_property
+    def _wrong_level_advice(self) -> list[str]:
+        """The sentences that name the right folder, if `--sources` is too deep or too high."""
+        if self._sources_folder is None:
+            return []
+        return self._image_folders.wrong_level_advice(self._image_paths(), self.missing_images())
+
     def _forget_image_folders(self) -> None:
         """Search the folders anew on next use, because their content has changed."""
         vars(self).pop("_image_folders", None)
+        vars(self).pop("_wrong_level_advice", None)
 
     def _image_file(self, image_path: str) -> SourceFile:
         file = self._image_folders.find(self._checked_path(image_path))
@@ -200,6 +208,8 @@ class Manifest:
 
     def _image_remedies(self, image_paths: Iterable[str]) -> list[str]:
         """The sentences that tell a user how to get these images."""
+        if self._wrong_level_advice:
+            return list(self._wrong_level_advice)
         command = ["cvb", "images", str(self.path)]
         if self.origin == "user" and not any(image_archives(path, self.origin) for path in image_paths):
             return [

@@ -278,6 +278,16 @@ def test_sources_at_the_wrong_level_stop_the_download_and_name_the_right_folder(
     assert (server.requests, snapshot(".")) == ([], before)
 
 
+def test_other_commands_name_the_right_folder_in_place_of_a_download(cli):
+    draw("disk", GQA[:2])
+    manifest_of(GQA[:2])
+    Path("answers.jsonl").write_text("".join(json.dumps({"question_id": one, "answer": "a"}) + "\n" for one in GQA[:2]))
+    for command in (["export", "bench", "--format", "llava"], ["report", "bench", "answers.jsonl"]):
+        said = cli(*command, "--sources", "disk/gqa", "--out", "out.html").stderr
+        assert f"`--sources {Path('disk').resolve()}`" in said
+        assert "cvb images" not in said
+
+
 def test_the_right_folder_is_found_above_a_link_to_a_folder_of_zips():
     pack(Path("disk/zips/images.zip"), GQA[:1])
     Path("data").mkdir()
