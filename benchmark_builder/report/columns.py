@@ -10,7 +10,7 @@ from benchmark_builder.tables.table import plain_name
 
 PER = ("task", "order", "order-metric", "none")
 
-_TITLES = {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr"}
+_TITLES = {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr", **COSTS}
 _LONGEST_ORDER = 12  # characters, of a title
 _MOST_TASKS = 12  # that get a column each, unless asked
 _UNDER_EACH_ORDER = ("average_accuracy", "forgetting", "backward_transfer")
@@ -34,7 +34,7 @@ class Column:
     @property
     def sign(self) -> int:
         """1 if higher is better, -1 if lower is, and 0 if no figure is set in bold."""
-        if self.kind in ("cost", "level"):
+        if self.kind in ("cost", "level") or self.metric in COSTS:
             return 0
         return -1 if "forgetting" in self.metric else 1
 
@@ -52,7 +52,7 @@ class Column:
             return entry.costs.get(self.name)
         if self.kind == "task":
             return entry.tasks.get(self.name)
-        return entry.metrics.get(self.metric)
+        return entry.costs.get(self.metric) if self.metric in COSTS else entry.metrics.get(self.metric)
 
 
 def title_of(metric: str) -> str:
@@ -96,7 +96,9 @@ def choose_columns(entries: Sequence[Entry], per: str | None, chosen: Sequence[s
         columns = _metrics_under_each_order(ours, metrics or _UNDER_EACH_ORDER)
     else:
         columns = _task_columns(ours) if per == "task" else _order_columns(ours) if per == "order" else []
-        columns += [Column("metric", name, title_of(name), name) for name in metrics or _usual_metrics(entries)]
+        columns += [
+            Column("metric", name, title_of(name), name) for name in (metrics if chosen else _usual_metrics(entries))
+        ]
         if with_costs:
             costs = ["stored", "training", *costs]
     return columns + [Column("cost", name, COSTS[name]) for name in dict.fromkeys(costs)]

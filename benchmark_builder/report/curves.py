@@ -10,7 +10,7 @@ import msgspec
 from benchmark_builder.console import log
 from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.report.columns import Column, title_of
-from benchmark_builder.report.entries import COSTS, Entry, Role, of_runs
+from benchmark_builder.report.entries import Entry, Role, of_runs
 from benchmark_builder.report.groups import Group
 from benchmark_builder.report.labels import differences_in_settings, settings_of, shown_settings
 from benchmark_builder.report.results import Results, results_table
@@ -63,7 +63,7 @@ def curves_table(group: Group, setting: str, chosen: Sequence[str], keeps_all: b
 
     ordered = [_text(value) for value in _sorted(values)]
     columns = []
-    for metric in [name for name in chosen if name not in COSTS] or [_main_metric(entries)]:
+    for metric in chosen or [_main_metric(entries)]:
         heading = f"{title_of(metric)} by {setting}"
         columns += [Column("point", value, value, metric, heading, setting=setting) for value in dict.fromkeys(ordered)]
         columns.append(Column("level", "", _LEVEL, metric, heading, setting=setting))

@@ -1,6 +1,7 @@
 """Finds the manifests and the predictions files among a report's paths."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmark_builder.console import log
@@ -25,7 +26,7 @@ def find_inputs(paths: Iterable[Path], has_pattern: bool) -> tuple[list[Path], l
     for given in paths:
         path = given if given.exists() or not (MANIFESTS / given).exists() else MANIFESTS / given
         known = len(unfinished)
-        found = [path] if has_pattern else list(search(path, unfinished))
+        found = [path] if has_pattern else _by_label(list(search(path, unfinished)))
         if not found and len(unfinished) == known:
             problem = f"holds no manifest and no {PREDICTIONS_FILE}" if path.exists() else "does not exist"
             raise CvbError(f"{path} {problem}.")
@@ -49,3 +50,16 @@ def find_inputs(paths: Iterable[Path], has_pattern: bool) -> tuple[list[Path], l
             "Name a file to report it."
         )
     return list(dict.fromkeys(manifests)), list(distinct.values()), left_out
+
+
+def _by_label(found: Sequence[Path]) -> list[Path]:
+    """The paths, with the runs of each folder in the order of their labels. Numbers count by their size."""
+    folders = list(dict.fromkeys(path.parent.parent for path in found))
+
+    def key(path: Path) -> tuple[int, list[str | float]]:
+        parts = re.split(
+            r"([0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?)", (read_origin(path).label or path.parent.name).casefold()
+        )
+        return folders.index(path.parent.parent), [float(part) if at % 2 else part for at, part in enumerate(parts)]
+
+    return sorted(found, key=key)

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import ceil
 
@@ -14,6 +14,10 @@ from benchmark_builder.report.results import Results, Row
 _WIDE = 7  # columns of figures, from which a table is set tightly
 _MOST_ACROSS = 12  # columns of figures under headings. A table with more continues below.
 _HEADING_LETTERS = 8  # of a heading's line, for each column under the heading
+_LABEL_LETTERS = 32  # of a line of a row's label
+_CAUTION_LETTERS = 100  # of a line under the table
+_PAGE_WIDTH = 490  # points: both columns of a conference paper
+_SMALL_TYPE = 0.85  # the width of \footnotesize text, beside that of 10 pt
 _SHORT = 5  # letters of a task's name, in a wide table
 _ABBREVIATIONS = {"Average": "Avg.", "accuracy": "acc.", "Forgetting": "Forg.", "forgetting": "forg."}
 _ABBREVIATIONS |= {"incremental": "incr.", "Training": "Time", "Backward": "Backw.", "Forward": "Forw."}
@@ -25,13 +29,17 @@ def latex(table: Results) -> str:
 
     Any split but test and any subset are also printed, under the table.
     """
-    is_wide = len(table.columns) >= _WIDE
-    titles = _abbreviated(table.columns) if is_wide else {column: column.title for column in table.columns}
-    parts = [_tabular(columns, table.rows, titles, is_wide) for columns in _parts(table.columns)]
+    titles = {column: column.title for column in table.columns}
+    is_wide = len(table.columns) >= _WIDE or _width(table.columns, table.rows, titles, is_wide=False) > _PAGE_WIDTH
+    if is_wide:
+        titles = _abbreviated(table.columns)
+    fitting = [part for columns in _parts(table.columns) for part in _fitting(columns, table.rows, titles, is_wide)]
+    parts = [_tabular(columns, table.rows, titles, is_wide) for columns in fitting]
     text = parts[0]
     if len(parts) > 1 or table.cautions:
         lines = ["\\\\\n\\noalign{\\medskip}\n".join(parts)]
-        lines += [rf"{{\footnotesize {escaped(caution)}}}" for caution in table.cautions]
+        for caution in table.cautions:
+            lines += [rf"{{\footnotesize {escaped(line)}}}" for line in textwrap.wrap(caution, _CAUTION_LETTERS)]
         text = "\n".join([r"\begin{tabular}{@{}l@{}}", "\\\\\n".join(lines), r"\end{tabular}"])
     if is_wide:
         text = r"{\footnotesize\setlength{\tabcolsep}{2.5pt}%" + f"\n{text}}}"
@@ -46,7 +54,7 @@ def latex(table: Results) -> str:
 
 
 def _parts(columns: Sequence[Column]) -> list[list[Column]]:
-    """The columns in parts of about equal width that each fit a page. Columns under one heading stay together."""
+    """The columns in parts of about equal numbers. Columns under one heading stay together."""
     if not any(column.heading for column in columns):
         return [list(columns)]
     width = ceil(len(columns) / ceil(len(columns) / _MOST_ACROSS))
@@ -57,6 +65,52 @@ def _parts(columns: Sequence[Column]) -> list[list[Column]]:
         else:
             parts.append(its)
     return parts
+
+
+def _fitting(
+    columns: list[Column], rows: Sequence[Row], titles: dict[Column, str], is_wide: bool
+) -> list[list[Column]]:
+    """The columns, halved until each part fits a page. The cut is between two headings, if there are several."""
+    if len(columns) < 2 or _width(columns, rows, titles, is_wide) <= _PAGE_WIDTH:
+        return [columns]
+    groups = [its for _, its in under_headings(columns)]
+    cut = ceil(len(columns) / 2) if len(groups) == 1 else sum(map(len, groups[: ceil(len(groups) / 2)]))
+    return _fitting(columns[:cut], rows, titles, is_wide) + _fitting(columns[cut:], rows, titles, is_wide)
+
+
+def _width(columns: Sequence[Column], rows: Sequence[Row], titles: dict[Column, str], is_wide: bool) -> float:
+    """An estimate of the tabular's width in points, in a document of 10 pt."""
+    scale = _SMALL_TYPE if is_wide else 1
+    padding = 5 if is_wide else 12
+
+    def widest(texts: Iterable[str]) -> float:
+        return scale * max(map(_text_width, texts), default=0) + padding
+
+    def cells(column: Column) -> list[str]:
+        figures = [printed(row, column) for row in rows]
+        return [f"{value} ± {deviation}" if deviation and not is_wide else f"{value}." for value, deviation in figures]
+
+    width = widest(["Method", *(line for row in rows for line in _label_lines(label_of(row)))])
+    for heading, its in under_headings(columns):
+        of_columns = sum(widest([*titles[column].split(), *cells(column)]) for column in its)
+        width += max(of_columns, widest(_heading_text(heading, len(its))))
+    return width
+
+
+def _text_width(text: str) -> float:
+    """About the width in points of this text in 10 pt Computer Modern."""
+    narrow = sum(character in "fijlrt.,:;!()[] " for character in text)
+    broad = sum(character.isupper() or character in "mw%&+=-" or not character.isascii() for character in text)
+    return 3.4 * narrow + 7.8 * broad + 5.2 * (len(text) - narrow - broad)
+
+
+def _label_lines(label: str) -> list[str]:
+    return textwrap.wrap(label, _LABEL_LETTERS, break_on_hyphens=False)
+
+
+def _heading_text(heading: str, columns: int) -> list[str]:
+    """A heading in lines that are about as wide as its columns of figures."""
+    return textwrap.wrap(heading, _HEADING_LETTERS * columns, break_long_words=False, break_on_hyphens=False)
 
 
 def _tabular(columns: Sequence[Column], rows: Sequence[Row], titles: dict[Column, str], is_wide: bool) -> str:
@@ -86,8 +140,7 @@ def _heading_lines(columns: Sequence[Column]) -> list[str]:
 
 
 def _wrapped(heading: str, columns: int) -> str:
-    """A heading in lines that are about as wide as its columns of figures."""
-    lines = textwrap.wrap(heading, _HEADING_LETTERS * columns, break_long_words=False, break_on_hyphens=False)
+    lines = _heading_text(heading, columns)
     text = r"\\".join(map(escaped, lines))
     return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
@@ -110,7 +163,11 @@ def _row_lines(row: Row, columns: Sequence[Column], is_wide: bool) -> list[str]:
 
 
 def _line(label: str, cells: Sequence[str], space: str = "") -> str:
-    return " & ".join([escaped(label), *cells]) + rf" \\{space}"
+    lines = _label_lines(label)
+    text = r"\\".join(map(escaped, lines))
+    if len(lines) > 1:
+        text = rf"\begin{{tabular}}[b]{{@{{}}l@{{}}}}{text}\end{{tabular}}"
+    return " & ".join([text, *cells]) + rf" \\{space}"
 
 
 def _stacked(title: str) -> str:

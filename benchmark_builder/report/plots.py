@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -162,15 +163,21 @@ def _style(number: int) -> dict[str, Any]:
     }
 
 
-def _name(text: str, length: int = _LONGEST_NAME) -> str:
-    return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
+def _short_names(texts: Sequence[str], length: int) -> list[str]:
+    """Each text with its middle cut out if it is too long; or in several lines, where cutting would make two alike."""
+    cut = [text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}" for text in texts]
+    return [
+        short if cut.count(short) == 1 else textwrap.fill(text, length) for text, short in zip(texts, cut, strict=True)
+    ]
 
 
 def _with_legend(height: float, names: Sequence[str]) -> tuple[Figure, float, Callable[[Sequence[Any]], Any]]:
     """A figure with `height` inches under a legend, the fraction that those are, and a function from the handles."""
-    names = [f" {_name(name)}" for name in names]  # Matplotlib would hide a name that starts with an underscore
-    across = max(1, min(len(names), int(_WIDTH / (0.45 + 0.055 * max(map(len, names))))))
-    figure = Figure((_WIDTH, total := height + 0.1 + 0.15 * ceil(len(names) / across)))
+    # Without the indent, Matplotlib would hide a name that starts with an underscore.
+    names = [textwrap.indent(textwrap.fill(name, _LONGEST_NAME), " ") for name in names]
+    lines = [line for name in names for line in name.splitlines()]
+    across = max(1, min(len(names), int(_WIDTH / (0.45 + 0.055 * max(map(len, lines))))))
+    figure = Figure((_WIDTH, total := height + 0.1 + 0.15 * (ceil(len(names) / across) + len(lines) - len(names))))
     options: dict[str, Any] = {"handlelength": 2.6, "handletextpad": 0.2, "columnspacing": 1, "borderaxespad": 0.1}
     return (
         figure,
@@ -198,7 +205,7 @@ def _average_curves(
     for its in references.values():
         averages = np.mean([[one.tasks[task] for task in order] for one in its], axis=0).cumsum() / stages
         lines += axes.plot(stages, averages, color="0.45", linestyle=_REFERENCES[its[0].role])
-    axes.set_xticks(stages, [_name(task, 14) for task in order], rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_xticks(stages, _short_names(order, 14), rotation=40, ha="right", rotation_mode="anchor")
     axes.set(ylabel="Average accuracy so far (%)", xlabel="After training on", ylim=(0, None))
     legend(lines)
     return figure
@@ -222,7 +229,7 @@ def _task_curves(
         lines = [
             panel.plot(stages, matrix[task:, task], **styles[name], **options)[0] for name, matrix in means.items()
         ]
-        panel.set(xlim=(0.5, len(order) + 0.5), ylim=(0, top), title=_name(order[task], 48 // across))
+        panel.set(xlim=(0.5, len(order) + 0.5), ylim=(0, top), title=_short_names(order, 48 // across)[task])
         panel.set_xticks(sorted({1, (len(order) + 1) // 2, len(order)}) if task >= count - across else [])
         panel.set_yticks([] if task % across else [0, top / 2, top])
     figure.supxlabel("Tasks trained", y=0.03 / height, fontsize="medium")
@@ -267,7 +274,7 @@ def _place_ticks(axes: Axes, values: Sequence[str]) -> list[float]:
         axes.set_xscale("log")
         axes.minorticks_off()
     if len(values) <= _MOST_TICKS:
-        axes.set_xticks(places, [_name(value, 48 // len(values) + 4) for value in values])
+        axes.set_xticks(places, _short_names(values, 48 // len(values) + 4))
         gaps = np.diff(np.log(places) if axes.get_xscale() == "log" else places)
         if len(gaps) and gaps.min() < 0.1 * gaps.sum():  # level labels would touch
             axes.tick_params("x", labelrotation=45)
@@ -275,7 +282,7 @@ def _place_ticks(axes: Axes, values: Sequence[str]) -> list[float]:
 
 
 def _heat_map(order: Sequence[str], matrix: np.ndarray) -> Figure:
-    figure, names = Figure((_WIDTH, 3.2), layout="constrained"), [_name(task, 14) for task in order]
+    figure, names = Figure((_WIDTH, 3.2), layout="constrained"), _short_names(order, 14)
     axes: Axes = figure.add_subplot()
     axes.imshow(matrix, cmap="Greys", vmin=0, vmax=100)
     for (stage, task), value in np.ndenumerate(matrix):
@@ -297,13 +304,15 @@ def _bars(table: Results, column: Column) -> Figure:
     rows = [row for row in table.rows if column in row.cells and row.role != Role.PUBLISHED]
     methods = _ranked([row for row in rows if row.role == Role.METHOD], column)
     rows = [*methods[:_MOST_BARS], *[row for row in rows if row.role != Role.METHOD][-_MOST_BARS:]]
-    figure = Figure((_WIDTH, 0.5 + 0.17 * len(rows)), layout="constrained")
+    names = [textwrap.fill(name, 30) for name in _bar_names(rows, column)]
+    most_lines = max(name.count("\n") + 1 for name in names)
+    figure = Figure((_WIDTH, 0.5 + (0.05 + 0.12 * most_lines) * len(rows)), layout="constrained")
     axes = figure.add_subplot()
     for at, row in enumerate(rows):
         cell, fill = row.cells[column], {Role.METHOD: "0.45", Role.UPPER_BOUND: "0.8"}.get(row.role, "white")
         bar = axes.barh(at, cell.value, 0.7, xerr=cell.deviation, color=fill, edgecolor="black", linewidth=0.5)
         axes.bar_label(bar, [f"{cell.value:.1f}"], padding=2, size=6.5)
-    axes.set_yticks(range(len(rows)), _bar_names(rows, column), size=7)
+    axes.set_yticks(range(len(rows)), names, size=7)
     axes.set(xlabel=column.title, ylim=(len(rows) - 0.4, -0.6))
     axes.margins(x=0.2)
     return figure
@@ -320,10 +329,9 @@ def _bar_names(rows: Sequence[Row], column: Column) -> list[str]:
     orders = [sorted({order for order, _ in row.conditions[column].orders if order}) for row in rows]
     of_methods = {tuple(its) for row, its in zip(rows, orders, strict=True) if row.role == Role.METHOD}
     if len(of_methods) < 2:
-        return [_name(label_of(row), 30) for row in rows]
+        return list(map(label_of, rows))
     return [
-        f"{_name(label_of(row), 22)} ({_name('; '.join(its), 14)})" if its else _name(label_of(row), 30)
-        for row, its in zip(rows, orders, strict=True)
+        f"{label_of(row)} ({'; '.join(its)})" if its else label_of(row) for row, its in zip(rows, orders, strict=True)
     ]
 
 

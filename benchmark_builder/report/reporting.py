@@ -31,6 +31,7 @@ from benchmark_builder.report.side_by_side import headings, side_by_side
 from benchmark_builder.report.table_formats import TABLE_FORMATS
 from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.patterns import matching_files
+from benchmark_builder.tables.table import plain_name
 
 # A page has no room for these beside the tasks, so by default LaTeX leaves them out.
 _SECONDARY = re.compile(r"_transfer$|^learning_|_incremental_|^six_task_")
@@ -112,7 +113,8 @@ def write_report(
         groups = groups_that_vary(groups, over)
         tables = [curves_table(group, over, names, keeps_all=bool(labels)) for group in groups]
     else:
-        with_costs = len(groups) == 1 or suffix not in TABLE_FORMATS
+        wants_all = not names or "all" in map(plain_name, given_metrics)
+        with_costs = wants_all and (len(groups) == 1 or suffix not in TABLE_FORMATS)
         tables = [
             results_table(
                 group.entries, choose_columns(group.entries, per, names, with_costs), group.notes, group.scope

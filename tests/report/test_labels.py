@@ -94,7 +94,7 @@ def test_no_label_has_a_folder_of_the_machine(run, rows, folder):
     run("runs/1", folder, "xy", 1, settings=settings)
     run("runs/2", f"ewc model={folder} words=/home/ann/bert", "xy", 2, settings=settings)
     run("runs/3", "org/name 1/2 / 3", "xy", 3)
-    assert list(rows().index) == ["smol", "ewc model=smol words=bert", "org/name 1/2 / 3"]
+    assert sorted(rows().index) == ["ewc model=smol words=bert", "org/name 1/2 / 3", "smol"]
 
 
 def test_models_in_folders_of_one_name_stay_apart(run, rows):

@@ -86,7 +86,7 @@ def test_sequences_that_were_trained_on_other_tasks_stand_apart_on_the_same_ques
     run("runs/2", "long", "xy", 1)
     single = jsonl("untrained.jsonl", manifest.table("test")[["question_id"]].assign(answer="no").to_dict("records"))
     table = rows(["runs", single], tasks="x", **MAIN)
-    short, long = table.columns[:2]
+    long, short = table.columns[:2]
     assert ("trained on x)" in short, "trained on xy)" in long) == (True, True)
     assert table[long].dropna().to_dict() == {"long": 25, "untrained": 0}
     assert table["Role"].tolist() == ["method", "method", "no sequence"]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import benchmark_builder as cvb
-from benchmark_builder.report import fonts
+from benchmark_builder.report import fonts, plots
 from benchmark_builder.report.forgotten import Change, forgotten
 from benchmark_builder.scoring.options import Options
 from benchmark_builder.scoring.scorer import evaluate
@@ -48,6 +48,18 @@ def test_a_figure_has_a_font_for_chinese_or_is_refused_and_a_page_needs_none(run
     assert not Path("boxes").exists()
     [plot] = re.findall(r"svg\+xml;base64,([^\"]+)", cvb.write_report("runs", "a.html").read_text())
     assert "颜色" in base64.b64decode(plot).decode()
+
+
+def test_long_names_stay_distinct_in_every_figure(run, monkeypatch):
+    labels = [f"a method with a long name, share={share} and other settings after it" for share in (1, 2)]
+    for number, label in enumerate(labels):
+        run(f"runs/{number}", label, "xy", 4 - number)
+    drawn = {}
+    monkeypatch.setattr(plots.Plot, "save", lambda plot, stem: drawn.update({stem.name: plot}))
+    cvb.write_report("runs", "a.md", figures="figures")
+    bars = drawn["mine-scores"].draw().axes[0].get_yticklabels()
+    for texts in (bars, drawn["mine-forgetting"].draw().legends[0].texts):
+        assert [" ".join(text.get_text().split()) for text in texts[:2]] == labels
 
 
 def test_no_output_replaces_an_input_or_a_file_of_a_manifest_or_run(run, manifest):

@@ -34,7 +34,11 @@ def test_tasks_costs_and_the_best_method_which_is_never_the_upper_bound(run, man
     run("runs/b", "replay", "xy", 3, cost={"training_seconds": 120, "stored_bytes": 2_500_000})
     Path("runs/joint").mkdir()
     jsonl("runs/joint/predictions.jsonl", manifest.table("test")[["question_id", "answer"]].to_dict("records"))
-    lines = cvb.write_report("runs", "a.md", metrics="average_accuracy, Forgetting").read_text().splitlines()
+    lines = (
+        cvb.write_report("runs", "a.md", metrics="average_accuracy, Forgetting,stored,training")
+        .read_text()
+        .splitlines()
+    )
     assert [lines[0], *lines[2:5]] == [
         "| Method | x | y | Average accuracy | Forgetting | Stored (MB) | Training (min) |",
         "| plain | 25.00 | 100.00 | 62.50 | 75.00 | 0.0 | 1.5 |",
@@ -55,6 +59,37 @@ def test_the_latex_compiles_whatever_a_run_is_called(run):
     Path("paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{a}\end{document}")
     ended = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stdout
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
+def test_the_latex_fits_a_page_however_long_its_labels_and_titles(jsonl):
+    tasks = [f"the_task_that_has_number_{number}" for number in range(10)]
+    questions = [{"question_id": task, "task": task, "answer": "a"} for task in tasks]
+    cvb.import_manifest(jsonl("mine.jsonl", questions))
+    file = jsonl("a-method-with-" + "MANY_WORDS " * 12 + ".jsonl", questions)
+    for name in ("task", "none"):
+        cvb.write_report(file, f"{name}.tex", per=name)
+    assert all(f"number\\_{number}" in Path("task.tex").read_text() for number in range(10))
+    page = r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{6.875in}\setlength{\parindent}{0pt}"
+    Path("paper.tex").write_text(page + r"\begin{document}\input{task}\par\input{none}\end{document}")
+    ended = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, text=True)
+    assert (ended.returncode, r"Overfull \hbox" in ended.stdout) == (0, False), ended.stdout
+
+
+def test_the_table_has_the_chosen_metrics_and_no_others(run):
+    for share in (1, 2):
+        record = {"settings": {"m": {"share": share}}, "cost": {"training_seconds": 60, "stored_bytes": share * 10**6}}
+        run(f"runs/{share}", f"a {share}", "xy", share, **record)
+    assert list(table(per="none", metrics="forgetting").columns) == ["Forgetting", "Role", "Runs"]
+    assert list(table(per="none", metrics="stored").columns) == ["Stored (MB)", "Role", "Runs"]
+    assert {"Forgetting", "Stored (MB)", "Training (min)"} < set(table(metrics="all").columns)
+    assert table(over="m.share", metrics="forgetting,stored").iloc[0, :4].tolist() == [75, 50, 1, 2]
+
+
+def test_a_folders_runs_are_in_the_order_of_their_labels_with_numbers_by_size(run):
+    for folder, share in enumerate(["0.5", "10", "0.05", "2", "0.2"]):
+        run(f"runs/{folder}", f"a share={share}", "xy", 1)
+    assert [label.partition("=")[2] for label in table().index[:5]] == ["0.05", "0.2", "0.5", "2", "10"]
 
 
 def test_markdown_has_no_mathematics_and_no_strike_through(run):
