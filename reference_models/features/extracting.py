@@ -79,8 +79,9 @@ def extract(
 
     # In this order, so that no crash leaves an image's new checksum beside its old features.
     write_json(folder / PROGRESS_FILE, state)
-    known = {} if given else read_image_checksums(folder) | dict.fromkeys(unusable, MISSING)
-    write_json(folder / IMAGES_FILE, dict(sorted((known | present).items())))
+    earlier = {} if given else read_image_checksums(folder) | dict.fromkeys(unusable, MISSING)
+    of_images = earlier | present
+    write_json(folder / IMAGES_FILE, {path: of_images[path] for path in images["image_path"] if path in of_images})
 
     def read(batches: list[pd.DataFrame]) -> Iterator[list[Regions]]:
         if given or cluster is None:

@@ -105,6 +105,21 @@ def test_an_image_replaced_during_an_unfinished_extraction_is_extracted_again(lo
     assert is_as_if_new(store)
 
 
+def test_an_unfinished_extraction_starts_again_if_the_images_have_been_renamed(looked_at):
+    looked_at.stop_at = 7
+    with pytest.raises(KeyboardInterrupt):
+        extract()
+    Path("images/0.bmp").rename("images/last.bmp")
+    first, *others = rows()
+    renamed = imported("renamed", [first | {"image_path": "last.bmp"}, *others])
+    Path("colours/features").rename("renamed/features")
+    shutil.rmtree("colours")
+    renamed.path.rename("colours")
+    store = extract()
+    assert list(store.parent.iterdir()) == [store]
+    assert is_as_if_new(store)
+
+
 def test_an_interrupted_update_of_a_store_goes_on(looked_at):
     extract()
     paint(4, "blue")
