@@ -181,3 +181,12 @@ def test_a_published_figure_keeps_its_deviation_and_adds_no_column(run, jsonl):
 @pytest.mark.parametrize("metric", ["forgetting", "forgetting_as_published", "six_task_novel_forgetting"])
 def test_every_kind_of_forgetting_is_better_when_lower(metric):
     assert Column("metric", metric, metric, metric).sign == -1
+
+
+def test_orders_of_tasks_with_a_bar_in_their_names_share_a_table(jsonl, rows):
+    tasks = ["color|hue", "count|number"]
+    questions = [{"question_id": task, "task": task, "answer": "a"} for task in tasks]
+    cvb.import_manifest(jsonl("mine.jsonl", questions))
+    orders = {"a": tasks, "b": tasks[::-1]}
+    files = [jsonl(f"{name}.jsonl", [one | {"trained_on": its} for one in questions]) for name, its in orders.items()]
+    assert rows(files, per="none")["Average accuracy"].to_dict() == {"a": 100, "b": 100}
