@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -46,6 +46,8 @@ class Plan:
     batch: Callable[[int], list[int]] | None = None  # an update's sample indices, if not from shuffled epochs
     distributed: bool = False  # whether all processes take part
     prefetch: int = 4  # micro-batches that wait on the GPU
+    # From a batch and its number of samples to how many terms its loss is the mean of. By default, its samples.
+    loss_terms: Callable[[Any, int], Tensor | int] | None = None
 
 
 @attention_backends()
@@ -140,13 +142,21 @@ def _refuse_diverged(label: str, first: float, last: float, weights: Sequence[Te
 
 def _micro_batches(
     samples: Sequence[T], collate: Callable[[list[T], random.Random], B], plan: Plan, start: int, rank: int, count: int
-) -> Iterator[tuple[B, float] | None]:
+) -> Iterator[tuple[B, Tensor | float] | None]:
     """This process's micro-batches, each with the number that divides its loss. None ends an update."""
     indices, parts = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed), plan.accumulation
     for update in range(start, plan.updates):
         rng, batch = random.Random(seed_of(plan.seed, update) + rank), [samples[at] for at in indices(update)]
-        for part in filter(None, (batch[at :: parts * count] for at in range(rank, parts * count, count))):
-            yield collate(part, rng), len(batch) / len(part)
+        own = list(filter(None, (batch[at :: parts * count] for at in range(rank, parts * count, count))))
+        if plan.loss_terms is None or len(own) < 2:
+            for part in own:
+                yield collate(part, rng), len(batch) / len(part)
+        else:
+            collated = [collate(part, rng) for part in own]
+            terms = [plan.loss_terms(one, len(part)) for one, part in zip(collated, own, strict=True)]
+            all_terms = sum(terms) * len(batch) / sum(map(len, own))  # other processes' samples are taken to be alike
+            for one, its_terms in zip(collated, terms, strict=True):
+                yield one, all_terms / its_terms
         yield None
 
 

@@ -155,6 +155,8 @@ def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Samp
     if any(one.requires_grad for one in model.parameters()):
         monitor().trains(model)
         groups, plan = model.parameter_groups(settings.rate), plan_stage(stage, samples, method.pools_tasks)
+        if type(model)._loss_terms is not VqaModel._loss_terms:
+            plan = replace(plan, loss_terms=model._loss_terms)
         optimizer = torch.optim.AdamW(groups, settings.rate, weight_decay=settings.weight_decay, fused=True)
         fit(model, optimizer, samples, partial(collated, collate), loss_of, plan, path)
     elif not processes.rank():  # the method has set the weights in closed form

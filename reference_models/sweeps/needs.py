@@ -35,7 +35,7 @@ def obstacles(runs: Sequence[Run], skip_missing: bool) -> list[str]:
     stores = stores_to_extract(runs).values()
     opening_images = [manifest for manifest, settings in stores if settings.detector != features.OWN]
     opening_images += [run.manifest for run in runs if feature_settings(run) is None]
-    messages = []
+    messages: list[str] = []
     for manifest in {manifest.path.resolve(): manifest for manifest in opening_images}.values():
         try:
             if not skip_missing:

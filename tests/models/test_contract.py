@@ -103,3 +103,18 @@ def test_micro_batches_add_up_to_the_whole_batch(briefly, model):
         briefly("finetune", str(parts), "o", model=model, settings={"training.accumulation": parts, **dropout})
     whole, split = (read_lines(Path(run, "losses.jsonl"))[-1]["loss"] for run in "13")
     assert split == pytest.approx(whole, rel=1e-4)
+
+
+def test_micro_batches_add_up_though_univqas_answers_differ_in_length(briefly, few, jsonl, miniature):
+    path = few.table("train")["image_path"][0]
+    rows = [
+        {"split": split, "question": f"What {at}?", "answer": "a very long one" if at else "no", "image_path": path}
+        for split in ("train", "test")
+        for at in range(2)
+    ]
+    manifest = cvb.import_manifest(jsonl("rows.jsonl", rows), "lengths", sources=miniature)
+    for parts in (1, 2):
+        settings = {"training.accumulation": parts, "training.batch_size": 2, "training.updates": 20}
+        briefly("finetune", str(parts), None, manifest, settings)
+    whole, split = (read_lines(Path(run, "losses.jsonl"))[-1]["loss"] for run in "12")
+    assert split == pytest.approx(whole, rel=1e-3)
