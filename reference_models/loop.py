@@ -59,10 +59,12 @@ def fit(
     loss_of: Callable[[B], Tensor],
     plan: Plan,
     path: Path,
+    extra_loss_of: Callable[[B], Tensor | float] = lambda batch: 0.0,
 ) -> None:
     """Train, and save the weights at `path` with the losses as metadata. If they are there, load them instead.
 
-    Training that ends diverged saves nothing, and raises a `DivergedError`.
+    Training that ends diverged saves nothing, and raises a `DivergedError`. Whether the loss has exploded is judged
+    without `extra_loss_of`: a strong penalty starts at 0 and then stays large, though it holds the weights.
 
     On a GPU, `collate` runs in another thread, but never at the same time as `loss_of` or `plan.lr_factor`. So they
     may share something that is not safe for threads, such as a tokenizer.
@@ -71,8 +73,11 @@ def fit(
         load_weights(model, load_tensors(path)[0])
         return
     unfinished = path.with_suffix(".partial")
-    first: Tensor | float | None  # the first update's loss
-    start, losses, first = _resume(model, optimizer, unfinished) if unfinished.exists() else (0, [], None)
+    start = 0
+    losses: list[tuple[int, float]] = []
+    judged: list[float] = []
+    if unfinished.exists():
+        start, losses, judged = _resume(model, optimizer, unfinished)
     base_lrs = [group["lr"] for group in optimizer.param_groups]
     trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     rank, count = (processes.rank(), processes.count()) if plan.distributed else (0, 1)
@@ -82,9 +87,11 @@ def fit(
     label, recent, saved_at = f"{path.parent.name}, {path.stem}", [], time.monotonic()
     bar = {"initial": start, "total": plan.updates, "disable": bool(rank)}
     logged_at = time.perf_counter()
-    last: deque[Tensor] = deque(maxlen=_LOG_EVERY)  # the latest updates' losses
-    if losses:
-        last.extend(trained[0].new_full((_LOG_EVERY,), losses[-1][1], dtype=torch.float32))
+    first: Tensor | float | None = None  # the first update's loss, without the extra loss
+    last: deque[Tensor] = deque(maxlen=_LOG_EVERY)  # likewise, the latest updates'
+    if judged:
+        first = judged[0]
+        last.extend(trained[0].new_full((_LOG_EVERY,), judged[1], dtype=torch.float32))
     model.train()
     with closing(ready):
         for update in progress(label, " updates", range(start, plan.updates), **bar):
@@ -92,23 +99,26 @@ def fit(
             with turn:
                 factor = plan.lr_factor(update)
             loss = trained[0].new_zeros((), dtype=torch.float32)
+            own_loss = torch.zeros_like(loss)
             for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
                 group["lr"] = lr * factor
             optimizer.zero_grad()
             for batch, divisor in iter(partial(next, ready), None):
                 with turn, mixed_precision(plan.mixed_precision):
-                    part = loss_of(batch) / divisor
+                    own_part = loss_of(batch)
+                    part = (own_part + extra_loss_of(batch)) / divisor
                 part.backward()
                 loss += part.detach()  # reading it would make the processor wait for the GPU
+                own_loss += own_part.detach() / divisor
             if count > 1:
-                processes.sum_in_place([loss, *map(_gradient, trained)])
+                processes.sum_in_place([loss, own_loss, *map(_gradient, trained)])
             if plan.clip is not None:
                 nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
             optimizer.step()
 
             recent.append(loss)
-            last.append(loss)
-            first = loss if first is None else first
+            last.append(own_loss)
+            first = own_loss if first is None else first
             is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
             if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
                 losses.append((update + 1, torch.stack(recent).mean().item()))
@@ -118,11 +128,12 @@ def fit(
                 recent, logged_at = [], now
                 if not np.isfinite(losses[-1][1]):
                     raise DivergedError(f"{label}: the loss is not finite by update {update + 1}. {_REMEDY}")
+                judged = [float(first), torch.stack([*last]).mean().item()]
                 if update + 1 == plan.updates:
-                    _refuse_diverged(label, float(first), torch.stack([*last]).mean().item(), trained)
+                    _refuse_diverged(label, judged[0], judged[1], trained)
                 if is_due:
                     state = trained_weights(model) | _optimizer_state(optimizer)
-                    save_tensors(unfinished, state, losses=json.dumps(losses), first_loss=str(float(first)))
+                    save_tensors(unfinished, state, losses=json.dumps(losses), first_and_last=json.dumps(judged))
                     monitor().checkpoint()
                     saved_at = time.monotonic()
     optimizer.zero_grad()  # the gradients take as much memory as the trained weights
@@ -209,8 +220,11 @@ def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
 
 def _resume(
     model: nn.Module, optimizer: torch.optim.Optimizer, path: Path
-) -> tuple[int, list[tuple[int, float]], float]:
-    """Load an unfinished checkpoint. Returns the updates done, the log of (update, loss), and the first loss."""
+) -> tuple[int, list[tuple[int, float]], list[float]]:
+    """Load an unfinished checkpoint.
+
+    Returns the updates done, the log of (update, loss), and the first and the latest loss without the extra loss.
+    """
     tensors, metadata = load_tensors(path)
     load_weights(model, tensors)
     state: dict[int, dict[str, Tensor]] = {}
@@ -220,4 +234,5 @@ def _resume(
             state.setdefault(int(index), {})[name] = value
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     losses = json.loads(metadata["losses"])
-    return losses[-1][0], losses, float(metadata.get("first_loss", losses[0][1]))
+    first_and_last = json.loads(metadata.get("first_and_last", "[]"))  # an earlier release has stored none
+    return losses[-1][0], losses, first_and_last

@@ -148,17 +148,14 @@ def _train_stage(model: VqaModel, method: Method, stage: Stage, built: BuiltWeig
 def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
     """Only the weights carry over from task to task. The last update's are kept: nothing is chosen by a score."""
     settings, path, collate = stage.settings.training, _checkpoint(model, stage), model._training_collate(stage)
-
-    def loss_of(batch: Any) -> torch.Tensor:
-        return model.loss(batch) + method.extra_loss(model, batch)
-
     if any(one.requires_grad for one in model.parameters()):
         monitor().trains(model)
         groups, plan = model.parameter_groups(settings.rate), plan_stage(stage, samples, method.pools_tasks)
         if type(model)._loss_terms is not VqaModel._loss_terms:
             plan = replace(plan, loss_terms=model._loss_terms)
+        extra_loss = partial(method.extra_loss, model)
         optimizer = torch.optim.AdamW(groups, settings.rate, weight_decay=settings.weight_decay, fused=True)
-        fit(model, optimizer, samples, partial(collated, collate), loss_of, plan, path)
+        fit(model, optimizer, samples, partial(collated, collate), model.loss, plan, path, extra_loss)
     elif not processes.rank():  # the method has set the weights in closed form
         save_tensors(path, trained_weights(model))
     processes.wait()

@@ -29,7 +29,8 @@ def test_finetune_forgets_and_sgp_forgets_less(function):
 
     finetune, sgp, offline = train("finetune"), train("sgp"), train("offline", **{"training.updates": 250})
     assert finetune["forgetting"] >= 20
-    assert offline["average_accuracy"] >= sgp["average_accuracy"] >= finetune["average_accuracy"] + 10
+    assert sgp["forgetting"] <= finetune["forgetting"] - 10
+    assert offline["average_accuracy"] >= sgp["average_accuracy"] > finetune["average_accuracy"]
     control = cvb.score(reference_models.predict("offline", shuffle_images=True), function)
     assert "|images:shuffled|" in control.signature
     trained = [control.tasks[task]["accuracy"] for task in ("object", "attribute")]
