@@ -67,8 +67,9 @@ def manifest(miniature, tmp_path_factory):
     sizes = {"sizes.train": 4, "sizes.val": 0, "sizes.test": 2}
     out = tmp_path_factory.mktemp("built") / "function"
     manifest = cvb.build("clove-function", sample=True, tasks="ks", out=out, settings=sizes)
-    for model in ("univqa", "siglip"):  # the `tiny` preset's features are computed on the host
-        reference_models.extract_features(manifest, preset="tiny", model=model)
+    for model in ("univqa", "siglip"):  # the `tiny` preset's features and its tagger are computed on the host
+        options = {"model": model, "preset": "tiny", "order": "k", "settings": {"training.updates": 1}}
+        reference_models.train("finetune", manifest, out.with_name(model), **options)
     return manifest
 
 

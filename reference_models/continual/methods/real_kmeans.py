@@ -16,6 +16,7 @@ from reference_models.json_files import read_lines, write_lines
 from reference_models.samples import Sample
 
 _MEMORY = "memory.jsonl"
+_TIE = 1e-4  # the relative difference below which two distances are equal
 
 
 class RealKmeans(Method):
@@ -55,7 +56,12 @@ class RealKmeans(Method):
 def nearest_to_centres(points: Array, clusters: int, rng: random.Random) -> list[int]:
     """The indices of the points nearest to the centres that k-means finds. Two centres may share one."""
     from sklearn.cluster import KMeans
+    from sklearn.metrics import euclidean_distances
 
     if not (clusters := min(clusters, len(points))):
         return []
-    return sorted(set(KMeans(clusters, random_state=rng.getrandbits(31)).fit_transform(points).argmin(axis=0).tolist()))
+    centres = KMeans(clusters, random_state=rng.getrandbits(31)).fit(points).cluster_centers_
+    distances = euclidean_distances(points.astype(np.float64), centres.astype(np.float64))
+    # Both points of a cluster of two are equally near. The first is taken, whatever the rounding.
+    is_nearest = distances <= distances.min(axis=0) * (1 + _TIE)
+    return sorted(set(is_nearest.argmax(axis=0).tolist()))
