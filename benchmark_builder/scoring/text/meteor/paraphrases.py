@@ -26,12 +26,18 @@ def phrases_of(sentences: Sentences) -> Phrases:
 
     occurs = np.zeros(len(table.last_word), np.bool_)
     occurs[found[:, 0]] = True
-    renumbered = np.cumsum(occurs, dtype=np.int32) - 1
-    useful = np.repeat(occurs, np.diff(table.target_starts)) & occurs[table.targets]
-    before = np.concatenate([[0], np.cumsum(useful)])
+    phrases = np.flatnonzero(occurs)
+    renumbered = np.zeros(len(occurs), np.int32)
+    renumbered[phrases] = np.arange(len(phrases))
     found[:, 0] = renumbered[found[:, 0]]
-    target_starts = np.append(before[table.target_starts[:-1][occurs]], before[-1])
-    return Phrases(found, found_starts, renumbered[table.targets[useful]], target_starts)
+
+    # Only these phrases' paraphrases are read, of the table's millions.
+    counts = table.target_starts[phrases + 1] - table.target_starts[phrases]
+    bounds = np.concatenate([[0], np.cumsum(counts)])
+    targets = table.targets[np.repeat(table.target_starts[phrases] - bounds[:-1], counts) + np.arange(bounds[-1])]
+    is_useful = occurs[targets]
+    useful_before = np.concatenate([[0], np.cumsum(is_useful)])
+    return Phrases(found, found_starts, renumbered[targets[is_useful]], useful_before[bounds])
 
 
 @compiled
