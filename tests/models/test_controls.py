@@ -14,6 +14,13 @@ def test_every_image_gives_way_to_another_whatever_their_order(paths):
     assert shuffled == list(map(image_shuffler(samples[::-1] * 2), samples))
 
 
+def test_an_image_seldom_gives_way_to_one_of_its_own_folder():
+    """Neighbouring names are often alike, as are a class's images or a video's frames."""
+    samples = [Sample("t", "q", image_path=f"{folder}/{at}.jpg") for folder in range(10) for at in range(20)]
+    shuffle = image_shuffler(samples)
+    assert sum(shuffle(one).image_path[0] == one.image_path[0] for one in samples) < len(samples) / 4
+
+
 def test_all_that_comes_from_an_image_moves_with_it():
     def sample(question, row):
         return Sample(

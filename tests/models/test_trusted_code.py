@@ -21,6 +21,15 @@ class Growing(reference_models.Method):
     def extend_model(self, stage, model):
         return model
 """
+ANNOTATED = """
+import reference_models
+
+RATE: float = {rate}
+
+class Mine(reference_models.Method):
+    def extra_loss(self, model, batch):
+        return RATE
+"""
 FILES = {
     "mine.py": """
 import json
@@ -98,6 +107,15 @@ def test_the_hash_covers_the_users_modules_that_a_class_uses(old, new, counts):
     forget_modules()
     write(old, new)
     assert (mine().sha256 != before) == counts
+
+
+def test_the_hash_covers_a_constant_that_has_an_annotation():
+    """`source_hash` alone holds a run of format version 2 to its code."""
+    hashes = set()
+    for rate in (1, 2):
+        Path(f"rate{rate}.py").write_text(ANNOTATED.format(rate=rate))
+        hashes.add(source_hash(find(f"rate{rate}.py:Mine", reference_models.Method, {}, "").cls))
+    assert len(hashes) == 2
 
 
 def test_a_run_refuses_an_edited_module_and_so_does_a_process_that_has_imported_it():

@@ -175,6 +175,12 @@ def test_each_fold_and_each_of_its_orders_counts_once(fold, rows):
     assert rows(**MAIN)["Average accuracy"].to_dict() == {"P novel: a": 50, "Q novel: a": 100, "Mean of 2 folds: a": 75}
 
 
+def test_a_mean_of_folds_and_its_deviation_are_among_the_folds_and_not_the_orders(fold, rows):
+    for group, order, right in [("P", "xy", 0), ("P", "yx", 2), ("Q", "xy", 4)]:
+        fold("a", group, order, right)
+    assert figures(rows(**MAIN))["Mean of 2 folds: a"] == [62.5, 53.03]
+
+
 def test_folds_are_ranked_apart_and_those_of_other_settings_have_no_mean(fold, rows, bold):
     for label, group, right in [("a", "P", 1), ("a", "Q", 4), ("b", "P", 2), ("b", "Q", 0)]:
         fold(label, group, "xy", right)

@@ -110,6 +110,14 @@ def test_runs_on_the_same_questions_share_a_test(three_tasks, a, b):
     assert cvb.compare(a, b, three_tasks).metrics["average_accuracy"]["difference"] == 25
 
 
+def test_a_side_has_one_model_selection(vqg23):
+    queries = pd.concat(one.query.assign(episode=one.number) for one in vqg23.episodes(limit=2))
+    fixed = queries[["episode", "question_id", "task"]].assign(question="why?", subset=True)
+    chosen = fixed.assign(question="who?", selection="best-test-cider")
+    with pytest.raises(cvb.CvbError, match="runs of B are not of one system"):
+        cvb.compare(fixed, [fixed, chosen], vqg23)
+
+
 def test_each_order_counts_once_however_many_seeds_it_has(three_tasks):
     b = [sequence("xyz", 1), sequence("xyz", 3), sequence("zyx", 4)]
     result = cvb.compare(sequence(right=0), b, three_tasks)

@@ -45,3 +45,14 @@ def test_the_interval_covers_the_true_difference(orders, by_run, by_order, by_im
     coverage = np.mean([covers(rng, orders, by_run, by_order, by_image) for _ in range(200 * rounds)])
     print(f"coverage {coverage:.1%}")
     assert 0.92 <= coverage < 1
+
+
+def test_sides_are_paired_by_order_only_if_they_have_the_same_orders():
+    """B is ahead by the same amount at each position, and the orders differ by far more than that."""
+    scores = np.repeat([[10.0], [50.0], [90.0]], IMAGES, axis=1)
+    a = runs(scores, ["xyz", "yxz", "zxy"])
+    _, paired, _ = difference(a, runs(scores + GAIN, a.orders))
+    _, (low, high), p = difference(a, runs(scores + GAIN, ["xzy", "yzx", "zyx"]))
+    assert paired == pytest.approx((GAIN, GAIN))
+    assert low < 0 < GAIN < high
+    assert p > 0.9

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import benchmark_builder as cvb
-from reference_models import extract_features
+from reference_models import extract_features, predict
+from reference_models.continual import answering
 from reference_models.features import Features, FeatureSettings, extracting, grid, store_folder
+from reference_models.json_files import read_lines
 from tests.models.colours import colours, imported, paint, record, rows, train
 
 OPTIONS = {"preset": "tiny", "model": "siglip", "settings": {"features.batch_size": 2}}
@@ -186,11 +188,11 @@ def test_a_changed_encoder_restarts_an_unfinished_store_and_is_refused_by_a_fini
         extract(**options)
 
 
-def bring_in(value):
+def bring_in(value, manifest="colours"):
     Path("own").mkdir(exist_ok=True)
     for number in range(12):
         np.savez(f"own/{number}.npz", features=np.full((2, 8), value + number), boxes=[(0, 0, 1, 1)] * 2)
-    return extract_features("colours", preset="tiny", own="own")
+    return extract_features(manifest, preset="tiny", own="own")
 
 
 def test_a_run_is_refused_on_other_features_of_your_own_and_they_on_other_images():
@@ -207,6 +209,23 @@ def test_a_run_is_refused_on_other_features_of_your_own_and_they_on_other_images
     paint(4, "blue")
     with pytest.raises(cvb.CvbError, match="changed since your features were brought in"):
         train("new", model="univqa")
+
+
+@pytest.mark.parametrize(("value", "expected"), [(1, "begun"), (2, "anew")])
+def test_unfinished_predictions_on_another_manifest_are_kept_only_for_the_same_features(monkeypatch, value, expected):
+    bring_in(1)
+    train(model="univqa", order=["one"])
+    other = imported("other", rows()[1:])
+    store = bring_in(1, other)
+    with monkeypatch.context() as patch:
+        patch.setattr(answering, "_answer", lambda model, samples, batches: ["begun"] * len(samples))
+        patch.setattr(answering, "write_lines", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            predict("run", manifest=other)
+    shutil.rmtree(store)
+    bring_in(value, other)
+    monkeypatch.setattr(answering, "_answer", lambda model, samples, batches: ["anew"] * len(samples))
+    assert {line["answer"] for line in read_lines(predict("run", manifest=other))} == {expected}
 
 
 def test_graphs_that_lack_an_image_are_refused_and_the_files_are_read_again():

@@ -6,10 +6,13 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from benchmark_builder.report.baselines import blind_baselines
-from reference_models.fewshot import pretraining
+from reference_models import Context, QuestionGenerator
+from reference_models.fewshot import episodes, pretraining
 from reference_models.fewshot.network_generator import NetworkGenerator
 from reference_models.fewshot.run import METHODS
 from reference_models.json_files import read_lines
+from reference_models.samples import SampleReader
+from tests.models.presets import network_settings
 
 BRIEF = {"meta.updates": 10, "pretraining.epochs": 3, "adaptation.episodes": 2, "adaptation.steps": 20}
 
@@ -70,6 +73,23 @@ def test_adaptation_resumes_by_episode(visual7w, monkeypatch):
         train("iq", visual7w, adaptation__episodes=3)
     train("iq", visual7w, adaptation__episodes=3)
     assert (adapted, predictions()) == ([0, 4, 4, 8], predictions("whole"))
+
+
+@pytest.mark.parametrize(("images", "expected"), [("the same", "begun"), ("others", "anew")])
+def test_unfinished_episodes_are_kept_only_for_the_same_images(visual7w, monkeypatch, images, expected):
+    reader, out = SampleReader(visual7w), Path("out.jsonl")
+
+    def write(question, digest):
+        monkeypatch.setattr(QuestionGenerator, "generate", lambda self, support, query, seed: [question] * len(query))
+        context = Context(reader, network_settings("tiny", {}), (), Path(), 0, lambda: reader, inputs_digest=digest)
+        episodes.write_questions(QuestionGenerator(None, context), context, "test", 2, False, [], out)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(episodes, "write_lines", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            write("begun", "the same")
+    write("anew", images)
+    assert {one["question"] for one in read_lines(out)} == {expected}
 
 
 def test_the_authors_oracle_is_named_and_is_never_worse(visual7w, cli):
