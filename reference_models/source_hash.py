@@ -85,10 +85,18 @@ def _surroundings(cls: type) -> tuple[list[str], list[str]]:
         if found := _definitions_of(one):
             definitions, module = found
             used = _with_what_they_use(definitions, module)
-            more = _with_what_they_use(_changing(used, module), module)
+            more = _all_changing(used, module)
             statements += [ast.unparse(statement) for statement in more if statement not in used]
             imported += _imports_for([*used, *more], module, getattr(loaded, "__package__", None) or "")
     return statements, imported
+
+
+def _all_changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
+    """The statements that change what the `used` ones use, with all that those statements use or are changed by."""
+    more: list[ast.stmt] = []
+    while changing := _changing([*used, *more], module):
+        more = _with_what_they_use([*more, *changing], module)
+    return more
 
 
 def _changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:

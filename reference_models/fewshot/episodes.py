@@ -112,7 +112,9 @@ def write_questions(
             steps = [steps[np.mean(ciders, axis=0).argmax()]]
             log.info(f"The validation episodes choose {steps[0]} steps.")
 
-    asked = for_each(episodes, "test", steps, _best)
+    # Another count of episodes has other validation episodes, which may choose other steps.
+    name = f"test-after-{steps[0]}" if steps and selection == "validation" else "test"
+    asked = for_each(episodes, name, steps, _best)
     if not processes.rank():
         records = (
             {"episode": episode.number, "question_id": one.question_id, "task": one.task, "question": question} | label

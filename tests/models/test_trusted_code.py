@@ -41,6 +41,9 @@ from lab_tools.weights import weight
 TABLE = {"a": 1}
 TABLE["a"] = 2
 TABLE.update(b=3)
+PARTS = {}
+PARTS["c"] = 6
+TABLE.update(PARTS)
 if json:
     FACTOR = 4
 
@@ -93,6 +96,7 @@ def mine():
         ("SCALE = 8", "SCALE = 1", True),
         ('["a"] = 2', '["a"] = 3', True),
         ("b=3", "a=3", True),
+        ('["c"] = 6', '["c"] = 7', True),
         ("FACTOR = 4", "FACTOR = 5", True),
         ("# five", "# 5", False),
         ("Weights.", "The weights.", False),

@@ -78,7 +78,7 @@ class Scripted(QuestionGenerator):
         return next(self.generate_after([self._steps], support, query, seed))
 
     def generate_after(self, steps, support, query, seed):
-        assert list(steps) in ([3, 7, 11], [3, 7], [7], [11])
+        assert list(steps) in ([3, 7, 11], [3, 7], [3], [7], [11])
         right = next(self._right_after[self._splits[query[0].question_id]])
         for step in steps:
             yield [f"{self._references[one.question_id] if step in right else 'zebra'} step{step}" for one in query]
@@ -105,3 +105,17 @@ def test_the_steps_are_fixed_or_best_on_validation_or_each_test_episodes_earlies
     write_questions(Scripted(None, context), context, "test", 3, False, [], out)
     taken = {(one["episode"], one["question"].split()[-1]) for one in read_lines(out)}
     assert [step for _, step in sorted(taken)] == [f"step{step}" for step in steps]
+
+
+def test_unfinished_episodes_are_not_kept_when_validation_chooses_other_steps(reader, monkeypatch):
+    changes = {"adaptation.steps": 11, "adaptation.every": 4, "adaptation.selection": "validation"}
+    out = Path("predictions.jsonl")
+    context = Context(reader, network_settings("paper", changes), (), Path(), 0, lambda: reader)
+    with monkeypatch.context() as patch:
+        patch.setattr("reference_models.fewshot.episodes.write_lines", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            write_questions(Scripted(None, context), context, "test", 1, False, [], out)  # chooses 3 steps
+    generator = Scripted(None, context)
+    generator._right_after["val"] = iter([[7], [7]])
+    write_questions(generator, context, "test", 3, False, [], out)
+    assert {one["question"].split()[-1] for one in read_lines(out)} == {"step7"}
