@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmark_builder import recipes
-from benchmark_builder.clove.recipe import SceneRecipe
-from benchmark_builder.clove.scenes.by_images import by_images
-from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
-from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.builds import recipes
+from benchmark_builder.builds.clove.recipe import SceneRecipe
+from benchmark_builder.builds.clove.scenes.by_images import by_images
+from benchmark_builder.builds.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.core.files import LooseFile
 
 
 def wilson(hits, total, z=1.96):

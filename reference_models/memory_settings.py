@@ -6,7 +6,7 @@ Another value changes results by rounding and by other random draws, as another 
 from collections.abc import Mapping
 from typing import Any
 
-# Reports pass over the same ones, which `benchmark_builder.scoring.run_folders` lists.
+# Reports pass over the same ones, which `benchmark_builder.scoring.reading.run_folders` lists.
 _OF_ANY_RUN = (
     "training.accumulation",
     "training.eval_batch_size",

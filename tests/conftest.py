@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import benchmark_builder as cvb
 from benchmark_builder.cli import main
-from benchmark_builder.sample import miniature_sources
+from benchmark_builder.sources.miniatures import miniature_sources
 from tests.server import Server
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -30,7 +30,7 @@ def _own_cache_and_mirror(tmp_path_factory):
         own = tmp_path_factory.getbasetemp()
         patch.setenv("CVB_CACHE", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
         patch.setenv("CVB_MIRROR", empty.url)
-        patch.setattr("benchmark_builder.sources.download._PAUSES", (0, 0))
+        patch.setattr("benchmark_builder.sources.downloads.resumable._PAUSES", (0, 0))
         yield
 
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["benchmark_builder.building", "reference_models.api", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["benchmark_builder.builds.building", "reference_models.api", "torch._dynamo"])
 
 
 def start(*arguments, largest_file=resource.RLIM_INFINITY):

@@ -37,7 +37,7 @@ def containing(pattern, wanted):
 
 def test_the_builder_needs_neither_the_models_nor_torch():
     assert importing("benchmark_builder/**/*.py", "reference_models") == set()
-    assert importing("benchmark_builder/**/*.py", "torch") == {"benchmark_builder/clove/scenes/encoder.py"}
+    assert importing("benchmark_builder/**/*.py", "torch") == {"benchmark_builder/images/encoder.py"}
 
 
 def test_the_models_use_only_the_builders_public_api():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmark_builder.atomic import make_once, new_file, new_folder
+from benchmark_builder.core.atomic import make_once, new_file, new_folder
 
 
 def fail_in(writing, name=""):

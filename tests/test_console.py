@@ -1,4 +1,4 @@
-from benchmark_builder.console import progress
+from benchmark_builder.core.console import progress
 
 
 def test_a_log_file_gets_a_plain_line_now_and_then(capsys, monkeypatch):

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder import recipes
-from benchmark_builder.clove.recipe import SceneRecipe
-from benchmark_builder.clove.scenes.from_file import from_file
-from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
-from benchmark_builder.sharing.index import read_index
+from benchmark_builder.builds import recipes
+from benchmark_builder.builds.clove.recipe import SceneRecipe
+from benchmark_builder.builds.clove.scenes.from_file import from_file
+from benchmark_builder.builds.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.exchange.publishing.index import read_index
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import read_whole
 from reference_models.features.ocr_embeddings import read_vectors

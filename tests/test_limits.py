@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder import limits
+from benchmark_builder.core import limits
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.records import read_whole
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from benchmark_builder import CvbError
-from benchmark_builder.clove.recipe import SceneRecipe
-from benchmark_builder.recipes import resolve
+from benchmark_builder.builds.clove.recipe import SceneRecipe
+from benchmark_builder.builds.recipes import resolve
 
 
 def recipe(text=None, encoding="utf-8", sample=False, **settings):

@@ -4,7 +4,7 @@ import loky
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.second_core import shared_map
+from benchmark_builder.core.second_core import shared_map
 
 pytestmark = pytest.mark.skipif(loky.cpu_count() < 2, reason="needs two cores")
 
@@ -25,7 +25,7 @@ def test_a_killed_helper_is_a_clear_error_and_the_next_work_gets_another():
 def all_work_is_large(monkeypatch):
     monkeypatch.setattr("benchmark_builder.sources.records._BLOCK", 100_000)
     monkeypatch.setattr("benchmark_builder.sources.records._LARGE", 0)
-    monkeypatch.setattr("benchmark_builder.clove.annotate._MANY", 0)
+    monkeypatch.setattr("benchmark_builder.builds.clove.annotate._MANY", 0)
 
 
 @pytest.mark.parametrize("name", ["clove-function", "vqg23"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from benchmark_builder.seeded_hash import rank_within, uniform
+from benchmark_builder.core.seeded_hash import rank_within, uniform
 
 IDS = pd.Series([f"gqa:{number}" for number in range(20_000)])
 

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmark_builder import CvbError
-from benchmark_builder.tasks import format_tasks, parse_tasks
+from benchmark_builder.questions.tasks import format_tasks, parse_tasks
 
 LETTERS = {"object": "o", "attribute": "a", "relation": "r"}
 

@@ -51,8 +51,8 @@ def print_summary(manifest: "cvb.Manifest") -> None:
 @click.argument("folder", default="manifests")
 def list_(folder: str) -> None:
     """Show the manifests in FOLDER, by default manifests/, and what can be built or fetched."""
-    from benchmark_builder.building import BENCHMARKS
-    from benchmark_builder.sharing.releases import DOWNLOADABLE
+    from benchmark_builder.builds.building import BENCHMARKS
+    from benchmark_builder.exchange.releases.converting import DOWNLOADABLE
 
     rows = [
         (

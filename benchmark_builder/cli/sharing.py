@@ -6,7 +6,7 @@ import click
 
 import benchmark_builder as cvb
 from benchmark_builder.cli.manifests import column_option, overwrite_option, print_summary, set_option
-from benchmark_builder.errors import counted
+from benchmark_builder.core.errors import counted
 
 
 @click.command()

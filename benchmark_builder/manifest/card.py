@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from benchmark_builder.manifest.metadata import Metadata
-from benchmark_builder.manifest.schema import SPLITS
+from benchmark_builder.questions.schema import SPLITS
 from benchmark_builder.sources.catalogue import catalogue
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, IMAGE_CHECKSUMS, SPLITS
-from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.questions.schema import COLUMNS, EPISODE_TABLES, IMAGE_CHECKSUMS, SPLITS
 
 CONTENT = (*SPLITS, *EPISODE_TABLES.values(), IMAGE_CHECKSUMS)
 _NOT_CONTENT = {"image_path"}

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
-from benchmark_builder.manifest.image_checksums import file_checksums
+from benchmark_builder.images.checksums import file_checksums
 from benchmark_builder.manifest.reading import Manifest
-from benchmark_builder.manifest.schema import IMAGE_CHECKSUMS, SPLITS
+from benchmark_builder.questions.schema import IMAGE_CHECKSUMS, SPLITS
 
 
 class ImagesAtHand:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from benchmark_builder.atomic import new_file
-from benchmark_builder.errors import CvbError
-from benchmark_builder.folders import data_folder
+from benchmark_builder.core.atomic import new_file
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.files import SourceFile
+from benchmark_builder.core.folders import data_folder
+from benchmark_builder.images.opening import is_readable
 from benchmark_builder.manifest.metadata import ADDED_FOLDERS_FILE, IMAGES_FOLDER, SOURCES_FILE
-from benchmark_builder.sample import miniature_sources
-from benchmark_builder.sources.files import SourceFile
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.sources.images import is_readable
+from benchmark_builder.sources.miniatures import miniature_sources
 from benchmark_builder.sources.wrong_level import wrong_level_advice
 
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from benchmark_builder import limits
-from benchmark_builder.errors import CvbError
-from benchmark_builder.funnel import Funnel
+from benchmark_builder.core import limits
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.questions.funnel import Funnel
 
 FORMAT_VERSION = 1
 METADATA_FILE = "manifest.json"

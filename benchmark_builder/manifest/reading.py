@@ -13,20 +13,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, unknown
-from benchmark_builder.folders import MANIFESTS, PathLike
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError, unknown
+from benchmark_builder.core.files import SourceFile, content_checksum
+from benchmark_builder.core.folders import MANIFESTS, PathLike
+from benchmark_builder.images.missing import SKIP_ADVICE, missing_images_error
+from benchmark_builder.images.opening import is_readable, open_image, unreadable
 from benchmark_builder.manifest.episodes import Episode, iterate_episodes
 from benchmark_builder.manifest.fingerprint import has_checksum
 from benchmark_builder.manifest.image_folders import ImageFolders
 from benchmark_builder.manifest.limiting import limited_episodes, limited_rows
 from benchmark_builder.manifest.metadata import METADATA_FILE, Metadata, read_metadata
-from benchmark_builder.manifest.schema import EPISODE_TABLES, SPLITS
+from benchmark_builder.questions.schema import EPISODE_TABLES, SPLITS
+from benchmark_builder.questions.tasks import parse_tasks
 from benchmark_builder.sources.catalogue import image_archives
-from benchmark_builder.sources.files import SourceFile, content_checksum
-from benchmark_builder.sources.images import is_readable, open_image, unreadable
-from benchmark_builder.sources.missing_images import SKIP_ADVICE, missing_images_error
-from benchmark_builder.tasks import parse_tasks
 
 
 @dataclass(frozen=True)

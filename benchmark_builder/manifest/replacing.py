@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from benchmark_builder import limits
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.folders import RUN_FILE, RUNS
+from benchmark_builder.core import limits
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError, a_few, counted
+from benchmark_builder.core.folders import RUN_FILE, RUNS
 from benchmark_builder.manifest.metadata import (
     ABSENT_FILE,
     ADDED_FOLDERS_FILE,
@@ -19,9 +19,9 @@ from benchmark_builder.manifest.metadata import (
     Origin,
     read_metadata,
 )
+from benchmark_builder.manifest.output_paths import check_output
 from benchmark_builder.manifest.reading import Manifest
-from benchmark_builder.manifest.schema import COLUMNS, SPLITS
-from benchmark_builder.output_paths import check_output
+from benchmark_builder.questions.schema import COLUMNS, SPLITS
 
 
 def check_destination(

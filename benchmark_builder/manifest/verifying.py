@@ -7,13 +7,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.folders import PathLike
+from benchmark_builder.core.errors import CvbError, a_few, counted
+from benchmark_builder.core.folders import PathLike
 from benchmark_builder.manifest.fingerprint import CONTENT, checksum, fingerprint
 from benchmark_builder.manifest.image_comparison import ImagesAtHand
 from benchmark_builder.manifest.metadata import Metadata
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.manifest.schema import COLUMNS, EPISODE_TABLES, REQUIRED, SPLITS
+from benchmark_builder.questions.schema import COLUMNS, EPISODE_TABLES, REQUIRED, SPLITS
 
 _ONE_SPLIT = "no image is in two splits"
 _ONE_SPLIT_BY_NAME = "no image's id or path is in two splits"

@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmark_builder import __version__
-from benchmark_builder.atomic import new_folder
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, a_few
-from benchmark_builder.funnel import Funnel
+from benchmark_builder.core.atomic import new_folder
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError, a_few
 from benchmark_builder.manifest.card import data_card
 from benchmark_builder.manifest.fingerprint import checksum, fingerprint
 from benchmark_builder.manifest.metadata import (
@@ -32,7 +31,8 @@ from benchmark_builder.manifest.metadata import (
 )
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.manifest.replacing import after_replacing, check_replacement
-from benchmark_builder.manifest.schema import COLUMNS, SPLITS, other_table, question_table
+from benchmark_builder.questions.funnel import Funnel
+from benchmark_builder.questions.schema import COLUMNS, SPLITS, other_table, question_table
 
 
 @dataclass(frozen=True)

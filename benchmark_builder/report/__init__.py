@@ -1,1 +1,1 @@
-"""Self-contained HTML pages."""
+"""`cvb report`: results tables, plots and HTML pages."""

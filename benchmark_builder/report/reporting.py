@@ -8,29 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from benchmark_builder import __version__
-from benchmark_builder.atomic import new_file
-from benchmark_builder.console import log, progress
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.folders import PathLike
+from benchmark_builder.core.atomic import new_file
+from benchmark_builder.core.console import log, progress
+from benchmark_builder.core.errors import CvbError, a_few, counted
+from benchmark_builder.core.folders import PathLike
+from benchmark_builder.manifest.output_paths import check_output
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.output_paths import check_output
-from benchmark_builder.report import plots, sections
-from benchmark_builder.report.cells import label_of, printed
-from benchmark_builder.report.columns import choose_columns, chosen_metrics, under_headings
-from benchmark_builder.report.curves import curves_table, groups_that_vary
-from benchmark_builder.report.entries import COSTS
-from benchmark_builder.report.groups import Group, comparable_runs, complete, signature_of
-from benchmark_builder.report.inputs import find_inputs
-from benchmark_builder.report.labels import suggest_seeds_in_names, with_seeds_of_names
-from benchmark_builder.report.left_out import announce, notes_on
-from benchmark_builder.report.local_paths import without_folders
-from benchmark_builder.report.page import write_page
-from benchmark_builder.report.results import Results, results_table
-from benchmark_builder.report.runs import Run, read_runs, without_incomplete
-from benchmark_builder.report.side_by_side import headings, side_by_side
-from benchmark_builder.report.table_formats import TABLE_FORMATS
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.patterns import matching_files
+from benchmark_builder.report.pages import sections
+from benchmark_builder.report.pages.page import write_page
+from benchmark_builder.report.plots import figures as plots
+from benchmark_builder.report.plots.curves import curves_table, groups_that_vary
+from benchmark_builder.report.systems.entries import COSTS
+from benchmark_builder.report.systems.groups import Group, comparable_runs, complete, signature_of
+from benchmark_builder.report.systems.inputs import find_inputs
+from benchmark_builder.report.systems.labels import suggest_seeds_in_names, with_seeds_of_names
+from benchmark_builder.report.systems.left_out import announce, notes_on
+from benchmark_builder.report.systems.local_paths import without_folders
+from benchmark_builder.report.systems.runs import Run, read_runs, without_incomplete
+from benchmark_builder.report.tables.cells import label_of, printed
+from benchmark_builder.report.tables.columns import choose_columns, chosen_metrics, under_headings
+from benchmark_builder.report.tables.formats import TABLE_FORMATS
+from benchmark_builder.report.tables.results import Results, results_table
+from benchmark_builder.report.tables.side_by_side import headings, side_by_side
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.patterns import matching_files
 from benchmark_builder.tables.table import plain_name
 
 # A page has no room for these beside the tasks, so by default LaTeX leaves them out.

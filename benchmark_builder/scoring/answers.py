@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.scoring.answer_key import Integers
-from benchmark_builder.scoring.bootstrap import Floats
-from benchmark_builder.scoring.matching import Matched
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.references import References
-from benchmark_builder.scoring.stages import UNTRAINED, find_stages
+from benchmark_builder.core.errors import CvbError, a_few, counted
+from benchmark_builder.scoring.reading.matching import Matched
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.references import References
+from benchmark_builder.scoring.rules.answer_key import Integers
+from benchmark_builder.scoring.sequences.stages import UNTRAINED, find_stages
+from benchmark_builder.scoring.statistics.bootstrap import Floats
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,18 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.folders import RUN_FILE, PathLike
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError, a_few, counted
+from benchmark_builder.core.folders import RUN_FILE, PathLike
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.scoring.bootstrap import Floats
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import PREDICTIONS_FILE, PredictionsInput
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.predictions import PREDICTIONS_FILE, PredictionsInput
+from benchmark_builder.scoring.reading.run_folders import read_info, read_origin, read_run, search
 from benchmark_builder.scoring.repetitions import Repetition, without_copies
 from benchmark_builder.scoring.result import Score, comparable_part, protocol_of
-from benchmark_builder.scoring.run_folders import read_info, read_origin, read_run, search
 from benchmark_builder.scoring.scorer import Evaluation, evaluate
-from benchmark_builder.scoring.significance import Runs, difference
+from benchmark_builder.scoring.statistics.bootstrap import Floats
+from benchmark_builder.scoring.statistics.significance import Runs, difference
 
 _Side = list[tuple[Score, dict[str, Floats]]]  # each run's score, and its metrics' bootstrap samples
 

@@ -11,15 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmark_builder.atomic import new_file
-from benchmark_builder.errors import CvbError
-from benchmark_builder.manifest.schema import COLUMNS, RENAMED
+from benchmark_builder.core.atomic import new_file
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.questions.schema import COLUMNS, RENAMED
 from benchmark_builder.scoring.answers import Answers
-from benchmark_builder.scoring.matching import Matched
-from benchmark_builder.scoring.predictions import LABELS
-from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.reading.matching import Matched
+from benchmark_builder.scoring.reading.predictions import LABELS
+from benchmark_builder.scoring.reading.references import References
 from benchmark_builder.scoring.result import Score, protocol_of
-from benchmark_builder.scoring.stages import UNTRAINED
+from benchmark_builder.scoring.sequences.stages import UNTRAINED
 from benchmark_builder.tables.spreadsheet import to_csv
 from benchmark_builder.tables.table import plain_name
 

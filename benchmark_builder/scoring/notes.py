@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.errors import counted
-from benchmark_builder.scoring.accuracy import VARIANTS
+from benchmark_builder.core.errors import counted
 from benchmark_builder.scoring.answers import Answers
-from benchmark_builder.scoring.bootstrap import Floats
-from benchmark_builder.scoring.cleaning import MARKS, clean
-from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.reading.cleaning import MARKS, clean
+from benchmark_builder.scoring.reading.references import References
+from benchmark_builder.scoring.rules.accuracy import VARIANTS
+from benchmark_builder.scoring.statistics.bootstrap import Floats
 from benchmark_builder.tables.coded import Coded
 
 _SENTENCE = 3  # words more than the longest reference

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from benchmark_builder.errors import CvbError, a_few, counted
-from benchmark_builder.scoring.matching import Matched
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import declared
-from benchmark_builder.scoring.references import References
+from benchmark_builder.core.errors import CvbError, a_few, counted
+from benchmark_builder.scoring.reading.matching import Matched
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.predictions import declared
+from benchmark_builder.scoring.reading.references import References
 from benchmark_builder.scoring.result import digest
 from benchmark_builder.tables import cells
 from benchmark_builder.tables.coded import Coded

@@ -8,12 +8,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError
 from benchmark_builder.scoring.answers import Answers
-from benchmark_builder.scoring.predictions import declared
+from benchmark_builder.scoring.reading.predictions import declared
+from benchmark_builder.scoring.reading.run_folders import RunInfo
 from benchmark_builder.scoring.result import protocol_of
-from benchmark_builder.scoring.run_folders import RunInfo
 from benchmark_builder.scoring.scorer import Evaluation
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from benchmark_builder import __version__
 from benchmark_builder.manifest.reading import Manifest
-from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.reading.references import References
 
 _OF_THE_SYSTEM = ("order", "selection", "images", "columns", "unknown")
 _ESCAPES = str.maketrans({"%": "%25", "|": "%7C", "\n": "%0A", "\r": "%0D"})  # in a signature's values

@@ -5,30 +5,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError, unknown
-from benchmark_builder.folders import PathLike
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError, unknown
+from benchmark_builder.core.folders import PathLike
+from benchmark_builder.manifest.output_paths import check_output
 from benchmark_builder.manifest.reading import Manifest, load
-from benchmark_builder.output_paths import check_output
-from benchmark_builder.scoring.accuracy import VARIANTS
-from benchmark_builder.scoring.answer_key import Integers
 from benchmark_builder.scoring.answers import Answers
-from benchmark_builder.scoring.bootstrap import Statistics
 from benchmark_builder.scoring.details import check_name, write_details
-from benchmark_builder.scoring.limited import are_of_a_limit
-from benchmark_builder.scoring.matching import Matched, match
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import (
+from benchmark_builder.scoring.reading.limited import are_of_a_limit
+from benchmark_builder.scoring.reading.matching import Matched, match
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.predictions import (
     Predictions,
     PredictionsInput,
     declare_subset,
     declared_tasks,
     read_predictions,
 )
-from benchmark_builder.scoring.references import References, find_references
+from benchmark_builder.scoring.reading.references import References, find_references
+from benchmark_builder.scoring.reading.run_folders import read_origin
 from benchmark_builder.scoring.result import Score
-from benchmark_builder.scoring.run_folders import read_origin
+from benchmark_builder.scoring.rules.accuracy import VARIANTS
+from benchmark_builder.scoring.rules.answer_key import Integers
 from benchmark_builder.scoring.slices import by_column
+from benchmark_builder.scoring.statistics.bootstrap import Statistics
 from benchmark_builder.scoring.vqa import score_answers
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmark_builder.errors import CvbError, unknown
-from benchmark_builder.manifest.schema import RENAMED
-from benchmark_builder.scoring.answer_key import Integers
+from benchmark_builder.core.errors import CvbError, unknown
+from benchmark_builder.questions.schema import RENAMED
 from benchmark_builder.scoring.answers import Answers
-from benchmark_builder.scoring.continual import continual_metrics
-from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.reading.references import References
+from benchmark_builder.scoring.rules.answer_key import Integers
+from benchmark_builder.scoring.sequences.continual import continual_metrics
 from benchmark_builder.tables.table import plain_name
 
 if TYPE_CHECKING:

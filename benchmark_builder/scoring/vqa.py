@@ -5,25 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmark_builder.errors import counted
-from benchmark_builder.scoring.answer_key import Integers
+from benchmark_builder.core.errors import counted
+from benchmark_builder.questions.tasks import format_tasks
 from benchmark_builder.scoring.answers import Answers, arrange
-from benchmark_builder.scoring.bootstrap import Floats, Statistics
-from benchmark_builder.scoring.compositions import (
+from benchmark_builder.scoring.notes import answer_notes
+from benchmark_builder.scoring.reading.matching import Matched
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.predictions import image_control, skipped_images
+from benchmark_builder.scoring.reading.references import References
+from benchmark_builder.scoring.result import Score, is_shown, name_subset, name_tasks, signature
+from benchmark_builder.scoring.rules.answer_key import Integers
+from benchmark_builder.scoring.sequences.compositions import (
     composition_metrics,
     find_novel_group,
     rows_in_group,
     six_task_metrics,
 )
-from benchmark_builder.scoring.continual import continual_metrics
-from benchmark_builder.scoring.matching import Matched
-from benchmark_builder.scoring.notes import answer_notes
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import image_control, skipped_images
-from benchmark_builder.scoring.references import References
-from benchmark_builder.scoring.result import Score, is_shown, name_subset, name_tasks, signature
-from benchmark_builder.scoring.stages import UNTRAINED
-from benchmark_builder.tasks import format_tasks
+from benchmark_builder.scoring.sequences.continual import continual_metrics
+from benchmark_builder.scoring.sequences.stages import UNTRAINED
+from benchmark_builder.scoring.statistics.bootstrap import Floats, Statistics
 
 
 def score_answers(predictions: Matched, references: References, options: Options) -> tuple[Score, Statistics, Answers]:

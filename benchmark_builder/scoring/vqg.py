@@ -13,21 +13,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmark_builder.errors import CvbError, counted, unknown
-from benchmark_builder.scoring.bootstrap import Floats, Statistics
-from benchmark_builder.scoring.coco_tokens import coco_tokenise
-from benchmark_builder.scoring.matching import Matched
+from benchmark_builder.core.errors import CvbError, counted, unknown
 from benchmark_builder.scoring.notes import question_notes
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.predictions import image_control, skipped_images
 from benchmark_builder.scoring.queries import Queries, match_queries
-from benchmark_builder.scoring.references import References
+from benchmark_builder.scoring.reading.matching import Matched
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.predictions import image_control, skipped_images
+from benchmark_builder.scoring.reading.references import References
 from benchmark_builder.scoring.result import Score, digest, name_subset, name_tasks, signature
+from benchmark_builder.scoring.statistics.bootstrap import Floats, Statistics
 from benchmark_builder.scoring.text import METRICS
 from benchmark_builder.scoring.text.corpus import Corpus, completed
-from benchmark_builder.scoring.tokenising import tokenise, tokenise_plain
-from benchmark_builder.scoring.unspaced import refuse_unspaced, tokenise_characters
-from benchmark_builder.scoring.vocabulary import as_published, read_vocabulary
+from benchmark_builder.scoring.tokens.coco import coco_tokenise
+from benchmark_builder.scoring.tokens.tokenising import tokenise, tokenise_plain
+from benchmark_builder.scoring.tokens.unspaced import refuse_unspaced, tokenise_characters
+from benchmark_builder.scoring.tokens.vocabulary import as_published, read_vocabulary
 from benchmark_builder.tables.coded import Coded
 
 TOKENISERS = {"paper": tokenise, "coco": coco_tokenise, "characters": tokenise_characters}

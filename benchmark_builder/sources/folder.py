@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from benchmark_builder.console import log
-from benchmark_builder.errors import CvbError
-from benchmark_builder.folders import PathLike, data_folder
-from benchmark_builder.sources import checked_download, refused
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.files import LooseFile, SourceFile, ZippedFile, open_archive
+from benchmark_builder.core.folders import PathLike, data_folder
+from benchmark_builder.images.missing import BUILD_WITHOUT_IMAGES
 from benchmark_builder.sources.catalogue import Download, catalogue
-from benchmark_builder.sources.files import LooseFile, SourceFile, ZippedFile, open_archive
-from benchmark_builder.sources.missing_images import BUILD_WITHOUT_IMAGES
+from benchmark_builder.sources.downloads import checked as checked_download
+from benchmark_builder.sources.downloads import refused
 
 
 @dataclass

@@ -13,11 +13,11 @@ import msgspec
 import pandas as pd
 import pyarrow as pa
 
-from benchmark_builder.console import progress
-from benchmark_builder.errors import CvbError
-from benchmark_builder.limits import check_size, within_memory
-from benchmark_builder.second_core import shared_map
-from benchmark_builder.sources.files import SourceFile
+from benchmark_builder.core.console import progress
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.files import SourceFile
+from benchmark_builder.core.limits import check_size, within_memory
+from benchmark_builder.core.second_core import shared_map
 from benchmark_builder.sources.folder import Sources
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from benchmark_builder.errors import CvbError, counted
-from benchmark_builder.folders import data_folder
-from benchmark_builder.sources.files import stays_inside
+from benchmark_builder.core.errors import CvbError, counted
+from benchmark_builder.core.files import stays_inside
+from benchmark_builder.core.folders import data_folder
 from benchmark_builder.sources.folder import Sources
 
 _SHOWN = 5

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from benchmark_builder import limits
-from benchmark_builder.errors import CvbError
+from benchmark_builder.core import limits
+from benchmark_builder.core.errors import CvbError
 from benchmark_builder.tables.delimited import read_delimited
 from benchmark_builder.tables.json_rows import read_json
 from benchmark_builder.tables.parquet import read_parquet

@@ -8,12 +8,12 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from benchmark_builder import limits
-from benchmark_builder.errors import CvbError
+from benchmark_builder.core import limits
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.text import decode
 from benchmark_builder.tables.header import HEADER_WITHIN, find_header
 from benchmark_builder.tables.spreadsheet import is_written_by_cvb, unescaped
 from benchmark_builder.tables.table import OTHER, Columns, Table
-from benchmark_builder.tables.text import decode
 
 _SEPARATORS = ",;\t|"
 _ID = re.compile(r"[\w:./-]{1,80}")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from benchmark_builder.errors import CvbError
+from benchmark_builder.core.errors import CvbError
 from benchmark_builder.tables.table import Columns
 
 T = TypeVar("T")

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from benchmark_builder.errors import CvbError, a_few
+from benchmark_builder.core.errors import CvbError, a_few
+from benchmark_builder.core.text import decode
 from benchmark_builder.tables.coded import Coded
 from benchmark_builder.tables.records import flattened, from_records
 from benchmark_builder.tables.table import Columns, Table
-from benchmark_builder.tables.text import decode
 
 # Decimals, because the answer 1.50 is not the answer 1.5.
 _STRICT, _PYTHONS = msgspec.json.Decoder(float_hook=Decimal), json.JSONDecoder(parse_float=Decimal)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmark_builder.errors import CvbError
-from benchmark_builder.limits import check_unpacked_size
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.limits import check_unpacked_size
 from benchmark_builder.tables.table import Columns, Table
 
 _MIN_ROW_BYTES = 50  # bytes in memory; on disk, a run of equal rows takes next to none

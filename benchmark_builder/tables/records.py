@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark_builder.errors import CvbError
+from benchmark_builder.core.errors import CvbError
 from benchmark_builder.tables.table import Columns, Table
 
 

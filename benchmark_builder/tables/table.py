@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmark_builder.errors import CvbError, a_few, unknown
+from benchmark_builder.core.errors import CvbError, a_few, unknown
 from benchmark_builder.tables.coded import Coded
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from benchmark_builder.errors import CvbError
-from benchmark_builder.limits import check_unpacked_size
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.limits import check_unpacked_size
 from benchmark_builder.tables.cells import Altered
 from benchmark_builder.tables.header import HEADER_WITHIN, find_header
 from benchmark_builder.tables.table import Columns, Table

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from benchmark_builder.clove.scenes.encoder import Encoder
-from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.images.encoder import Encoder
 from benchmarks.gpu_check import stand_ins
 from benchmarks.gpu_check.measuring import require
 from reference_models.continual import run as continual

@@ -5,10 +5,10 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmark_builder import recipes
-from benchmark_builder.clove.recipe import SceneRecipe
-from benchmark_builder.clove.scenes.encoder import Encoder
-from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.builds import recipes
+from benchmark_builder.builds.clove.recipe import SceneRecipe
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.images.encoder import Encoder
 from benchmarks.speed.measuring import faster, in_turn, timed
 from reference_models.runtime import device
 

@@ -1,7 +1,7 @@
 import pytest
 
-from benchmark_builder.clove.recipe import SceneRecipe
-from benchmark_builder.recipes import resolve
+from benchmark_builder.builds.clove.recipe import SceneRecipe
+from benchmark_builder.builds.recipes import resolve
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import pandas as pd
 
-from benchmark_builder.clove.answers import choose_answers, unique_answer_tasks
-from benchmark_builder.funnel import Funnel
+from benchmark_builder.builds.clove.answers import choose_answers, unique_answer_tasks
+from benchmark_builder.questions.funnel import Funnel
 
 
 def test_an_answer_goes_to_the_scene_where_its_share_is_largest(recipe):

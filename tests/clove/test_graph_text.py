@@ -3,8 +3,8 @@ import json
 import msgspec
 import pytest
 
-from benchmark_builder.clove.graph_text import GraphText, ocr_graph
-from benchmark_builder.sources.gqa import Objects, Relation, SceneObject, Step
+from benchmark_builder.builds.clove.graph_text import GraphText, ocr_graph
+from benchmark_builder.sources.readers.gqa import Objects, Relation, SceneObject, Step
 
 GRAPH = GraphText.of(
     {

@@ -3,10 +3,10 @@ import json
 import pandas as pd
 import pytest
 
-from benchmark_builder.clove.programs import assign
-from benchmark_builder.clove.recipe import FunctionRecipe
-from benchmark_builder.funnel import Funnel
-from benchmark_builder.recipes import resolve
+from benchmark_builder.builds.clove.programs import assign
+from benchmark_builder.builds.clove.recipe import FunctionRecipe
+from benchmark_builder.builds.recipes import resolve
+from benchmark_builder.questions.funnel import Funnel
 
 RULES = resolve("clove-function", FunctionRecipe, None, {}, sample=False).programs
 

@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.clove.question_types import assign_by_type
-from benchmark_builder.clove.recipe import FunctionRecipe
-from benchmark_builder.funnel import Funnel
-from benchmark_builder.recipes import resolve
+from benchmark_builder.builds.clove.question_types import assign_by_type
+from benchmark_builder.builds.clove.recipe import FunctionRecipe
+from benchmark_builder.builds.recipes import resolve
+from benchmark_builder.questions.funnel import Funnel
 
 RECIPE = resolve("clove-function", FunctionRecipe, None, {}, sample=False)
 RELEASE = {"types": "release"}

@@ -2,9 +2,9 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmark_builder.clove.recipe import Sizes
-from benchmark_builder.clove.sampling import sample_scopes, sample_stream, with_sort_keys
-from benchmark_builder.funnel import Funnel
+from benchmark_builder.builds.clove.recipe import Sizes
+from benchmark_builder.builds.clove.sampling import sample_scopes, sample_stream, with_sort_keys
+from benchmark_builder.questions.funnel import Funnel
 
 
 def cell(ids, topped_up=False):

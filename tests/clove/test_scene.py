@@ -3,7 +3,7 @@ import shutil
 import pandas as pd
 
 import benchmark_builder as cvb
-from benchmark_builder.sample.world import picture, world
+from benchmark_builder.sources.miniatures.world import picture, world
 
 
 def test_every_image_is_in_the_scene_it_was_drawn_in(scene):

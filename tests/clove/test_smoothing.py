@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmark_builder.clove.smoothing import smooth, smoothed_counts
-from benchmark_builder.funnel import Funnel
+from benchmark_builder.builds.clove.smoothing import smooth, smoothed_counts
+from benchmark_builder.questions.funnel import Funnel
 
 COUNTS = [1000, 400, 200, 100, 50, 20]
 

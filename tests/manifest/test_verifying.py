@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.writing import Content, write_manifest
+from benchmark_builder.questions.funnel import Funnel
 
 
 def failures(manifest):

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 
 import reference_models
 from benchmark_builder import CvbError
-from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
-from benchmark_builder.clove.scenes.encoder import Encoder
+from benchmark_builder.images.embedding_cache import EmbeddingCache
+from benchmark_builder.images.encoder import Encoder
 from reference_models import hub
 from reference_models.features import Features, extracting, grid
 from tests.models.colours import colours, train

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import benchmark_builder as cvb
 import reference_models
-from benchmark_builder.scoring.run_folders import RunInfo, read_info
+from benchmark_builder.scoring.reading.run_folders import RunInfo, read_info
 from reference_models import MODELS, gpu
 from reference_models.continual.replay import language_model
 from reference_models.features import grid

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report import baselines
-from benchmark_builder.report.baselines import blind_baselines
+from benchmark_builder.report.baselines import blind as baselines
+from benchmark_builder.report.baselines.blind import blind_baselines
 
 FREQUENT, FROM_THE_QUESTION = "Most frequent answer (blind)", "Question only (blind)"
 

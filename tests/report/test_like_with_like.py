@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report import plots
+from benchmark_builder.report.plots import figures as plots
 
 MAIN = {"per": "none", "metrics": "average_accuracy"}
 

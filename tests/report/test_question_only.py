@@ -3,7 +3,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
 
-from benchmark_builder.report.question_only import classify
+from benchmark_builder.report.baselines.question_only import classify
 
 
 def test_it_predicts_as_scikit_learn_does_but_for_the_order_of_the_samples():

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 import benchmark_builder as cvb
-from benchmark_builder.report import fonts, plots
-from benchmark_builder.report.forgotten import Change, forgotten
-from benchmark_builder.scoring.options import Options
+from benchmark_builder.report.pages.forgotten import Change, forgotten
+from benchmark_builder.report.plots import figures as plots
+from benchmark_builder.report.plots import fonts
+from benchmark_builder.scoring.reading.options import Options
 from benchmark_builder.scoring.scorer import evaluate
 
 SCRIPT = "<script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"

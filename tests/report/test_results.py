@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report.columns import Column
+from benchmark_builder.report.tables.columns import Column
 
 
 def table(**options):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark_builder import sample
-from benchmark_builder.sample import miniature_sources
-from benchmark_builder.sample.world import DOTS, picture, world
+from benchmark_builder.sources import miniatures as sample
+from benchmark_builder.sources.miniatures import miniature_sources
+from benchmark_builder.sources.miniatures.world import DOTS, picture, world
 
 
 def test_the_sources_are_the_same_every_time(miniature, monkeypatch, tmp_path):

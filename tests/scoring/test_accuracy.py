@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.accuracy import accuracy
+from benchmark_builder.scoring.rules.accuracy import accuracy
 
 
 @pytest.mark.parametrize(("matches", "expected"), [(0, 0), (1, 0.3), (2, 0.6), (3, 0.9), (4, 1), (10, 1)])

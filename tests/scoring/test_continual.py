@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.continual import continual_metrics
+from benchmark_builder.scoring.sequences.continual import continual_metrics
 
 # SGP on oarlks, as its authors report it.
 SGP = np.array(

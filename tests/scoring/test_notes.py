@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.cleaning import clean
+from benchmark_builder.scoring.reading.cleaning import clean
 
 
 @pytest.mark.parametrize(

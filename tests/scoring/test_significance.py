@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmark_builder.scoring.bootstrap import Statistics
-from benchmark_builder.scoring.significance import Runs, difference
+from benchmark_builder.scoring.statistics.bootstrap import Statistics
+from benchmark_builder.scoring.statistics.significance import Runs, difference
 
 IMAGES, GAIN = 200, 2
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
+from benchmark_builder.questions.tasks import format_tasks
 from benchmark_builder.scoring.result import protocol_of
-from benchmark_builder.tasks import format_tasks
 
 QUESTIONS = [
     {"question_id": 1, "task": "x", "question": "How many?", "answer": "2", "Skill": "count"},

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmark_builder.scoring.tokenising import _with_nltk, tokenise, tokenise_plain
+from benchmark_builder.scoring.tokens.tokenising import _with_nltk, tokenise, tokenise_plain
 from tests.oracle import real_questions
 
 

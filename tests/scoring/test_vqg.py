@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.tokenising import tokenise
+from benchmark_builder.scoring.tokens.tokenising import tokenise
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import benchmark_builder as cvb
-from benchmark_builder.funnel import Funnel
+from benchmark_builder.exchange.fetching import images as fetching
 from benchmark_builder.manifest.writing import Content, write_manifest
-from benchmark_builder.sharing import images as fetching
+from benchmark_builder.questions.funnel import Funnel
 from tests.catalogue import change_downloads
 
 GQA = [f"gqa/images/{number}.jpg" for number in range(1, 41)]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.sharing.sites import site_at
+from benchmark_builder.exchange.publishing.sites import site_at
 
 NAME = "vqg23-sample"
 
@@ -29,7 +29,7 @@ def test_publish_then_download_gives_the_same_manifest(server, published, vqg23,
 
 def test_a_cut_connection_resumes(server, published, vqg23, monkeypatch):
     big = max((server.root / "site" / NAME).iterdir(), key=lambda file: file.stat().st_size)
-    monkeypatch.setattr("benchmark_builder.sources.download._CHUNK", 1000)
+    monkeypatch.setattr("benchmark_builder.sources.downloads.resumable._CHUNK", 1000)
     before = sorted(file.name for file in big.parent.iterdir()).index(big.name)
     server.cuts = [None] * (1 + before) + [5000, 0, 0]
     with pytest.raises(cvb.CvbError, match="connection failed"):

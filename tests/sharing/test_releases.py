@@ -9,8 +9,8 @@ import msgspec
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.sources import released_episodes
 from benchmark_builder.sources.catalogue import catalogue
+from benchmark_builder.sources.readers import released_episodes
 from tests.catalogue import change_downloads
 
 SCENES = ["a#ShopAndDining", "b#Workplace", "c#HomeOrHotel", "d#Transportation", "e#SportAndLeisure", "f#Outdoors"]

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import benchmark_builder as cvb
+from benchmark_builder.exchange.imports.user_table import read_user_table
 from benchmark_builder.manifest.writing import write_manifest
-from benchmark_builder.sharing.user_table import read_user_table
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import benchmark_builder as cvb
-from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.writing import Content, write_manifest
+from benchmark_builder.questions.funnel import Funnel
 
 TURNS = [{"from": "human", "value": "Who barks?\n<image>"}, {"from": "gpt", "value": "dog"}]
 

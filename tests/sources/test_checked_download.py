@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import benchmark_builder as cvb
 from benchmark_builder.sources.catalogue import Download, catalogue
-from benchmark_builder.sources.checked_download import bytes_to_fetch, fetch
+from benchmark_builder.sources.downloads.checked import bytes_to_fetch, fetch
 from tests.catalogue import change_downloads
 from tests.server import Server
 

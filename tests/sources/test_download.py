@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from benchmark_builder import CvbError
-from benchmark_builder.sources.download import download
+from benchmark_builder.sources.downloads.resumable import download
 
 CONTENT = random.Random(0).randbytes(400_000)
 TARGET = Path("got/a.bin")

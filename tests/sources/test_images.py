@@ -2,8 +2,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmark_builder.sources.files import LooseFile
-from benchmark_builder.sources.images import open_image
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.images.opening import open_image
 
 
 def test_a_rotated_greyscale_image_comes_upright_in_rgb():

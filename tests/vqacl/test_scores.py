@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.accuracy import accuracy
+from benchmark_builder.scoring.rules.accuracy import accuracy
 
 SIX = ["location", "count", "action", "color", "type", "subcategory"]
 

@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.build_context import BuildContext
-from benchmark_builder.recipes import resolve
+from benchmark_builder.builds.context import BuildContext
+from benchmark_builder.builds.recipes import resolve
+from benchmark_builder.builds.vqg.categories import answer_categories, normalise_answers
+from benchmark_builder.builds.vqg.recipe import Vqg23Recipe
 from benchmark_builder.sources.folder import Sources
-from benchmark_builder.vqg.categories import answer_categories, normalise_answers
-from benchmark_builder.vqg.recipe import Vqg23Recipe
 
 
 def test_visual_genomes_answers():

@@ -2,9 +2,9 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmark_builder.funnel import Funnel
-from benchmark_builder.vqg.disjoint_split import kept_if_training_wins, make_disjoint
-from benchmark_builder.vqg.recipe import DisjointSplits
+from benchmark_builder.builds.vqg.disjoint_split import kept_if_training_wins, make_disjoint
+from benchmark_builder.builds.vqg.recipe import DisjointSplits
+from benchmark_builder.questions.funnel import Funnel
 
 TEST = ["animal", "stuff"]
 

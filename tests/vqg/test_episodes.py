@@ -5,8 +5,8 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmark_builder.vqg.episodes import draw_episodes
-from benchmark_builder.vqg.recipe import Episodes
+from benchmark_builder.builds.vqg.episodes import draw_episodes
+from benchmark_builder.builds.vqg.recipe import Episodes
 
 
 def draw(pairs, ways=2, shots=2, queries=3, runs=2):

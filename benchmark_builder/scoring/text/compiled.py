@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmark_builder.folders import cache_folder
+from benchmark_builder.core.folders import cache_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 Array = NDArray[Any]

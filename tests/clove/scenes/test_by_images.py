@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from PIL import Image
 
 import benchmark_builder as cvb
-from benchmark_builder.clove.scenes.by_images import by_images
-from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache
-from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
-from benchmark_builder.recipes import SHIPPED
-from benchmark_builder.sample.world import world
-from benchmark_builder.sources.files import LooseFile
-from benchmark_builder.sources.images import open_image
+from benchmark_builder.builds.clove.scenes.by_images import by_images
+from benchmark_builder.builds.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.builds.recipes import SHIPPED
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.images.embedding_cache import EmbeddingCache
+from benchmark_builder.images.opening import open_image
+from benchmark_builder.sources.miniatures.world import world
 
-MODULE = "benchmark_builder.clove.scenes.encoder"
+MODULE = "benchmark_builder.images.encoder"
 SCENES = list(world().scenes.values())
 
 
@@ -150,7 +150,7 @@ def test_a_missing_extra_is_one_line(model, miniature, monkeypatch):
 
 def test_a_model_that_lacks_weights_is_refused(monkeypatch):
     transformers = pytest.importorskip("transformers")
-    from benchmark_builder.clove.scenes.encoder import Encoder
+    from benchmark_builder.images.encoder import Encoder
 
     tower = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
     network = transformers.SiglipModel(transformers.SiglipConfig(text_config=tower, vision_config=tower))

@@ -1,7 +1,7 @@
 import pandas as pd
 
-from benchmark_builder.clove.scenes.by_objects import by_objects
-from benchmark_builder.clove.scenes.filters import keep_confident, keep_typical
+from benchmark_builder.builds.clove.scenes.by_objects import by_objects
+from benchmark_builder.builds.clove.scenes.filters import keep_confident, keep_typical
 
 
 def test_each_dropped_image_keeps_its_first_reason(recipe):

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from benchmark_builder import CvbError
-from benchmark_builder.clove.scenes.from_file import from_file
-from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
-from benchmark_builder.recipes import SHIPPED
+from benchmark_builder.builds.clove.scenes.from_file import from_file
+from benchmark_builder.builds.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.builds.recipes import SHIPPED
 
 
 @pytest.fixture

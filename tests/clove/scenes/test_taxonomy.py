@@ -3,8 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from benchmark_builder import CvbError
-from benchmark_builder.clove.scenes.taxonomy import read_taxonomy
-from benchmark_builder.recipes import SHIPPED
+from benchmark_builder.builds.clove.scenes.taxonomy import read_taxonomy
+from benchmark_builder.builds.recipes import SHIPPED
 
 
 def shares(recipe, **changes):

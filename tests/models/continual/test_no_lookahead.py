@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 
 import benchmark_builder as cvb
 import reference_models
-from benchmark_builder.funnel import Funnel
-from benchmark_builder.manifest.schema import COLUMNS
 from benchmark_builder.manifest.writing import Content, write_manifest
+from benchmark_builder.questions.funnel import Funnel
+from benchmark_builder.questions.schema import COLUMNS
 from reference_models.continual.vocabulary import newcomers
 from reference_models.features import grid
 from reference_models.json_files import read_lines

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmark_builder.clove.scenes.encoder import Encoder
-from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.images.encoder import Encoder
 from benchmarks.gpu_check import features, stand_ins
 from benchmarks.gpu_check.workspace import Workspace
 from reference_models.features.extracting import extractor

@@ -5,7 +5,7 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
-from benchmark_builder.report.baselines import blind_baselines
+from benchmark_builder.report.baselines.blind import blind_baselines
 from reference_models import Context, QuestionGenerator
 from reference_models.fewshot import episodes, pretraining
 from reference_models.fewshot.network_generator import NetworkGenerator

@@ -21,7 +21,7 @@ from ray.cluster_utils import Cluster
 
 import benchmark_builder as cvb
 import reference_models
-from benchmark_builder.cluster import Node, _share, on_loopback
+from benchmark_builder.core.cluster import Node, _share, on_loopback
 from reference_models.sweeps import running
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.planning import plan_sweep

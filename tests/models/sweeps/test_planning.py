@@ -176,7 +176,7 @@ def test_each_manifest_gets_the_curves_of_its_own_runs(jsonl):
     for run in plan.runs:
         with open_run(run.folder, run.record):
             jsonl(run.folder / "predictions.jsonl", [{"question_id": "test", "answer": "first"}])
-    with mock.patch("benchmark_builder.report.plots.Plot.save"):
+    with mock.patch("benchmark_builder.report.plots.figures.Plot.save"):
         write_results(plan)
     first, second = (Path("out", name, "results-over-memory.share.md").read_text() for name in ("first", "second"))
     assert "| real-rnd | 100.00 | 100.00 |  |\n" in first

@@ -7,7 +7,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.coco_tokens import coco_tokenise
+from benchmark_builder.scoring.tokens.coco import coco_tokenise
 from tests.oracle import real_questions
 
 AWKWARD = [

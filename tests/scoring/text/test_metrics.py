@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmark_builder.scoring.text import METRICS
 from benchmark_builder.scoring.text.corpus import Corpus
 from benchmark_builder.scoring.text.meteor import normalising
-from benchmark_builder.scoring.tokenising import tokenise
+from benchmark_builder.scoring.tokens.tokenising import tokenise
 from tests.oracle import real_questions, varied_pairs
 
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmark_builder.atomic import make_once
-from benchmark_builder.console import log
-from benchmark_builder.folders import cache_folder
+from benchmark_builder.core.atomic import make_once
+from benchmark_builder.core.console import log
+from benchmark_builder.core.folders import cache_folder
 from benchmark_builder.scoring.text.compiled import Array
 from benchmark_builder.scoring.text.meteor.resources import meteor_folder
 

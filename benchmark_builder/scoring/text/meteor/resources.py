@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from zipfile import ZipFile
 
-from benchmark_builder.errors import CvbError
+from benchmark_builder.core.errors import CvbError
 
 
 def meteor_folder() -> Path:

@@ -1,0 +1,1 @@
+"""The benchmarks that cvb builds: a recipe and a pipeline for each."""

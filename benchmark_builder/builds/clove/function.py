@@ -1,0 +1,101 @@
+"""CLOVE-function (the paper's section 3.3): one task per skill."""
+
+from collections.abc import Collection, Iterator
+from itertools import chain
+
+import pandas as pd
+
+from benchmark_builder.builds.clove import questions
+from benchmark_builder.builds.clove.annotate import annotate
+from benchmark_builder.builds.clove.programs import assign
+from benchmark_builder.builds.clove.question_types import NO_TYPE, assign_by_type
+from benchmark_builder.builds.clove.recipe import FunctionRecipe
+from benchmark_builder.builds.clove.sampling import sample_stream, with_sort_keys
+from benchmark_builder.builds.clove.splitting import UPSTREAM, check_and_sort, in_task_splits, short_splits, split
+from benchmark_builder.builds.clove.type_checks import refuse_unknown_types, refuse_unused_types
+from benchmark_builder.builds.context import BuildContext
+from benchmark_builder.manifest.writing import Content
+from benchmark_builder.questions.funnel import Funnel
+from benchmark_builder.sources.readers import cric, gqa, textvqa
+
+
+def build(recipe: FunctionRecipe, context: BuildContext) -> Content:
+    refuse_unused_types(recipe)
+    tasks = context.tasks(recipe.letters)
+    context.sources.require([path for upstream in reversed(UPSTREAM) for path in _files(upstream, tasks, recipe)])
+    if recipe.programs.keys() & tasks:
+        refuse_unknown_types(recipe, context.sources)
+    test = _sample_upstream_split("val", tasks, set(), recipe, context)
+    train = _sample_upstream_split("train", tasks, set(test["image_id"].tolist()), recipe, context)
+    rows = check_and_sort(
+        pd.concat([train, test]), tasks, recipe, context, "Leave it out with --tasks, or use fuller sources."
+    )
+    funnel = context.funnel.in_order("assign", "split", "top up", "sample")
+    for drop in funnel.dropped:
+        if drop.reason == NO_TYPE:
+            context.warnings.append(
+                f"types=release dropped {drop.rows:,} of GQA's questions because they have no `types.detailed`."
+            )
+    rows = annotate(rows, context.sources).drop(columns=["sort_key", "place"])
+    return Content("answering", rows, tasks, funnel, warnings=context.warnings, descriptive=gqa.TYPES)
+
+
+def _files(upstream: str, tasks: Collection[str], recipe: FunctionRecipe) -> Iterator[str]:
+    """The source files that `tasks` need from the upstream split, "train" or "val"."""
+    if recipe.programs.keys() & tasks:
+        yield gqa.balanced_file(upstream)
+    if set(tasks) != {"scenetext"}:
+        yield gqa.graphs_file(upstream)
+    if "knowledge" in tasks:
+        yield cric.questions_file(upstream)
+    if "scenetext" in tasks:
+        yield from textvqa.files(upstream)
+
+
+def _sample_upstream_split(
+    upstream: str, tasks: Collection[str], test_images: Collection[str], recipe: FunctionRecipe, context: BuildContext
+) -> pd.DataFrame:
+    """Sample the questions of one upstream split. Short tasks are topped up from GQA's unbalanced questions."""
+    candidates = _candidates(upstream, tasks, recipe, context)
+    rows = sample_stream(
+        (split(b, upstream, test_images, recipe, context) for b in candidates), recipe.sizes, context.funnel
+    )
+
+    short = short_splits(rows, [task for task in tasks if task in recipe.programs], UPSTREAM[upstream], recipe)
+    if short.empty or not recipe.top_up.enabled:
+        return rows
+
+    def useful(batch: pd.DataFrame) -> pd.DataFrame:
+        batch = split(_assign(batch, recipe, context.funnel), upstream, test_images, recipe, context)
+        return context.funnel.keep(batch, in_task_splits(batch, short), "top up", "not for a short task")
+
+    extra = map(useful, questions.unbalanced(upstream, recipe.seed, context))
+    return sample_stream(chain([rows], extra), recipe.sizes, context.funnel)
+
+
+def _assign(rows: pd.DataFrame, recipe: FunctionRecipe, funnel: Funnel) -> pd.DataFrame:
+    """Add `task` to GQA's questions, in the way that `recipe.types` names, and drop the questions that get none."""
+    if recipe.types == "release":
+        return assign_by_type(rows, recipe.release_types, recipe.programs, funnel)
+    return assign(rows, recipe.programs, funnel)
+
+
+def _candidates(
+    upstream: str, tasks: Collection[str], recipe: FunctionRecipe, context: BuildContext
+) -> Iterator[pd.DataFrame]:
+    """Batches of the questions that could be sampled, from GQA, CRIC and TextVQA, with `task` and `sort_key`."""
+    funnel = context.funnel
+    if recipe.programs.keys() & tasks:
+        for rows in questions.balanced(upstream, recipe.seed, context):
+            rows = _assign(rows, recipe, funnel)
+            yield funnel.keep(rows, rows["task"].isin(list(tasks)), "assign", "task not asked for")
+    if "knowledge" in tasks:
+        rows = cric.read_questions(context.sources, upstream)
+        funnel.count_read("CRIC", len(rows))
+        rows = funnel.keep(rows, rows["facts"].map(bool), "assign", "needs no fact")
+        yield with_sort_keys(rows.assign(task="knowledge"), recipe.seed)
+    if "scenetext" in tasks:
+        rows = textvqa.read_questions(context.sources, upstream)
+        funnel.count_read("TextVQA", len(rows))
+        rows = funnel.keep(rows, ~rows["answer"].isin(recipe.scenetext.non_answers), "assign", "no answer in the text")
+        yield with_sort_keys(rows.assign(task="scenetext"), recipe.seed)

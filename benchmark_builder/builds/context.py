@@ -1,0 +1,67 @@
+"""The state that one build passes to its steps, besides the recipe."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmark_builder.builds.recipes import SHIPPED
+from benchmark_builder.core.cluster import Cluster
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.folders import PathLike
+from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.questions.funnel import Funnel
+from benchmark_builder.questions.tasks import parse_tasks
+from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sources.miniatures import miniature_sources
+
+
+@dataclass
+class BuildContext:
+    """The sources and options of one build, and the funnel and warnings that its steps add to."""
+
+    sources: Sources
+    wanted_tasks: str | Sequence[str] | None = None
+    recipe_file: Path | None = None
+    cluster: Cluster | None = None
+    funnel: Funnel = field(default_factory=Funnel)
+    warnings: list[str] = field(default_factory=list)
+    files_read: list[Path] = field(default_factory=list)  # that the recipe names
+    _named_files: set[str] = field(default_factory=set)
+
+    def tasks(self, letters: Mapping[str, str]) -> dict[str, str]:
+        """The entries of `letters` (task name to letter) that `--tasks` asked for, in the benchmark's order."""
+        wanted = letters if self.wanted_tasks is None else parse_tasks(self.wanted_tasks, letters)
+        return {task: letter for task, letter in letters.items() if task in wanted}
+
+    def file(self, setting: str, name: str) -> Path:
+        """Find the file `name`, and record its checksum. `setting` names the recipe key in the error.
+
+        It is looked for beside the user's recipe, in the working folder, and among the shipped recipes, in that order.
+        """
+        folders = [*([self.recipe_file.parent] if self.recipe_file else []), Path(), SHIPPED]
+        for folder in folders:
+            if (path := folder / Path(name).expanduser()).is_file():
+                self.sources.checksums[path.name] = checksum(path)
+                self._named_files.add(name)
+                self.files_read.append(path)
+                return path
+        raise CvbError(f"{setting} is {name!r}, and there is no such file.")
+
+    def without_paths(self, recipe: Any) -> Any:
+        """The recipe with each local path cut down to its file name, because manifests get published."""
+        if isinstance(recipe, dict):
+            return {key: self.without_paths(value) for key, value in recipe.items()}
+        if not isinstance(recipe, str):
+            return recipe
+        is_local = "/" in recipe and os.path.exists(os.path.expanduser(recipe))  # noqa: PTH110, PTH111 (any text is safe)
+        is_path = is_local or recipe in self._named_files or Path(recipe).is_absolute()
+        return Path(recipe).name if is_path else recipe
+
+
+def choose_sources(folder: PathLike | None, sample: bool) -> Sources:
+    """The user's `folder`, the miniature sources if `sample`, or else cvb's own data folder."""
+    if sample and folder is not None:
+        raise CvbError("--sample brings its own sources. Pass either it or --sources.")
+    return Sources.at(miniature_sources() if sample else folder)

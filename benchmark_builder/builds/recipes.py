@@ -1,0 +1,42 @@
+"""Recipes: a benchmark's shipped TOML file, with the user's file and settings laid over it."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from benchmark_builder.core.settings import apply_settings, read_toml
+
+SHIPPED = Path(str(files("benchmark_builder.splits")))
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+R = TypeVar("R")
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a recipe."""
+
+
+def resolve(name: str, recipe_type: type[R], file: Path | None, settings: Mapping[str, Any], sample: bool) -> R:
+    """The recipe of the benchmark `name`, validated as a `recipe_type`.
+
+    Later layers win: the shipped recipe, its `[sample]` table if `sample`, the user's `file`, `settings`.
+    """
+    recipe = read_toml(SHIPPED / f"{name}.toml")
+    miniature = recipe.pop("sample")
+    layers = [("the shipped recipe", miniature if sample else {})]
+    if file is not None:
+        own = read_toml(file)
+        own_miniature = own.pop("sample", {})
+        # The user's [sample] table is validated even without --sample.
+        apply_settings(deepcopy(recipe), own_miniature, str(file), recipe_type)
+        layers += [(str(file), own), (str(file), own_miniature if sample else {})]
+    for origin, layer in layers:
+        apply_settings(recipe, layer, origin, recipe_type)
+    return apply_settings(recipe, settings, "--set", recipe_type)

@@ -1,0 +1,164 @@
+"""VQG-23, VQG-16 and Visual7W."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmark_builder.builds.context import BuildContext
+from benchmark_builder.builds.vqg.categories import answer_categories, categorise, normalise_answers
+from benchmark_builder.builds.vqg.disjoint_split import kept_if_training_wins, make_disjoint, with_splits
+from benchmark_builder.builds.vqg.episodes import draw_episodes
+from benchmark_builder.builds.vqg.merging import choose_files, drop_repeats
+from benchmark_builder.builds.vqg.recipe import Recipe, Visual7wRecipe, Vqg16Recipe, Vqg23Recipe
+from benchmark_builder.builds.vqg.statistics import breakdown, variety
+from benchmark_builder.core.errors import CvbError, a_few
+from benchmark_builder.manifest.writing import Content
+from benchmark_builder.questions.schema import EPISODE_TABLES, single_answer_lists
+from benchmark_builder.sources.folder import Sources
+from benchmark_builder.sources.readers import released_episodes, visual_genome, vqa
+from benchmark_builder.sources.readers import visual7w as v7w
+
+VQG16_FILES = [vqa.CATEGORIES_FILE, *(file for split in vqa.SPLITS for file in vqa.files(split))]
+VQG23_FILES = [*VQG16_FILES, visual_genome.QUESTIONS_FILE, visual_genome.IMAGES_FILE]
+
+# These have few distinct values. From `_select_rows` to `_to_content` they are categorical, for speed.
+_CODED = ["image_id", "image_path", "task", "answer", "source", *vqa.TYPES]
+
+
+def vqg23(recipe: Vqg23Recipe, context: BuildContext) -> Content:
+    context.sources.require(VQG23_FILES)
+    categories = answer_categories(recipe.categories, context)
+    batches = (categorise(rows, categories, context.funnel) for rows in vqa_and_genome(categories, context))
+    rows = drop_repeats(_select_rows(pd.concat(batches, ignore_index=True), recipe, context), context.funnel)
+    return _split_by_image(rows, recipe, context)
+
+
+def vqg16(recipe: Vqg16Recipe, context: BuildContext) -> Content:
+    context.sources.require(VQG16_FILES)
+    released = _released("vqg16", recipe, context)
+    categories = answer_categories(recipe.categories, context)
+    halves = [
+        categorise(_vqa(split, context), categories, context.funnel).assign(upstream=split) for split in vqa.SPLITS
+    ]
+    rows = _select_rows(pd.concat(halves, ignore_index=True), recipe, context)
+    in_right_split = rows["task"].isin(recipe.categories.test) == (rows["upstream"] == "val2014")
+    kept = context.funnel.keep(rows, in_right_split, "split", "category belongs to the other half of VQA")
+    return _to_content(kept, recipe, context, {"before_splitting": variety(rows)}, released)
+
+
+def visual7w(recipe: Visual7wRecipe, context: BuildContext) -> Content:
+    rows = v7w.read_questions(context.sources)
+    context.funnel.count_read("Visual7W", len(rows))
+    return _split_by_image(_select_rows(rows, recipe, context), recipe, context, _released("visual7w", recipe, context))
+
+
+def vqa_and_genome(categories: Mapping[str, str], context: BuildContext) -> Iterator[pd.DataFrame]:
+    """Batches of VQA v2's questions, then of Visual Genome's with their answers normalised."""
+    yield from (_vqa(split, context) for split in vqa.SPLITS)
+    for rows in visual_genome.read_questions(context.sources):
+        context.funnel.count_read("Visual Genome", len(rows))
+        yield normalise_answers(rows, categories)
+
+
+def _vqa(split: str, context: BuildContext) -> pd.DataFrame:
+    rows = vqa.read_questions(context.sources, split)
+    context.funnel.count_read("VQA v2", len(rows))
+    return rows
+
+
+def _tasks(recipe: Recipe, context: BuildContext) -> list[str]:
+    return list(context.tasks(dict.fromkeys([*recipe.categories.train, *recipe.categories.test], "")))
+
+
+def _select_rows(rows: pd.DataFrame, recipe: Recipe, context: BuildContext) -> pd.DataFrame:
+    """Keep the non-empty questions in the categories asked for, and choose each image's file."""
+    rows = _converted(rows, lambda values: values.astype("category"))
+    pa.default_memory_pool().release_unused()  # or the columns that were replaced would add to the peak
+    rows = context.funnel.keep(rows, rows["task"].isin(_tasks(recipe, context)), "categories", "category not asked for")
+    rows = context.funnel.keep(rows, rows["question"].str.strip() != "", "categories", "question is empty")
+    return choose_files(rows, recipe.photos, context)
+
+
+def _converted(rows: pd.DataFrame, convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
+    """The rows with their `_CODED` columns converted, on all cores."""
+    names = [name for name in _CODED if name in rows]
+    with ThreadPoolExecutor() as pool:
+        return rows.assign(**dict(zip(names, pool.map(convert, [rows[name] for name in names]), strict=True)))
+
+
+def _released(benchmark: str, recipe: Recipe, context: BuildContext) -> pd.DataFrame | None:
+    """The authors' test episodes if the recipe's `episodes.released` asks for them, else None."""
+    if not (where := recipe.episodes.released):
+        return None
+    if where == "authors":
+        return released_episodes.read(context.sources, benchmark, all_runs=True)
+    sources = Sources.within(where)
+    members = released_episodes.read(sources, benchmark)
+    context.sources.checksums |= sources.checksums
+    return members
+
+
+def _split_by_image(
+    rows: pd.DataFrame,
+    recipe: Vqg23Recipe | Visual7wRecipe,
+    context: BuildContext,
+    released: pd.DataFrame | None = None,
+) -> Content:
+    """Make training and test disjoint in their images. Images of the `released` episodes go to test."""
+    statistics = {"before_splitting": variety(rows), "plain_rule": kept_if_training_wins(rows, recipe.categories.test)}
+    pinned = [] if released is None else rows.loc[rows["question_id"].isin(released["question_id"]), "image_id"]
+    rows = make_disjoint(rows, recipe.categories.test, recipe.splits, context.funnel, pinned)
+    return _to_content(rows, recipe, context, statistics, released)
+
+
+def _to_content(
+    rows: pd.DataFrame, recipe: Recipe, context: BuildContext, statistics: dict[str, Any], released: pd.DataFrame | None
+) -> Content:
+    """Add splits, episodes and statistics to the final rows. `released` episodes replace the sampled test episodes."""
+    present = set(rows["task"].unique())
+    if not present:
+        raise CvbError("No question is left in any category.")
+    if empty := [task for task in _tasks(recipe, context) if task not in present]:
+        context.warnings.append(f"No question is left for {', '.join(empty)}.")
+    rows = with_splits(rows, recipe.categories.test, recipe.splits.val_share, recipe.seed)
+    rows = _in_order(rows)
+    statistics = statistics | breakdown(rows) | {"kept": variety(rows)}
+    rows = _converted(
+        rows, lambda values: values.cat.categories.array.take(values.cat.codes.to_numpy(), allow_fill=True)
+    )
+
+    tables, counts = {}, dict.fromkeys(EPISODE_TABLES, 0)
+    for split, name in EPISODE_TABLES.items():
+        its_rows = rows.loc[rows["split"] == split, ["task", "question_id", "image_id"]]
+        if released is not None and split == "test":
+            members = released_episodes.with_tasks(released, its_rows)
+        else:
+            members = draw_episodes(its_rows, split, recipe.episodes, recipe.seed, context.warnings)
+        if members is not None:
+            tables[name], counts[split] = members, members["episode"].nunique()
+    return Content(
+        "asking",
+        rows.assign(answers=single_answer_lists(rows)).drop(columns="upstream", errors="ignore"),
+        {task: "" for task in _tasks(recipe, context) if task in present},
+        context.funnel.in_order("categories", "photos", "merge", "split"),
+        tables,
+        context.warnings,
+        statistics | {"episodes": counts},
+        descriptive=[name for name in vqa.TYPES if name in rows],
+    )
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """Sort the rows by task, then id. A repeated id is an error."""
+    ids = pa.table({"id": rows["question_id"]})["id"].combine_chunks()
+    order = pc.sort_indices(ids).to_numpy()
+    ids = ids.take(order)
+    if repeated := ids[1:].filter(pc.equal(ids[1:], ids[:-1])).unique().to_pylist():
+        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
+    tasks = rows["task"].factorize(sort=True)[0]
+    return rows.take(order[np.argsort(tasks[order], kind="stable")]).reset_index(drop=True)

@@ -1,0 +1,1 @@
+"""Manifests that come from elsewhere or go there: imports, releases, downloads, exports and publishing."""

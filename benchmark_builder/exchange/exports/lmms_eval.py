@@ -1,0 +1,114 @@
+"""A task for lmms-eval, which runs without cvb and whose logs `cvb score` reads."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import msgspec
+import pyarrow.compute as pc
+
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.exchange.exports.prompts import prompts
+from benchmark_builder.exchange.exports.selection import Selection
+from benchmark_builder.exchange.exports.writing import write_files
+from benchmark_builder.images import rgb
+from benchmark_builder.scoring.rules import accuracy, normalise
+from benchmark_builder.tables.layouts import LMMS_EVAL_KEY
+
+_FEWEST_TOKENS = 64  # room for a model that answers in a sentence
+
+_TASK = """\
+task: {name}
+dataset_path: json
+dataset_kwargs:
+  data_files:
+    test: {questions}
+test_split: test
+output_type: generate_until
+doc_to_visual: !function {name}.doc_to_visual
+doc_to_text: !function {name}.doc_to_text
+doc_to_target: !function {name}.doc_to_target
+process_results: !function {name}.process_results
+generation_kwargs:
+  max_new_tokens: {max_new_tokens}
+  temperature: 0
+  do_sample: false
+metric_list:
+  - metric: {metric}
+    aggregation: !function {name}.aggregate
+    higher_is_better: true
+metadata:
+  version: {fingerprint}
+"""
+
+_HOOKS = """
+
+def doc_to_visual(doc):
+    return [upright_rgb(Image.open(doc["image"]))] if doc["image"] else []
+
+
+def doc_to_text(doc, lmms_eval_specific_kwargs=None):
+    return doc["text"]
+
+
+def doc_to_target(doc):
+    return doc["answers"][0]
+
+
+def process_results(doc, results):
+    score = 100 * accuracy(results[0], doc["answers"], "{variant}")
+    return {{"{metric}": {{"question_id": doc["question_id"], "answer": results[0], "score": score}}}}
+
+
+def aggregate(results):
+    # lmms-eval passes on no count of tokens. A token has at least one byte, so a shorter answer cannot have been cut.
+    long_answers = sum(len(result["answer"].encode()) >= {max_new_tokens} for result in results)
+    if long_answers:
+        print(f"Warning: {{long_answers}} of {{len(results)}} answers may have been cut at {max_new_tokens} tokens.")
+    return sum(result["score"] for result in results) / len(results)
+"""
+
+
+def write(selection: Selection, out: Path) -> None:
+    manifest = selection.manifest
+    if manifest.kind != "answering":
+        raise CvbError(f"The lmms-eval task is for answers. Export {manifest.name} with --format llava.")
+    name = "cvb_" + re.sub(r"\W", "_", manifest.name, flags=re.ASCII)
+    rows, folder = prompts(selection, out / "images")
+    rows = [row | {"image": str(folder / row["image"]) if row["image"] else ""} for row in rows]
+    questions = out.resolve() / f"{name}.jsonl"
+    # These modules need nothing of cvb, so the task carries their source.
+    scorer = "\n\n".join(
+        Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy, rgb)
+    )
+    max_new_tokens = _max_new_tokens(selection)
+    task = _TASK.format(
+        max_new_tokens=max_new_tokens,
+        name=name,
+        questions=json.dumps(str(questions), ensure_ascii=False),
+        metric=LMMS_EVAL_KEY,
+        fingerprint=json.dumps(manifest.fingerprint[:16]),
+    )
+    hooks = _HOOKS.format(
+        metric=LMMS_EVAL_KEY, variant=manifest._metadata.scoring.accuracy, max_new_tokens=max_new_tokens
+    )
+    contents = {
+        questions: msgspec.json.Encoder().encode_lines(rows),
+        out / f"{name}.py": (re.sub("from benchmark_builder.*\n", "", scorer) + hooks).encode(),
+        out / f"{name}.yaml": task.encode(),
+    }
+    write_files(contents, manifest)
+    logs = out / "logs"
+    options = shlex.join(["--include_path", str(out), "--tasks", name, "--log_samples", "--output_path", str(logs)])
+    log.info(f"Run lmms-eval with `{options}`, and score the samples file that it writes under {logs}.")
+
+
+def _max_new_tokens(selection: Selection) -> int:
+    """Enough for an answer twice as long as the split's longest reference, even at one token for each byte.
+
+    It is the same under any `--tasks` and `--limit`, so that a question gets the same answer in each export.
+    """
+    references = pc.list_flatten(selection.manifest._arrow(selection.split, ["answers"])["answers"])
+    return max(_FEWEST_TOKENS, 2 * (pc.max(pc.binary_length(references)).as_py() or 0))

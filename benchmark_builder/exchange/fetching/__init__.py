@@ -1,0 +1,1 @@
+"""`cvb download` and `cvb images`: fetches prebuilt manifests and their images."""

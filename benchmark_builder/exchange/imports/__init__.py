@@ -1,0 +1,1 @@
+"""`cvb import`: turns a user's table, or a release on disk, into a manifest."""

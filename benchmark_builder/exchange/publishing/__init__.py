@@ -1,0 +1,1 @@
+"""`cvb publish`: a folder of manifests that a static host can serve."""

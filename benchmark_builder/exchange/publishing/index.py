@@ -1,0 +1,41 @@
+"""`index.json`: what a published folder holds."""
+
+import msgspec
+
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.manifest.metadata import METADATA_FILE, Kind, Origin, is_plain_name
+
+INDEX_FILE = "index.json"
+_VERSION = 1
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """A manifest. Its files lie in a folder of its name, beside the index."""
+
+    kind: Kind
+    origin: Origin
+    fingerprint: str
+    size: int
+    files: dict[str, str]  # SHA-256
+
+
+class Index(msgspec.Struct, frozen=True):
+    format_version: int = _VERSION
+    manifests: dict[str, Entry] = {}
+
+
+def read_index(data: bytes, place: object) -> Index:
+    try:
+        version = msgspec.json.decode(data, type=dict)["format_version"]
+        if version != _VERSION:
+            raise CvbError(f"{place} has format version {version}, and this cvb reads {_VERSION}. Upgrade cvb.")
+        index = msgspec.json.decode(data, type=Index)
+    except (ValueError, KeyError, RecursionError) as error:
+        raise CvbError(f"{place} was not written by `cvb publish`, or is damaged: {error}.") from None
+    for name, entry in index.manifests.items():
+        for part in (name, *entry.files, *entry.files.values()):
+            if not is_plain_name(part):
+                raise CvbError(f"{place} is refused: its entry {part!r} could point outside the target folder.")
+        if METADATA_FILE not in entry.files:
+            raise CvbError(f"{place} lists no {METADATA_FILE} for {name}.")
+    return index

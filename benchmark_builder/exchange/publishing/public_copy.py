@@ -1,0 +1,97 @@
+"""A copy of a manifest that can be given to anyone: without local paths, and without a user's unnamed columns."""
+
+import os
+import shutil
+from collections.abc import Collection
+from itertools import takewhile
+from pathlib import Path, PureWindowsPath
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmark_builder.core.console import log
+from benchmark_builder.core.errors import CvbError, a_few
+from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.image_folders import build_folder
+from benchmark_builder.manifest.metadata import METADATA_FILE, write_metadata
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.manifest.writing import write_table
+from benchmark_builder.questions.schema import COLUMNS, SPLITS
+
+_ABSOLUTE_PATH = r"^(/[^/]+/|[A-Za-z]:[/\\]|\\\\)"
+
+
+def own_columns(manifest: Manifest) -> list[str]:
+    """The columns of an imported table that are not cvb's. A build's other columns come from public data sets."""
+    return [name for name in manifest.columns() if name not in COLUMNS.names] if manifest.origin == "user" else []
+
+
+def write_public_copy(manifest: Manifest, folder: Path, columns: Collection[str]) -> Manifest:
+    """Copy the manifest into the empty `folder`. Of its `own_columns`, the copy has only these `columns`.
+
+    The copy has the same fingerprint, of which neither those columns nor the images' paths are a part.
+    """
+    _refuse_paths_as_ids(manifest)
+    left_out = [name for name in own_columns(manifest) if name not in columns]
+    relative = _relative_paths(manifest)
+    for name in (METADATA_FILE, *manifest._metadata.files):
+        shutil.copyfile(manifest.path / name, folder / name)
+    if left_out or relative:
+        for split in SPLITS:
+            table = manifest._arrow(split).drop_columns(left_out)
+            paths = pa.array([relative.get(path, path) for path in table["image_path"].to_pylist()], pa.string())
+            table = table.set_column(table.column_names.index("image_path"), "image_path", paths)
+            write_table(table, folder / f"{split}.parquet")
+        files = {name: checksum(folder / name) for name in manifest._metadata.files}
+        write_metadata(folder, msgspec.structs.replace(manifest._metadata, files=files))
+    if left_out:
+        log.info(f"Left out of {manifest.name}: {a_few(left_out, 30)}. To publish one, name it with --column.")
+    return load(folder)
+
+
+def _refuse_paths_as_ids(manifest: Manifest) -> None:
+    """Ids are part of the fingerprint, so the copy cannot have other ones."""
+    for split in SPLITS:
+        table = manifest._arrow(split, ["question_id", "image_id"])
+        for name in table.column_names:
+            if len(paths := table[name].filter(pc.match_substring_regex(table[name], _ABSOLUTE_PATH))):
+                raise CvbError(
+                    f"{manifest.name} has local paths as its {name}, such as {paths[0]}, which would be published. "
+                    f"Import the table again with another column as {name}."
+                )
+
+
+def _relative_paths(manifest: Manifest) -> dict[str, str]:
+    """The path to publish for each `image_path`. The result is empty if all lie within the sources folder as they are.
+
+    The paths start from the sources folder if it holds all the images, and else from the deepest folder that does.
+    """
+    paths = manifest._image_paths()
+    if not any(PureWindowsPath(path).anchor or ".." in PureWindowsPath(path).parts for path in paths):
+        return {}
+    root = build_folder(manifest.path) or Path.cwd()
+    places = {path: _parts(path, root) for path in paths}
+    levels = zip(*(place[:-1] for place in places.values()), strict=False)
+    start = tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+    sources = _parts(".", root)
+    if start[: len(sources)] == sources and not _is_above_users_folders(sources):
+        start = sources
+    if _is_above_users_folders(start):
+        raise CvbError(
+            f"The images of {manifest.name} share no folder of their own, so their paths would show this machine's "
+            "folders. Import the table again with paths that are relative to one folder, and name it with --sources."
+        )
+    log.info(f"The published image paths of {manifest.name} start from {PureWindowsPath(*start).as_posix()}.")
+    return {path: "/".join(place[len(start) :]) for path, place in places.items()}
+
+
+def _parts(image_path: str, root: Path) -> tuple[str, ...]:
+    """The parts of the image's absolute path, which may be one of Windows on any system."""
+    whole = image_path if PureWindowsPath(image_path).anchor else root / image_path
+    return PureWindowsPath(os.path.normpath(whole)).parts
+
+
+def _is_above_users_folders(folder: tuple[str, ...]) -> bool:
+    """Whether paths from `folder` would begin with the machine's top folders or with its users' names."""
+    return len(folder) <= 1 or (len(folder) == 2 and folder[1].lower() in ("home", "users"))

@@ -1,0 +1,51 @@
+"""Where a published folder's files are: on any static host, or in a repository of the Hugging Face hub."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote
+
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.exchange.publishing.index import INDEX_FILE
+
+_HUB_HOSTS = r"hf:/|https?://(?:www\.)?(?:huggingface|hf)\.co"
+_REPOSITORY = (
+    r"/(?:(?P<type>dataset|space)s/)?(?P<name>[^/]+/[^/@]+)"
+    r"(?:(?:/(?:tree|blob|resolve|raw)/|@)(?P<revision>refs/\w+/[^/]+|[^/]+))?(?P<folder>/.*)?"
+)
+_HUB_REMEDY = (
+    " If the repository is private or gated, accept its terms on the hub, and run `hf auth login` or set HF_TOKEN."
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    base: str
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    remedy: str = ""  # for a refused request
+
+    def address(self, *parts: str) -> str:
+        return "/".join([self.base, *map(quote, parts)])
+
+
+def site_at(url: str) -> Site:
+    """The site with this URL, its index's, or that of a page of its repository. Only the hub gets the user's token."""
+    if not re.match("(https?|hf)://", url := url.strip(), re.IGNORECASE):
+        raise CvbError(f"--from takes an http or https address, not {url!r}.")
+    endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/")
+    hosts = "|".join([_HUB_HOSTS, *[re.escape(endpoint)] * bool(endpoint)])
+    page = re.fullmatch(f"(?i:{hosts}){_REPOSITORY}", _folder(re.split("[?#]", url)[0]))
+    if page is None:
+        return Site(_folder(url))
+    from huggingface_hub import get_token, hf_hub_url
+
+    file, revision = unquote(f"{page['folder'] or ''}/{INDEX_FILE}").lstrip("/"), unquote(page["revision"] or "main")
+    try:
+        index = hf_hub_url(page["name"], file, repo_type=page["type"], revision=revision, endpoint=endpoint or None)
+    except ValueError as error:
+        raise CvbError(f"{url} is no repository of the hub: {error}") from None
+    return Site(_folder(index), {"authorization": f"Bearer {token}"} if (token := get_token()) else {}, _HUB_REMEDY)
+
+
+def _folder(url: str) -> str:
+    return url.removesuffix(INDEX_FILE).rstrip("/")

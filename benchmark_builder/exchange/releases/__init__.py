@@ -1,0 +1,1 @@
+"""The authors' own releases of their benchmarks."""

@@ -1,0 +1,1 @@
+"""Image files: opening them, their checksums, and their embeddings."""

@@ -1,0 +1,23 @@
+"""The one message with which every command stops for missing or unreadable images."""
+
+from collections.abc import Sequence
+
+from benchmark_builder.core.errors import CvbError, counted
+
+_EXAMPLES = 5
+SKIP_ADVICE = "If only some are lacking, --skip-missing goes on without them."
+BUILD_WITHOUT_IMAGES = (
+    "Or build from the annotations alone, with --set scenes.classifier=objects, which gives other scenes. "
+    "`cvb images MANIFEST` then fetches the images."
+)
+
+
+def missing_images_error(image_paths: Sequence[str], folders: Sequence[object], remedies: Sequence[str]) -> CvbError:
+    """An error with the number of images, a few of their paths, the `folders` searched, and a line per remedy."""
+    verb = "is" if len(image_paths) == 1 else "are"
+    lines = [f"{counted(len(image_paths), 'image')} {verb} missing or unreadable:"]
+    lines += [f"  {path}" for path in image_paths[:_EXAMPLES]]
+    if len(image_paths) > _EXAMPLES:
+        lines.append(f"  and {len(image_paths) - _EXAMPLES:,} more")
+    lines.append(f"Looked in {', '.join(map(str, folders))}.")
+    return CvbError("\n".join([*lines, *remedies]))

@@ -1,0 +1,73 @@
+"""Refuses an output path at which a command would destroy its own input, a manifest or a run."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.folders import RUN_FILE, PathLike
+from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.metadata import (
+    FEATURES_FOLDER,
+    IMAGES_FOLDER,
+    IMPORTED_FROM_FILE,
+    LOCAL_FILES,
+    METADATA_FILE,
+    read_metadata,
+)
+
+_RUN_ENTRIES = re.compile(r"(run|scores|vocabulary)\.json|(predictions|losses)\.jsonl|stage-\d+|training|\.lock")
+_LATER_PREDICTIONS = re.compile(r"predictions-.*\.jsonl")  # that `cvb predict` has added to a run
+
+
+def check_output(out: PathLike, inputs: Iterable[PathLike | None] = (), *, option: str = "--out") -> None:
+    """Raise a `CvbError` if `out` is one of the `inputs`, a manifest's folder, or part of a manifest or of a run.
+
+    Links and other spellings of a path count as that path. An input that is None or does not exist is passed over.
+    With a manifest's folder among the inputs, the files that the manifest was made from count as inputs too.
+    A new file beside those of a manifest or a run is allowed. `option` is the flag that the error tells to change.
+    """
+    path = Path(out).expanduser()
+    remedy = f"Choose another {option}."
+    if _manifest_entries(path):
+        raise CvbError(f"{path} is the manifest's own folder. {remedy}")
+    for one in (Path(one).expanduser() for one in inputs if one is not None):
+        if _is_same_file(path, one):
+            raise CvbError(f"{path} is an input of this command, and would be replaced. {remedy}")
+        if path.is_file() and _manifest_entries(one) and _is_source_of(one, path):
+            raise CvbError(f"{path} is the input that {one} was made from, and would be replaced. {remedy}")
+    for spelling in (path.absolute(), Path(os.path.realpath(path))):
+        for entry in (spelling, *spelling.parents):
+            if entry.name.lower() in _manifest_entries(entry.parent):
+                raise CvbError(f"{path} is the manifest's own: it is part of {entry.parent}. {remedy}")
+            if _is_part_of_run(entry):
+                raise CvbError(f"{path} is the run's own: it is part of {entry.parent}. {remedy}")
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and first.samefile(second)
+
+
+def _is_source_of(manifest_folder: Path, file: Path) -> bool:
+    """Whether the manifest was imported from this path, or was made from a file with this content."""
+    note = manifest_folder / IMPORTED_FROM_FILE
+    if note.is_file() and _is_same_file(file, Path(note.read_text(encoding="utf-8"))):
+        return True
+    return checksum(file) in read_metadata(manifest_folder).sources.values()
+
+
+def _manifest_entries(folder: Path) -> set[str]:
+    """The lower-case names that belong to the manifest in `folder`. There are none if it holds no manifest."""
+    try:
+        listed = read_metadata(folder).files
+    except (CvbError, OSError):  # other tools also name a file manifest.json
+        return set()
+    return {name.lower() for name in (METADATA_FILE, IMAGES_FOLDER, FEATURES_FOLDER, *LOCAL_FILES, *listed)}
+
+
+def _is_part_of_run(entry: Path) -> bool:
+    if not (entry.parent / RUN_FILE).is_file():
+        return False
+    name = entry.name.lower()
+    return bool(_RUN_ENTRIES.fullmatch(name) or (_LATER_PREDICTIONS.fullmatch(name) and entry.exists()))

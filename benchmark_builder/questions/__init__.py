@@ -1,0 +1,1 @@
+"""The table of questions that flows through cvb: its columns, its tasks, and the count of dropped rows."""

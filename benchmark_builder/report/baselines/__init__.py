@@ -1,0 +1,1 @@
+"""Blind baselines: predictions that are made without the image."""

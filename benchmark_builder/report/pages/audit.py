@@ -1,0 +1,34 @@
+"""The paper's audit of CLOVE-scene: a sheet of images for a person to check."""
+
+from pathlib import Path
+
+from benchmark_builder.core import seeded_hash
+from benchmark_builder.core.console import progress
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.folders import PathLike
+from benchmark_builder.manifest.output_paths import check_output
+from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.report.pages.page import thumbnail, write_page
+from benchmark_builder.sources.readers import gqa
+
+
+def audit(
+    manifest: PathLike | Manifest, out: PathLike, *, sources: PathLike | None = None, photos: int = 100, seed: int = 0
+) -> Path:
+    """Write an HTML sheet with a seeded sample of `photos` images per scene, for a person to mark the wrong ones."""
+    manifest = load(manifest, sources=sources)
+    check_output(out, [manifest.path])
+    if not manifest._has("images"):
+        raise CvbError(f"{manifest.name} has no classified images. The audit is for a build of clove-scene.")
+    images = manifest.table("images")
+    kept = images[images["dropped"].isna() & images["scene"].isin(list(manifest.tasks))]
+    kept = kept.assign(
+        rank=seeded_hash.rank_within(kept, ["scene"], seeded_hash.uniform(kept["image_id"], seed, "audit"))
+    )
+    drawn = kept[kept["rank"] < photos].sort_values("rank")
+    manifest.require_images(map(gqa.image_path, drawn["image_id"]))
+    scenes: dict[str, list[dict[str, str]]] = {task: [] for task in manifest.tasks}
+    for row in progress("Reading images", " images", drawn.itertuples(), total=len(drawn)):
+        data_url = thumbnail(manifest.image(gqa.image_path(row.image_id)))
+        scenes[row.scene].append({"id": row.image_id, "thumbnail": data_url})
+    return write_page(Path(out).expanduser(), "audit.html.jinja", manifest=manifest, scenes=scenes, seed=seed)

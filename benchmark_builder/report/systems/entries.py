@@ -1,0 +1,122 @@
+"""What tables and plots need of a run, a baseline or a published result."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from statistics import mean, stdev
+
+from benchmark_builder.core.errors import counted
+from benchmark_builder.report.systems.runs import Run
+from benchmark_builder.report.systems.side_information import side_information
+from benchmark_builder.scoring.reading.run_folders import Cost
+from benchmark_builder.scoring.result import Score, protocol_of
+
+COSTS = {"stored": "Stored (MB)", "training": "Training (min)", "parameters": "Parameters (M)"}  # with their titles
+
+_UPPER_BOUND = re.compile(r"(?<![^\W_])(?:offline|joint|multi-?task|upper[-_ ]?bound)(?![^\W_])", re.IGNORECASE)
+
+
+class Role(StrEnum):
+    """The parts of a table, from the top. Only methods compete for the bold figure."""
+
+    METHOD = "method"
+    UPPER_BOUND = "upper bound"
+    NO_SEQUENCE = "no sequence"  # a single evaluation among continual runs, such as of an untrained model
+    SHUFFLED = "shuffled images"
+    BLIND = "blind"
+    PUBLISHED = "published"
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    deviation: float | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Figure":
+        return cls(mean(values), stdev(values) if len(values) > 1 else None)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Entries with one `label` and `fold` are the seeds and orders of one system."""
+
+    label: str
+    role: Role
+    metrics: Mapping[str, float]
+    tasks: Mapping[str, float] = field(default_factory=dict)  # accuracy in the end, or CIDEr
+    order: str | None = None
+    fold: str | None = None
+    deviations: Mapping[str, float] = field(default_factory=dict)  # of the metrics, where they were published
+    costs: Mapping[str, float] = field(default_factory=dict)  # those that are known, by their names in `COSTS`
+    score: Score | None = None
+    point: str | None = None  # on a curve, the value of the setting that varies
+    given: str | None = None  # a few-shot model's side information, if it is known
+    has_seen_references: bool = False  # whether the test score chose among its outputs
+
+
+def of_runs(runs: Sequence[Run]) -> list[Entry]:
+    has_sequence = any(run.score.order and "images" not in protocol_of(run.score) for run in runs)
+    return [_of_run(run, has_sequence) for run in runs]
+
+
+def of_score(label: str, role: Role, score: Score, costs: Mapping[str, float] | None = None) -> Entry:
+    protocol, metric = protocol_of(score), "cider" if "bleu4" in score.metrics else "accuracy"
+    tasks = {
+        task: row[metric] for task, row in score.tasks.items() if metric in row and task in (score.order or [task])
+    }
+    order, fold = protocol.get("order"), protocol.get("novel")
+    return Entry(label, role, score.shown_metrics, tasks, order, fold, {}, costs or {}, score)
+
+
+def by_system(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """The entries under their rows' names, in the order of the roles."""
+    systems: dict[str, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda one: list(Role).index(one.role)):
+        name = f"{entry.fold} novel: {entry.label}" if entry.fold else entry.label
+        if name in systems and systems[name][0].role != entry.role:
+            name = f"{name} ({entry.role})"
+        systems.setdefault(name, []).append(entry)
+    return systems
+
+
+def summary(values: Sequence[tuple[Entry, float]]) -> Figure:
+    """The mean and the deviation among the folds if there are several, else among the orders, else among the seeds.
+
+    Each fold counts once, and within it each order, however many seeds it has.
+    """
+    for unit in ("fold", "order"):
+        parts: dict[str | None, list[tuple[Entry, float]]] = {}
+        for entry, value in values:
+            parts.setdefault(getattr(entry, unit), []).append((entry, value))
+        if len(parts) > 1:
+            return Figure.of([summary(part).value for part in parts.values()])
+    return Figure.of([value for _, value in values])
+
+
+def _of_run(run: Run, has_sequence: bool) -> Entry:
+    protocol = protocol_of(run.score)
+    label = run.label
+    if "selection" in protocol:
+        label += f" (chosen by {protocol['selection']})"
+    if run.score.skipped_images:
+        label += f" ({counted(run.score.skipped_images, 'image')} skipped)"
+    if "images" in protocol:
+        return of_score(f"{label} (shuffled images)", Role.SHUFFLED, run.score)
+    is_bound = run.info.method == "offline" or ("forgetting" not in run.score.metrics and _UPPER_BOUND.search(label))
+    role = Role.UPPER_BOUND if is_bound else Role.NO_SEQUENCE if has_sequence and not run.score.order else Role.METHOD
+    entry = of_score(label, role, run.score, _costs(run.info.cost))
+    return replace(entry, given=side_information(run.info), has_seen_references="test" in protocol.get("selection", ""))
+
+
+def _costs(cost: Cost) -> dict[str, float]:
+    """The costs that a run recorded, in the units of `COSTS`."""
+    costs = {}
+    if cost.stored_bytes is not None:
+        costs["stored"] = cost.stored_bytes / 1e6
+    if cost.training_seconds:
+        costs["training"] = cost.training_seconds / 60
+    if cost.trained_parameters is not None:
+        costs["parameters"] = cost.trained_parameters / 1e6
+    return costs

@@ -1,0 +1,58 @@
+"""Says which questions a table is on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from benchmark_builder.core.errors import counted
+from benchmark_builder.report.systems.runs import Run
+from benchmark_builder.scoring.result import protocol_of
+
+
+@dataclass(frozen=True)
+class Scope:
+    split: str
+    tasks: Sequence[str]  # that were scored, or none if they are all of the split's
+    part: str  # as in "300 of 5,189 questions", or "" for all
+    skipped_images: int
+
+    @classmethod
+    def of(cls, run: Run) -> "Scope":
+        references = run.references
+        tasks = [task for task in references.manifest.tasks if task in run.tasks]
+        part = ""
+        if run.rows is not None:
+            part = f"{len(run.rows):,} of {len(references.ids):,} questions"
+        elif run.episodes is not None and references.queries is not None:
+            part = f"{len(run.episodes):,} of {references.queries['episode'].nunique():,} episodes"
+        if references.queries is None:
+            has_every_task = set(tasks) >= set(references.tasks)
+        else:  # a few episodes may lack a category by chance
+            has_every_task = "tasks" not in protocol_of(run.score)
+        return cls(references.split, [] if has_every_task else tasks, part, run.score.skipped_images)
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it is the whole test split, with all of its images."""
+        return self.split == "test" and not self.tasks and not self.part and not self.skipped_images
+
+    def sentence(self) -> str:
+        """For the caption."""
+        if self.tasks or self.part:
+            tasks = f"only the tasks {'; '.join(self.tasks)}" if self.tasks else ""
+            text = f"On a subset of the {self.split} split: {', '.join(filter(None, [self.part, tasks]))}."
+        else:
+            text = f"On the whole {self.split} split."
+        if self.skipped_images:
+            text += f" The runs skipped {counted(self.skipped_images, 'image')}, and saw a blank one for each."
+        return text
+
+    def in_short(self) -> str:
+        """For a line within the table."""
+        parts = [f"{self.split} split"]
+        if self.tasks:
+            parts.append(f"only {counted(len(self.tasks), 'task')}")
+        if self.part:
+            parts.append(self.part)
+        if self.skipped_images:
+            parts.append(f"{counted(self.skipped_images, 'image')} skipped")
+        return ", ".join(parts)

@@ -1,0 +1,30 @@
+"""What a few-shot model is given besides the image: the question's category, its answer, or both."""
+
+import re
+
+from benchmark_builder.scoring.reading.run_folders import RunInfo
+
+MARKS = {"category": "(category)", "answer": "(answer)", "both": "(category+answer)"}  # as a label ends
+
+_WORDS = {"category": "cat|category", "answer": "ans|answer", "both": r"both|cat\+ans|category\+answer"}
+
+
+def side_information(info: RunInfo) -> str | None:
+    """A key of `MARKS`, or None if the run's settings do not say."""
+    model = info.settings.get("model")
+    if not isinstance(model, dict):
+        return None
+    if "given" not in model and "answer_weight" in model:  # the method `nearest`
+        return "both" if model["answer_weight"] else "category"
+    given = str(model.get("given"))
+    return given if given in MARKS else None
+
+
+def with_side_information(label: str, given: str | None) -> str:
+    """The label with its mark, unless it says the same already, as "iq (Res, Scr, Cat)" and "iq given=category" do."""
+    if given is None:
+        return label
+    words = _WORDS[given]
+    if re.search(rf"[(,] ?(?:{words})\)|\bgiven[= ](?:{words})(?!\S)", label, re.IGNORECASE):
+        return label
+    return f"{label} {MARKS[given]}"

@@ -1,0 +1,166 @@
+"""The columns of a results table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from benchmark_builder.core.errors import CvbError, unknown
+from benchmark_builder.report.systems.entries import COSTS, Entry, Role
+from benchmark_builder.tables.table import plain_name
+
+PER = ("task", "order", "order-metric", "none")
+
+_TITLES = {"bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L", "cider": "CIDEr", **COSTS}
+_LONGEST_ORDER = 12  # characters, of a title
+_MOST_TASKS = 12  # that get a column each, unless asked
+_UNDER_EACH_ORDER = ("average_accuracy", "forgetting", "backward_transfer")
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: str  # task, order, metric or cost; in a curve's table, point or level
+    name: str  # of the task, order, metric or cost; of a point, the setting's value
+    title: str
+    metric: str = ""  # that it shows, unless it is a task's or a cost's
+    heading: str = ""  # stands over neighbouring columns that belong together
+    notes: tuple[str, ...] = ()  # sentences for the caption
+    setting: str = ""  # that varies, in a curve's table
+
+    @property
+    def full_title(self) -> str:
+        """The title with its heading, for a format that has only one line for both."""
+        return f"{self.heading}: {self.title}" if self.heading else self.title
+
+    @property
+    def sign(self) -> int:
+        """1 if higher is better, -1 if lower is, and 0 if no figure is set in bold."""
+        if self.kind in ("cost", "level") or self.metric in COSTS:
+            return 0
+        return -1 if "forgetting" in self.metric else 1
+
+    def covers(self, entry: Entry) -> bool:
+        """Whether the entry counts in this column."""
+        if self.kind == "order":
+            return entry.order == self.name
+        if self.kind == "point":
+            return entry.point == self.name
+        return self.kind != "level" or entry.point is None
+
+    def value(self, entry: Entry) -> float | None:
+        """The entry's figure for this column, or None if it has none."""
+        if self.kind == "cost":
+            return entry.costs.get(self.name)
+        if self.kind == "task":
+            return entry.tasks.get(self.name)
+        return entry.costs.get(self.metric) if self.metric in COSTS else entry.metrics.get(self.metric)
+
+
+def title_of(metric: str) -> str:
+    return _TITLES.get(metric, metric.replace("six_task", "six-task").replace("_", " ").capitalize())
+
+
+def under_headings(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
+    """Each heading, with the neighbouring columns that stand under it."""
+    return [(heading, list(its)) for heading, its in groupby(columns, lambda column: column.heading)]
+
+
+def chosen_metrics(entries: Sequence[Entry], given: Sequence[str]) -> list[str]:
+    """The names of the metrics and costs that the user gave in any spelling. "all" stands for the usual metrics."""
+    known = _known_metrics(entries)
+    spellings = {plain_name(name): name for name in (*known, *COSTS)}
+    names = []
+    for name in given:
+        if plain_name(name) == "all":
+            names += _usual_metrics(entries)
+        elif plain_name(name) in spellings:
+            names.append(spellings[plain_name(name)])
+        else:
+            raise CvbError(f"--metrics: no run has {name!r}. They have {', '.join([*known, *COSTS])}.")
+    return list(dict.fromkeys(names))
+
+
+def choose_columns(entries: Sequence[Entry], per: str | None, chosen: Sequence[str], with_costs: bool) -> list[Column]:
+    """A column `per` task or order, then the metrics, then the costs.
+
+    `chosen` are names from `chosen_metrics`. Without them, and without `per`, the columns suit the entries.
+    `with_costs` adds the storage and the training time, even if they are not chosen.
+    """
+    ours = [entry for entry in entries if entry.role != Role.PUBLISHED]
+    per = per or _usual_per(ours)
+    if per not in PER:
+        raise unknown("--per", per, PER)
+    metrics = [name for name in chosen if name not in COSTS]
+    costs = [name for name in chosen if name in COSTS]
+
+    if per == "order-metric":
+        columns = _metrics_under_each_order(ours, metrics or _UNDER_EACH_ORDER)
+    else:
+        columns = _task_columns(ours) if per == "task" else _order_columns(ours) if per == "order" else []
+        columns += [
+            Column("metric", name, title_of(name), name) for name in (metrics if chosen else _usual_metrics(entries))
+        ]
+        if with_costs:
+            costs = ["stored", "training", *costs]
+    return columns + [Column("cost", name, COSTS[name]) for name in dict.fromkeys(costs)]
+
+
+def _usual_per(entries: Sequence[Entry]) -> str:
+    if len(_order_titles(entries)) > 1:
+        return "order"
+    is_vqg = any("bleu4" in entry.metrics for entry in entries)
+    return "task" if 1 < len(_task_columns(entries)) <= _MOST_TASKS and not is_vqg else "none"
+
+
+def _known_metrics(entries: Sequence[Entry]) -> list[str]:
+    ranked = sorted(entries, key=lambda entry: (entry.role == Role.PUBLISHED, entry.order is None))
+    return list(dict.fromkeys(name for entry in ranked for name in entry.metrics))
+
+
+def _usual_metrics(entries: Sequence[Entry]) -> list[str]:
+    """All metrics, but for the accuracy over questions among sequences, which have none."""
+    is_sequence = any(entry.order for entry in entries)
+    return [name for name in _known_metrics(entries) if name != "accuracy" or not is_sequence]
+
+
+def _task_columns(entries: Sequence[Entry]) -> list[Column]:
+    # A sequence lists its tasks in its order, and the baselines in the manifest's.
+    tested = [entry for entry in entries if entry.order] or entries
+    return [Column("task", task, task) for task in dict.fromkeys(task for entry in tested for task in entry.tasks)]
+
+
+def _order_titles(entries: Sequence[Entry]) -> dict[str, str]:
+    """Each order with its title: itself, or its number if any order is too long for a title."""
+    orders = sorted({entry.order for entry in entries if entry.order})
+    if any(len(order) > _LONGEST_ORDER for order in orders):
+        return {order: f"Order {number}" for number, order in enumerate(orders, 1)}
+    return {order: order for order in orders}
+
+
+def _order_notes(order: str, title: str, entries: Sequence[Entry]) -> tuple[str, ...]:
+    """The sentence that spells out an order which has only a number for a title."""
+    if title == order:
+        return ()
+    tasks = next(entry.score.order for entry in entries if entry.order == order and entry.score and entry.score.order)
+    separator = "; " if any("," in task for task in tasks) else ", "
+    return (f"{title} is {separator.join(tasks)}.",)
+
+
+def _order_columns(entries: Sequence[Entry]) -> list[Column]:
+    meaning = "Under an order stands its average accuracy."
+    return [
+        Column("order", order, title, "average_accuracy", notes=(meaning, *_order_notes(order, title, entries)))
+        for order, title in _order_titles(entries).items()
+    ]
+
+
+def _metrics_under_each_order(entries: Sequence[Entry], metrics: Sequence[str]) -> list[Column]:
+    """The metrics under each order, and then over all orders, where the systems without an order stand too."""
+    orders = _order_titles(entries)
+    if not orders:
+        raise CvbError("--per order-metric needs runs on a sequence of tasks, and these have no task order.")
+    columns = [
+        Column("order", order, title_of(name), name, title, _order_notes(order, title, entries))
+        for order, title in orders.items()
+        for name in metrics
+    ]
+    return columns + [Column("metric", name, title_of(name), name, "All orders") for name in metrics]

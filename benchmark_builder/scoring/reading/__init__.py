@@ -1,0 +1,1 @@
+"""Reads predictions, and joins them to the questions of a manifest."""

@@ -1,0 +1,185 @@
+"""Reads predictions in every format that cvb knows."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.folders import PathLike
+from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.reading import Manifest, list_manifests
+from benchmark_builder.scoring.reading.patterns import matching_files
+from benchmark_builder.tables import Columns, Table, cells, read_table
+from benchmark_builder.tables.coded import Coded
+from benchmark_builder.tables.layouts import PREDICTION_LAYOUTS
+from benchmark_builder.tables.records import from_records, records_of
+from benchmark_builder.tables.table import plain_name
+
+PREDICTIONS_FILE = "predictions.jsonl"  # in a run's folder
+
+# Names that can only mean a model's output, and names that may.
+SURE_OUTPUTS = (
+    *("prediction", "pred", "predicted", "pred_answer", "predicted_answer", "model_answer", "generated_answer"),
+    *("pred_ans", "predict", "predictions", "model_prediction", "answer_pred", "gen_question"),
+    *("pred_question", "predicted_question", "generated_question", "generated_text", "generated", "hypothesis"),
+)
+LIKELY_OUTPUTS = ("text", "output", "response", "model_response", "generation", "completion", "caption")
+
+_OUTPUTS = ("answer", "question", "model_output", *SURE_OUTPUTS, *LIKELY_OUTPUTS)
+# The columns in which predictions say how they were made.
+LABELS = ("subset", "scored_tasks", "selection", "novel_group", "shuffled_images", "skipped_images", "seed")
+_PROTOCOL = ("task", "trained_on", "episode", *LABELS)
+_SKIPPED = re.compile(r"[0-9]{1,12}(?:-\w+)?")
+_COLUMNS = Columns(
+    {"question_id": ["qid", "ques_id"], **{key: [] for key in ("image_id", "prompt", *_PROTOCOL, *_OUTPUTS)}},
+    required=[["question_id", "image_id"], _OUTPUTS],
+    layouts=PREDICTION_LAYOUTS,
+    keyed=("question_id", "model_output"),
+)
+
+PredictionsInput: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]] | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The rows of one predictions file, or of one list of records."""
+
+    table: Table
+    is_output_named: bool = False  # by --column
+    task: str | None = None  # as the file's path names them, under --pattern
+    stage: str | None = None
+    imported_as: Manifest | None = None  # for a file without ids: the manifest whose ids are its row numbers
+
+    @cached_property
+    def ids(self) -> Coded[str]:
+        """The `question_id`s; or the `image_id`s of a file that has only those, as COCO's results do."""
+        name = "question_id" if "question_id" in self.table else "image_id"
+        ids = self.table.coded(name, cells.identifier)
+        return Coded(ids.codes, cells.without_decimal_point(ids.values))
+
+    def declares(self, key: str) -> set[str]:
+        """The distinct values of one of the `LABELS`, in lower case."""
+        return set(map(cells.keyword, set(self.table.coded(key, str).values))) - {"none", "nan", ""}
+
+    def task_lists(self, key: str, manifest: Manifest) -> Coded[tuple[str, ...]]:
+        """The names of the tasks in each cell of `trained_on` or `scored_tasks`. An empty cell has none."""
+
+        @cache
+        def parse(given: str | tuple[str, ...]) -> tuple[str, ...]:
+            if isinstance(given, str) and given not in manifest.tasks and (given == "[]" or cells.is_list(given)):
+                given = tuple(cells.texts(given))
+            try:
+                return tuple(manifest.order(given)) if given else ()
+            except CvbError as error:
+                raise ValueError(f"cannot be read: {str(error).rstrip('.')}") from None
+
+        def convert(cell: Any) -> tuple[str, ...]:
+            if isinstance(cell, list | tuple | np.ndarray):
+                return parse(tuple(map(cells.label, cell)))
+            return parse(cells.label(cell))
+
+        return self.table.coded(key, convert)
+
+
+def declared(files: Iterable[Predictions], key: str) -> set[str]:
+    """The distinct values of one of the `LABELS` in all the files."""
+    return {value for file in files for value in file.declares(key)}
+
+
+def image_control(files: Iterable[Predictions]) -> str | None:
+    """For a signature: "shuffled" if any prediction was made from another question's image."""
+    return "shuffled" if declared(files, "shuffled_images") - {"false", "no", "0", "0.0"} else None
+
+
+def skipped_images(files: Iterable[Predictions]) -> str | None:
+    """For a signature: the number of images that the model did not get and their digest, as the predictions say."""
+    values = sorted(declared(files, "skipped_images") - {"false", "0", "0.0"})
+    for value in values:
+        if not _SKIPPED.fullmatch(value):
+            raise CvbError(f"The predictions' skipped_images must be a number of images, and is {value[:60]!r}.")
+    return "+".join(values) or None
+
+
+def declared_tasks(files: Iterable[Predictions], manifest: Manifest) -> list[str] | None:
+    """The tasks under `scored_tasks`, which stands for `--tasks`; or None unless every prediction has some."""
+    lists = {tasks for file in files for tasks in file.task_lists("scored_tasks", manifest).values}
+    if () in lists:
+        return None
+    return [task for task in manifest.tasks if any(task in tasks for tasks in lists)]
+
+
+def declare_subset(files: Iterable[Predictions]) -> bool:
+    """Whether every file has `"subset": true`, which stands for `--subset`."""
+    return all(file.declares("subset") == {"true"} for file in files)
+
+
+def read_predictions(
+    given: PredictionsInput | None,
+    chosen: Mapping[str, str] | None = None,
+    pattern: str | None = None,
+    manifest: Manifest | None = None,
+) -> list[Predictions]:
+    """Read a path, a list of paths, a list of records or a DataFrame. A folder stands for its `predictions.jsonl`.
+
+    `chosen` and `pattern` are `--column` and `--pattern`. A file needs no ids if `manifest`, or by default one under
+    `manifests/`, was imported from that very file.
+    """
+    columns = _COLUMNS.choosing(_with_output(chosen or {}))
+    named = "model_output" in (columns.chosen or {})
+    if isinstance(given, pd.DataFrame):
+        given = records_of(given)
+    items: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(() if given is None else given)
+    if not isinstance(given, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
+        paths = [Path(item).expanduser() for item in items]
+        if pattern:
+            found = matching_files(paths, pattern).items()
+            return [Predictions(read_table(path, columns), named, **fields) for path, fields in found]
+        if not paths:
+            raise CvbError("There are no predictions.")
+        files = [path / PREDICTIONS_FILE if path.is_dir() else path for path in paths]
+        return [_read_file(file, columns, named, manifest) for file in files]
+    if not pattern and all(isinstance(item, Mapping) for item in items):
+        records = list(map(dict, items))
+        table = from_records(Path("predictions"), records, range(len(records)), "record", columns)
+        return [Predictions(table, named)]
+    raise TypeError(
+        "predictions must be a path, a list of paths, or without a pattern a DataFrame or a list of records such as "
+        "{'question_id': ...}"
+    )
+
+
+def _read_file(path: Path, columns: Columns, is_output_named: bool, manifest: Manifest | None) -> Predictions:
+    """The file's predictions. If it has no ids and was imported itself, its rows get the ids that the import gave."""
+    try:
+        return Predictions(read_table(path, columns), is_output_named)
+    except CvbError:
+        candidates = list_manifests() if manifest is None else [manifest]
+        imported = next((one for one in candidates if _is_numbered_by(one, path)), None)
+        if imported is None:
+            raise
+    table = read_table(path, replace(columns, required=[_OUTPUTS], keyed=None))
+    ids = [f"row-{number}" for number in range(1, len(table) + 1)]
+    return Predictions(table.with_columns(question_id=ids), is_output_named, imported_as=imported)
+
+
+def _is_numbered_by(manifest: Manifest, path: Path) -> bool:
+    """Whether the manifest's ids are the row numbers of this file."""
+    metadata = manifest.metadata
+    if metadata.get("recipe") != {"question_ids": "row numbers"} or not path.is_file():
+        return False
+    return checksum(path) in metadata["sources"].values()
+
+
+def _with_output(chosen: Mapping[str, str]) -> dict[str, str]:
+    """`--column` with `answer` or `question`, whichever the model wrote, as `model_output`."""
+    written = [ours for ours in chosen if plain_name(ours) in ("answer", "question")]
+    if len(written) > 1:
+        raise CvbError("--column takes answer or question, whichever the model wrote, and not both.")
+    return {"model_output" if ours in written else ours: theirs for ours, theirs in chosen.items()}

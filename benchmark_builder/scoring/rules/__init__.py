@@ -1,0 +1,1 @@
+"""The rules that give an answer its score."""

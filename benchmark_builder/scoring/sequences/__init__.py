@@ -1,0 +1,1 @@
+"""Task sequences: the stage of each prediction, and the metrics of the accuracy matrix."""

@@ -1,0 +1,1 @@
+"""Confidence intervals and significance tests, from the statistics of single questions."""

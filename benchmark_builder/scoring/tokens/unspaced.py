@@ -1,0 +1,37 @@
+"""Text in scripts that put no spaces between words: how to tell it, and how to split it."""
+
+import re
+from collections.abc import Iterable
+
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.scoring.tokens.tokenising import tokenise
+
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
+_LETTERS = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003134f"
+_LETTER = re.compile(f"[{_LETTERS}]")
+_LETTER_OR_PUNCTUATION = re.compile(f"[{_LETTERS}\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f]")
+_LONGER_THAN_A_WORD = re.compile(f"[{_LETTERS}]{{5}}")
+
+
+def tokenise_characters(text: str) -> list[str]:
+    """Each character of such a script is a token. All other text has the paper's tokens."""
+    return tokenise(_LETTER_OR_PUNCTUATION.sub(r" \g<0> ", text).strip())
+
+
+def refuse_unspaced(questions: Iterable[str], references: Iterable[str]) -> None:
+    """Refuse references in such a script, if they or the generated `questions` are not split into words."""
+    in_script = [text for text in references if _is_in_script(text)]
+    if not in_script:
+        return
+    for text in (*in_script, *filter(_is_in_script, questions)):
+        if _LONGER_THAN_A_WORD.search(text) or (" " not in text.strip() and len(_LETTER.findall(text)) > 2):
+            raise CvbError(
+                f"The text {text[:30]!r} is in a script without spaces and is not split into words, which the metrics "
+                "count. Pass --tokens characters to count each character. Or put spaces between the words of "
+                "predictions and references, and pass --tokens paper."
+            )
+
+
+def _is_in_script(text: str) -> bool:
+    """Whether a third of the text or more is in such a script. English text that quotes a sign is not."""
+    return not text.isascii() and 3 * len(_LETTER.findall(text)) >= len(text)

@@ -1,1 +1,0 @@
-"""Manifests that come from elsewhere or go there: import, download and publish."""

@@ -1,0 +1,1 @@
+"""Downloads that resume, and that are checked against the catalogue."""

@@ -1,0 +1,219 @@
+"""One resumable HTTP download."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from itertools import chain
+from pathlib import Path
+from zipfile import is_zipfile
+
+import requests
+from filelock import FileLock
+
+from benchmark_builder.core.console import log, progress
+from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.limits import check_size
+
+_PAUSES = (1, 2, 4)  # seconds before each new try; a try that brings bytes starts the count again
+_MAX_PAUSE = 120  # seconds; caps a server's Retry-After
+_TIMEOUT = 30
+_CHUNK = 1 << 16
+_REFUSED = {401, 403, 404}
+_WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|meta|script|title|\?xml|!--)", re.IGNORECASE)
+_BUSY = {408, 429, 500, 502, 503, 504}
+
+
+def download(
+    url: str,
+    target: Path,
+    is_intact: Callable[[Path], bool] | None = None,
+    max_bytes: int = sys.maxsize,
+    headers: Mapping[str, str] | None = None,
+    if_refused: str = "",
+) -> None:
+    """Fetch up to `max_bytes`. The target exists only once it is whole, and a later call resumes a broken download.
+
+    `if_refused` is added to the error if the server refuses or lacks the file.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    part = _beside(target, "part")
+    with FileLock(_beside(target, "lock")):
+        failures = 0
+        furthest = _size(part) if resumable_address(target) == url else 0
+        while not target.exists():
+            held_before = _size(part)
+            try:
+                _fetch(url, target, max_bytes, dict(headers or {}))
+            except requests.RequestException as error:
+                if _size(part) != held_before and _size(part) > furthest:
+                    failures = 0
+                    furthest = _size(part)
+                reason, passing = _diagnose(error)
+                if failures == len(_PAUSES) or not passing:
+                    is_refused = error.response is not None and error.response.status_code in _REFUSED
+                    remedy = if_refused if is_refused else ""
+                    raise CvbError(f"Could not download {url}: {reason}.{remedy}") from error
+                log.info(f"{target.name}: {reason}; trying again.")
+                time.sleep(max(_PAUSES[failures], _asked_pause(error.response)))
+                failures += 1
+            else:
+                _accept(url, target, is_intact)
+
+
+def bytes_held(target: Path) -> int:
+    """How many bytes an unfinished download of `target` has."""
+    return _size(_beside(target, "part"))
+
+
+def resumable_address(target: Path) -> str | None:
+    """The address that the unfinished download of `target` came from, or None."""
+    address = _beside(target, "address")
+    return address.read_text(encoding="utf-8") if address.exists() and bytes_held(target) else None
+
+
+def version_held(target: Path) -> str:
+    """The ETag or date of the unfinished download of `target`, or "" if its server gave none."""
+    version = _beside(target, "version")
+    return version.read_text() if version.exists() else ""
+
+
+def has_changed(url: str, version: str, size: int) -> bool:
+    """Whether the server now has another file than the one of this `version` and `size`. The file is not fetched.
+
+    A server that does not answer, or does not tell, counts as unchanged.
+    """
+    headers = {"Accept-Encoding": "identity"}
+    if version:
+        headers |= {"Range": f"bytes={size}-", "If-Range": version}
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+            if response.status_code not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT) or _is_encoded(response):
+                return False
+            if version:
+                return _version_of(response) not in (version, "")
+            return response.headers.get("Content-Length", str(size)) != str(size)
+    except requests.RequestException:
+        return False
+
+
+def _fetch(url: str, target: Path, max_bytes: int, headers: dict[str, str]) -> None:
+    """One request, which appends to the hidden part of `target`.
+
+    Two more hidden files keep the part's address, and its ETag or date. Those mean nothing to another server, so a part
+    from another address is replaced, though only once this address has begun to send the file.
+    """
+    part = _beside(target, "part")
+    version = _beside(target, "version")
+    headers |= {"Accept-Encoding": "identity"}  # ranges count the bytes on the wire
+    held = _size(part)
+    if held and _size(version) and resumable_address(target) in (url, None):
+        headers |= {"Range": f"bytes={held}-", "If-Range": version.read_text()}
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+        status = response.status_code
+        served = response.headers.get("Content-Range", "")
+        chunks = response.iter_content(_CHUNK)
+        if status == HTTPStatus.OK:
+            first_chunk = next(chunks, b"")
+            _refuse_web_page(url, first_chunk, target)
+            chunks = chain([first_chunk], chunks)
+            held = 0
+            length = "" if _is_encoded(response) else response.headers.get("Content-Length", "")
+            part.write_bytes(b"")
+            version.write_text(_version_of(response))
+            _beside(target, "address").write_text(url, encoding="utf-8")
+        elif "Range" not in headers or status not in (206, 416):
+            raise requests.HTTPError(response=response)
+        elif served == f"bytes */{held}":
+            return
+        elif served.startswith(f"bytes {held}-") and _version_of(response) == headers["If-Range"]:
+            length = served.rpartition("/")[2]
+        else:  # also from a server that ignores If-Range, and sends a part of a newer file
+            part.unlink()
+            raise requests.ConnectionError
+        total = int(length) if length.isdecimal() else None
+        with (
+            _discarded_if_refused(target),
+            part.open("ab") as file,
+            progress(target.name, "B", total=total, initial=held, unit_scale=True) as bar,
+        ):
+            for chunk in chunks:
+                bar.update(file.write(chunk))
+                check_size(url, total or file.tell(), max_bytes)
+        if total is not None and _size(part) < total:
+            raise requests.ConnectionError
+
+
+def _accept(url: str, target: Path, is_intact: Callable[[Path], bool] | None) -> None:
+    """Check the finished part, and rename it to `target`."""
+    part = _beside(target, "part")
+    with _discarded_if_refused(target):
+        with part.open("rb") as file:  # the first chunk may have been too short to tell
+            _refuse_web_page(url, file.read(1024), target)
+        if target.suffix == ".zip" and not is_zipfile(part):
+            raise CvbError(f"{url} gave {_size(part):,} bytes that are no zip file. Nothing was kept.")
+        if is_intact and not is_intact(part):
+            raise CvbError(f"{url} does not have the checksum that it should, and was thrown away.")
+    part.replace(target)
+    _discard_part(target)
+
+
+@contextmanager
+def _discarded_if_refused(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except CvbError:
+        _discard_part(target)
+        raise
+
+
+def _discard_part(target: Path) -> None:
+    for suffix in ("part", "version", "address"):
+        _beside(target, suffix).unlink(missing_ok=True)
+
+
+def _beside(target: Path, suffix: str) -> Path:
+    return target.with_name(f".{target.name}.{suffix}")
+
+
+def _refuse_web_page(url: str, beginning: bytes, target: Path) -> None:
+    """A proxy, a login or a moved site may answer with a page of its own, and call that a success."""
+    if _WEB_PAGE.match(beginning):
+        raise CvbError(
+            f"{url} gave a web page, and not {target.name}: perhaps a login, a proxy's notice or a moved site. "
+            "Nothing was kept. Open the address in a browser to see."
+        )
+
+
+def _diagnose(error: requests.RequestException) -> tuple[str, bool]:
+    """The reason for a failed request, for a message, and whether a retry may help."""
+    if isinstance(error, requests.TooManyRedirects):
+        return "it redirects without end", False
+    if error.response is not None:
+        return f"HTTP {error.response.status_code}", error.response.status_code in _BUSY
+    if isinstance(error, ValueError):
+        return "this is no http or https address", False
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "its certificate is not trusted. REQUESTS_CA_BUNDLE can name your own authorities", False
+    return "the connection failed", True
+
+
+def _asked_pause(response: requests.Response | None) -> int:
+    seconds = "" if response is None else response.headers.get("Retry-After", "")
+    return min(int(seconds), _MAX_PAUSE) if seconds.isdecimal() else 0
+
+
+def _version_of(response: requests.Response) -> str:
+    """What If-Range needs in order to continue this very file. A weak ETag will not do, nor a compressed body."""
+    etag = response.headers.get("ETag", "")
+    return "" if _is_encoded(response) else etag if etag.startswith('"') else response.headers.get("Last-Modified", "")
+
+
+def _is_encoded(response: requests.Response) -> bool:
+    return response.headers.get("Content-Encoding", "identity") != "identity"
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
