@@ -10,15 +10,15 @@ from benchmark_builder import CvbError
 
 if TYPE_CHECKING:
     from reference_models.api import evaluate, extract_features, predict, train
-    from reference_models.context import Context
-    from reference_models.continual.method import Method, Stage
-    from reference_models.continual.model import VqaModel
-    from reference_models.continual.models.univqa.dataset import QuestionDataset
-    from reference_models.fewshot.generator import QuestionGenerator
-    from reference_models.image_dataset import ImageDataset
+    from reference_models.data.image_dataset import ImageDataset
+    from reference_models.data.samples import Sample
+    from reference_models.interfaces.context import Context
+    from reference_models.interfaces.method import Method, Stage
+    from reference_models.interfaces.question_generator import QuestionGenerator
+    from reference_models.interfaces.vqa_model import VqaModel
+    from reference_models.models.univqa.dataset import QuestionDataset
     from reference_models.planning import METHODS, MODELS
-    from reference_models.recorder import Recorder
-    from reference_models.samples import Sample
+    from reference_models.runs.recorder import Recorder
     from reference_models.sweeps.api import describe_sweep, sweep
 
 __all__ = [
@@ -45,15 +45,15 @@ __all__ = [
 _HOMES = {
     "METHODS": "planning",
     "MODELS": "planning",
-    "Context": "context",
-    "ImageDataset": "image_dataset",
-    "Method": "continual.method",
-    "QuestionDataset": "continual.models.univqa.dataset",
-    "QuestionGenerator": "fewshot.generator",
-    "Recorder": "recorder",
-    "Sample": "samples",
-    "Stage": "continual.method",
-    "VqaModel": "continual.model",
+    "Context": "interfaces.context",
+    "ImageDataset": "data.image_dataset",
+    "Method": "interfaces.method",
+    "QuestionDataset": "models.univqa.dataset",
+    "QuestionGenerator": "interfaces.question_generator",
+    "Recorder": "runs.recorder",
+    "Sample": "data.samples",
+    "Stage": "interfaces.method",
+    "VqaModel": "interfaces.vqa_model",
     "describe_sweep": "sweeps.api",
     "evaluate": "api",
     "extract_features": "api",

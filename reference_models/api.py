@@ -11,21 +11,19 @@ from typing import Any
 import msgspec
 
 import benchmark_builder as cvb
-from reference_models import hub, presets, processes
-from reference_models.components import Setup, is_reference
-from reference_models.config_types import Settings
-from reference_models.context import Context, open_images
-from reference_models.continual.method import Method
-from reference_models.continual.model import VqaModel
-from reference_models.dashboards import DASHBOARDS, check_dashboards
+from reference_models import presets
+from reference_models.data.samples import SampleReader
+from reference_models.devices import processes
+from reference_models.devices.out_of_memory import explained
+from reference_models.devices.runtime import attention_backends, environment
 from reference_models.features import prepare
-from reference_models.fewshot.generator import QuestionGenerator
-from reference_models.memory_settings import remedy, without_memory_settings
-from reference_models.monitoring import Monitor
-from reference_models.out_of_memory import explained
-from reference_models.overlap import refuse_overlap
+from reference_models.interfaces.context import Context, open_images
+from reference_models.interfaces.method import Method
+from reference_models.interfaces.question_generator import QuestionGenerator
+from reference_models.interfaces.vqa_model import VqaModel
 from reference_models.planning import FAMILIES, Request, stored_setup
-from reference_models.run_inputs import (
+from reference_models.plugins.components import Setup, is_reference
+from reference_models.runs.inputs import (
     inputs_of,
     marks_of_predictions,
     other_images,
@@ -33,9 +31,13 @@ from reference_models.run_inputs import (
     require_same_weights,
     with_inputs,
 )
-from reference_models.runs import PREDICTIONS_FILE, Record, has_begun, open_run, read_record, write_scores
-from reference_models.runtime import attention_backends, environment
-from reference_models.samples import SampleReader
+from reference_models.runs.overlap import refuse_overlap
+from reference_models.runs.record import PREDICTIONS_FILE, Record, has_begun, open_run, read_record, write_scores
+from reference_models.settings.memory import remedy, without_memory_settings
+from reference_models.settings.types import Settings
+from reference_models.storage import hub
+from reference_models.training.dashboards import DASHBOARDS, check_dashboards
+from reference_models.training.monitoring import Monitor
 
 PathLike = str | os.PathLike[str]
 

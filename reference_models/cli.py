@@ -38,7 +38,7 @@ def _settings(pairs: tuple[str, ...]) -> dict[str, str]:
 
 def _print_once(result: object) -> None:
     """Of the processes that `accelerate launch` has started, only the first prints."""
-    from reference_models import processes
+    from reference_models.devices import processes
 
     if not processes.rank():
         click.echo(result)

@@ -12,13 +12,13 @@ import msgspec
 
 from benchmark_builder import CvbError, Manifest
 from reference_models import presets
-from reference_models.components import Setup, has_hash, trusted_classes
-from reference_models.context import Model
 from reference_models.continual import run as continual
-from reference_models.continual.method import Method
+from reference_models.devices.runtime import log
 from reference_models.fewshot import run as fewshot
-from reference_models.memory_settings import memory_settings, without_memory_settings
-from reference_models.runs import (
+from reference_models.interfaces.context import Model
+from reference_models.interfaces.method import Method
+from reference_models.plugins.components import Setup, has_hash, trusted_classes
+from reference_models.runs.record import (
     DEFAULT_MODEL,
     OWN_LOOP,
     PREDICTIONS_FILE,
@@ -31,7 +31,7 @@ from reference_models.runs import (
     require_same,
     without_paths,
 )
-from reference_models.runtime import log
+from reference_models.settings.memory import memory_settings, without_memory_settings
 
 FAMILIES: dict[str, Any] = {"answering": continual, "asking": fewshot}  # by a manifest's kind
 # The shipped classes by name, for users to subclass.

@@ -29,8 +29,8 @@ def _run(arguments, folder, environment, largest_file, pipe):
     import torch
 
     from benchmark_builder.cli import main
-    from reference_models import loop
     from reference_models.features import store_writer
+    from reference_models.training import loop
 
     os.chdir(folder)
     os.environ.update(environment)

@@ -53,22 +53,22 @@ def test_only_the_registry_knows_the_shipped_vqa_models():
     assert {path for path in knowing if "/models/univqa/" not in path} == {
         "reference_models/__init__.py",
         "reference_models/continual/run.py",
-        "reference_models/continual/method.py",
+        "reference_models/interfaces/method.py",
     }
 
 
 def test_no_model_knows_a_method():
-    assert importing("reference_models/continual/models/**/*.py", r"reference_models\.continual\.methods") == set()
+    assert importing("reference_models/models/**/*.py", r"reference_models\.continual\.methods") == set()
 
 
 def test_there_is_one_training_loop_one_way_to_the_hub_and_no_pickle():
     assert containing("reference_models/**/*.py", r"optimizer\.step\(") == {
-        "reference_models/loop.py",
-        "reference_models/fewshot/adaptation.py",
+        "reference_models/training/loop.py",
+        "reference_models/fewshot/training/adaptation.py",
         "reference_models/features/grid.py",
     }
     assert containing("reference_models/**/*.py", "from_pretrained\\((folder|name)|snapshot_download") == {
-        "reference_models/hub.py"
+        "reference_models/storage/hub.py"
     }
     assert containing("[br]e*_*/**/*.py", r"pickle\.load|Unpickler|torch\.load|allow_pickle=True") == set()
 

@@ -14,12 +14,12 @@ from reference_models import Sample, Stage
 from reference_models.continual import trainer
 from reference_models.continual.answering import answer
 from reference_models.continual.methods import METHODS
-from reference_models.continual.models.univqa.model import UniVQA
-from reference_models.continual.models.univqa.vocabulary import Vocabulary
 from reference_models.continual.replay.srm import ReplayRecord
+from reference_models.devices.runtime import device, to_device
 from reference_models.features.ocr_embeddings import describe_words
-from reference_models.hub import pretrained
-from reference_models.runtime import device, to_device
+from reference_models.models.univqa.model import UniVQA
+from reference_models.models.univqa.vocabulary import Vocabulary
+from reference_models.storage.hub import pretrained
 from tests.models.presets import univqa_settings
 
 # What a replay model decodes for a graph of 30 items. An untrained one never ends by itself.

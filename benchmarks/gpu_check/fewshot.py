@@ -9,13 +9,14 @@ import torch
 
 from benchmarks.gpu_check import stand_ins
 from benchmarks.gpu_check.stand_ins import text
-from reference_models import Sample, gpu
+from reference_models import Sample
+from reference_models.devices import gpu
 from reference_models.features.backbone import Backbone
-from reference_models.fewshot.beam_search import beam_search
-from reference_models.fewshot.maml import meta_train
+from reference_models.fewshot.data.vocabulary import Vocabularies, Vocabulary
 from reference_models.fewshot.methods import METHODS
+from reference_models.fewshot.networks.beam_search import beam_search
 from reference_models.fewshot.networks.selfsup import SelfSup
-from reference_models.fewshot.vocabulary import Vocabularies, Vocabulary
+from reference_models.fewshot.training.maml import meta_train
 from reference_models.sweeps.config import Overrides, read_sweep
 from tests.models.presets import network_settings
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from reference_models import loop
+from reference_models.training import loop
 
 
 class _Interruption(KeyboardInterrupt):

@@ -10,8 +10,8 @@ from unittest import mock
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from reference_models import loop
-from reference_models.runtime import device
+from reference_models.devices.runtime import device
+from reference_models.training import loop
 
 _TOLERANCE = 1e-3  # of a relative error in float32
 

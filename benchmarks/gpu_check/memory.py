@@ -7,7 +7,7 @@ import torch
 
 import reference_models
 from benchmarks.gpu_check.measuring import SkippedError, release_memory, require
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 
 _GROWING = [("univqa", "real-kmeans"), ("univqa", "der++"), ("vlm", "real-kmeans")]
 _LARGER = 12  # times as many samples

@@ -9,12 +9,12 @@ import torch
 from benchmarks.gpu_check import stand_ins
 from benchmarks.gpu_check.stand_ins import text
 from reference_models import Sample, presets
-from reference_models.context import build_model
 from reference_models.continual import run, trainer
 from reference_models.continual.answering import answer
-from reference_models.continual.models.vlm import Vlm
-from reference_models.runtime import device
-from reference_models.vlm.image_cache import ImageCache
+from reference_models.devices.runtime import device
+from reference_models.interfaces.context import build_model
+from reference_models.models.vlm.image_cache import ImageCache
+from reference_models.models.vlm.model import Vlm
 
 _PAIRS = [("siglip", "finetune"), ("siglip", "der++"), ("vlm", "finetune"), ("vlm", "o-lora")]
 

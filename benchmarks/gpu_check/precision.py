@@ -7,8 +7,8 @@ import torch
 
 from benchmarks.gpu_check import features, stand_ins
 from benchmarks.gpu_check.measuring import require
+from reference_models.devices.runtime import device
 from reference_models.features.extracting import extractor
-from reference_models.runtime import device
 
 
 def checks(workspace):

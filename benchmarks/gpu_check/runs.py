@@ -12,7 +12,7 @@ import torch
 import reference_models
 from benchmarks.gpu_check.interrupting import train_with_interruptions
 from benchmarks.gpu_check.measuring import require
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 
 # Each of these is interrupted in the middle of every training loop, and between its stages.
 _RESUMED = [("vlm", "der++"), ("univqa", "sgp"), ("siglip", "der++")]

@@ -10,7 +10,7 @@ from PIL import Image
 from timm.models._hub import save_for_hf
 
 from reference_models import Context
-from reference_models.tokenizer import word_tokenizer
+from reference_models.text.tokenizer import word_tokenizer
 
 TASKS = ["first", "second"]
 

@@ -10,8 +10,8 @@ import torch
 
 from benchmarks.gpu_check.continual import first_stages
 from benchmarks.speed.measuring import faster, in_turn, timed
-from reference_models.continual.models.univqa.dataset import WORD_WIDTH, Batch, Padded
-from reference_models.continual.models.univqa.vocabulary import END, START
+from reference_models.models.univqa.dataset import WORD_WIDTH, Batch, Padded
+from reference_models.models.univqa.vocabulary import END, START
 
 _SAMPLES, _SIZE = 1024, 32
 

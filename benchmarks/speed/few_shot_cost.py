@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from benchmarks.speed.measuring import share
 from reference_models.features import backbone
-from reference_models.fewshot.adaptation import adapt_and_decode
-from reference_models.fewshot.examples import Batch
-from reference_models.fewshot.maml import meta_losses
+from reference_models.fewshot.data.examples import Batch
 from reference_models.fewshot.networks.fsvqg import Fsvqg
 from reference_models.fewshot.networks.selfsup import ROTATED, SelfSup
+from reference_models.fewshot.training.adaptation import adapt_and_decode
+from reference_models.fewshot.training.maml import meta_losses
 from tests.models.counting import Memory, Operations
 from tests.models.fewshot.one_by_one import adapted_questions, meta_loss, stack
 from tests.models.fewshot.small_networks import vocabularies

@@ -6,12 +6,12 @@ import torch
 
 import benchmark_builder as cvb
 from benchmarks.speed.measuring import faster, timed
-from reference_models.fewshot.beam_search import beam_search
-from reference_models.fewshot.examples import Examples
+from reference_models.data.samples import SampleReader
+from reference_models.devices.runtime import device
+from reference_models.fewshot.data.examples import Examples
+from reference_models.fewshot.data.vocabulary import Vocabularies, Vocabulary
+from reference_models.fewshot.networks.beam_search import beam_search
 from reference_models.fewshot.networks.fsvqg import Fsvqg
-from reference_models.fewshot.vocabulary import Vocabularies, Vocabulary
-from reference_models.runtime import device
-from reference_models.samples import SampleReader
 from tests.models.fewshot.plain_search import plain_search
 from tests.models.presets import network_settings
 

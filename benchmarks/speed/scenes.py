@@ -10,7 +10,7 @@ from benchmark_builder.builds.clove.recipe import SceneRecipe
 from benchmark_builder.core.files import LooseFile
 from benchmark_builder.images.encoder import Encoder
 from benchmarks.speed.measuring import faster, in_turn, timed
-from reference_models.runtime import device
+from reference_models.devices.runtime import device
 
 _IMAGES = 64
 

@@ -6,7 +6,7 @@ import sys
 
 import benchmark_builder as cvb
 from benchmarks.speed.measuring import CVB, faster, run
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 
 _MODEL, _QUESTIONS = "HuggingFaceTB/SmolVLM-256M-Instruct", 128
 _PEER = """

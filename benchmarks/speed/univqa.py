@@ -8,12 +8,12 @@ from torch.nn import functional
 import benchmark_builder as cvb
 from benchmarks.speed.measuring import faster, in_turn, timed
 from reference_models import Context
-from reference_models.continual.models.univqa.dataset import Batch, Padded, QuestionDataset
-from reference_models.continual.models.univqa.model import UniVQA
-from reference_models.continual.models.univqa.vocabulary import START, Vocabulary
+from reference_models.data.samples import SampleReader
+from reference_models.devices.runtime import attention_backends, device, mixed_precision
 from reference_models.features import prepare
-from reference_models.runtime import attention_backends, device, mixed_precision
-from reference_models.samples import SampleReader
+from reference_models.models.univqa.dataset import Batch, Padded, QuestionDataset
+from reference_models.models.univqa.model import UniVQA
+from reference_models.models.univqa.vocabulary import START, Vocabulary
 from tests.models.presets import univqa_settings
 
 _PER_TASK = 2  # the padded model needs a gigabyte a sample on a CPU

@@ -1,1 +1,1 @@
-"""Continual VQA: UniVQA, one trainer, and the methods that it runs."""
+"""Continual VQA: one trainer, and the methods that it runs."""

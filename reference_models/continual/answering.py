@@ -10,17 +10,17 @@ from typing import Any
 import torch
 
 from benchmark_builder import CvbError
-from reference_models import processes
-from reference_models.checkpoints import checksum, trained_weights
-from reference_models.context import Context
-from reference_models.continual.model import VqaModel
-from reference_models.json_files import read_lines, write_lines
-from reference_models.memory_settings import without_memory_settings
-from reference_models.out_of_memory import ShrinkingBatches
+from reference_models.data.samples import CutText, Sample
+from reference_models.devices import processes
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.devices.runtime import attention_backends, log, mixed_precision, seed_of
+from reference_models.interfaces.context import Context
+from reference_models.interfaces.vqa_model import VqaModel
 from reference_models.presets import as_json
-from reference_models.resumable import resumable_map
-from reference_models.runtime import attention_backends, log, mixed_precision, seed_of
-from reference_models.samples import CutText, Sample
+from reference_models.settings.memory import without_memory_settings
+from reference_models.storage.checkpoints import checksum, trained_weights
+from reference_models.storage.json_files import read_lines, write_lines
+from reference_models.storage.resumable import resumable_map
 
 _MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth of the work, or one batch.
 

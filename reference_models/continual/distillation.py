@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from reference_models.checkpoints import trained_weights
-from reference_models.continual.method import Stage
-from reference_models.continual.model import VqaModel
 from reference_models.continual.schedule import micro_batch_size
+from reference_models.interfaces.method import Stage
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.storage.checkpoints import trained_weights
 
 MASKED = -1e4  # stands for -inf, which has no gradient, in a softmax
 

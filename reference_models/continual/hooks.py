@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from types import CodeType
 
 from benchmark_builder import CvbError
-from reference_models.components import Component
-from reference_models.continual.method import Method
+from reference_models.interfaces.method import Method
+from reference_models.plugins.components import Component
 
 _OPENINGS = ("before_", "after_", "begin_", "end_", "on_", "pre_", "post_")  # of hooks, here and in other libraries
 # Without any other of a model's members, a run is refused.

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from reference_models.continual.method import Stage
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.interfaces.method import Stage
 
 
 def quota(stage: Stage, earlier: Stage, share: float, total: int) -> int:

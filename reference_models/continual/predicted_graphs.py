@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from reference_models.data.samples import SampleReader
 from reference_models.features import OWN, Features, FeatureSettings, grid
 from reference_models.features.graphs import predict_graphs, training_graphs
-from reference_models.json_files import read_json, write_json
-from reference_models.samples import SampleReader
+from reference_models.storage.json_files import read_json, write_json
 
 
 def with_graphs_from(task: str, reader: SampleReader, settings: FeatureSettings) -> SampleReader:

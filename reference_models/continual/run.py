@@ -7,27 +7,27 @@ from typing import Any
 
 from benchmark_builder import CvbError, Manifest
 from reference_models import presets
-from reference_models.components import Component, Setup, find
-from reference_models.config_types import Settings, settings_type
-from reference_models.context import Context, build_model
 from reference_models.continual import trainer
 from reference_models.continual.answering import protocol, write_answers
 from reference_models.continual.hooks import refuse_unknown_hooks
-from reference_models.continual.method import Method
 from reference_models.continual.methods import METHODS
-from reference_models.continual.model import OPTIONAL, REQUIRED, VqaModel
-from reference_models.continual.models.siglip import SiglipHead
-from reference_models.continual.models.univqa.model import UniVQA
-from reference_models.continual.models.vlm import Vlm
 from reference_models.continual.predicted_graphs import with_graphs_from
-from reference_models.continual.settings import Memory, Training
-from reference_models.controls import SHUFFLED, image_shuffler
+from reference_models.data.controls import SHUFFLED, image_shuffler
+from reference_models.data.samples import Sample, SampleReader
+from reference_models.devices.runtime import device, log
 from reference_models.features import OWN, FeatureSettings, grid, has_own, siglip
-from reference_models.memory_settings import memory_settings
-from reference_models.runs import DEFAULT_MODEL, PREDICTIONS_FILE, Record
-from reference_models.runtime import device, log
-from reference_models.samples import Sample, SampleReader
-from reference_models.vlm import split_hub_name
+from reference_models.interfaces.context import Context, build_model
+from reference_models.interfaces.method import Method
+from reference_models.interfaces.vqa_model import OPTIONAL, REQUIRED, VqaModel
+from reference_models.models.siglip import SiglipHead
+from reference_models.models.univqa.model import UniVQA
+from reference_models.models.vlm import split_hub_name
+from reference_models.models.vlm.model import Vlm
+from reference_models.plugins.components import Component, Setup, find
+from reference_models.runs.record import DEFAULT_MODEL, PREDICTIONS_FILE, Record
+from reference_models.settings.continual import Memory, Training
+from reference_models.settings.memory import memory_settings
+from reference_models.settings.types import Settings, settings_type
 
 __all__ = ["METHODS", "MODELS"]
 

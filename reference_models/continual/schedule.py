@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import ceil
 
-from reference_models import processes
-from reference_models.continual.method import Stage
-from reference_models.continual.settings import Training
-from reference_models.loop import Plan, shuffled_batch
-from reference_models.runtime import seed_of
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices import processes
+from reference_models.devices.runtime import seed_of
+from reference_models.interfaces.method import Stage
+from reference_models.settings.continual import Training
+from reference_models.training.loop import Plan, shuffled_batch
 
 _WARM_FROM, _DECAY = 0.2, 0.1
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
-from reference_models.checkpoints import checksum, load_tensors, load_weights, save_tensors, trained_weights
+from reference_models.storage.checkpoints import checksum, load_tensors, load_weights, save_tensors, trained_weights
 
 _TRAINABLE = "trainable"  # in the metadata of a checkpoint that `save_final` has written: the parameters' names
 

@@ -9,21 +9,21 @@ from typing import Any
 import torch
 
 from benchmark_builder import CvbError
-from reference_models import processes
-from reference_models.checkpoints import save_tensors, trained_weights
-from reference_models.context import Context, build_model
 from reference_models.continual.answering import protocol, write_answers
-from reference_models.continual.method import Method, Stage, collated
-from reference_models.continual.model import VqaModel
 from reference_models.continual.schedule import plan_stage
 from reference_models.continual.stage_weights import BuiltWeights, is_final, load_stage, save_final
-from reference_models.continual.storage import size_in_bytes
-from reference_models.json_files import read_lines, write_lines
-from reference_models.loop import fit
-from reference_models.monitoring import monitor
-from reference_models.runs import PREDICTIONS_FILE, SCORES_FILE, STAGE_ZERO, write_losses
-from reference_models.runtime import device, log, seed_of
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices import processes
+from reference_models.devices.runtime import device, log, seed_of
+from reference_models.interfaces.context import Context, build_model
+from reference_models.interfaces.method import Method, Stage, collated
+from reference_models.interfaces.stored_size import size_in_bytes
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.runs.record import PREDICTIONS_FILE, SCORES_FILE, STAGE_ZERO, write_losses
+from reference_models.storage.checkpoints import save_tensors, trained_weights
+from reference_models.storage.json_files import read_lines, write_lines
+from reference_models.training.loop import fit
+from reference_models.training.monitoring import monitor
 
 
 def train(method: Method, model_class: type[VqaModel], context: Context, stage_zero: bool = False) -> None:

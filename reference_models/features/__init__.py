@@ -9,14 +9,14 @@ import msgspec
 from filelock import FileLock
 
 from benchmark_builder import Cluster, CvbError, Manifest
+from reference_models.devices.runtime import log
 from reference_models.features.extracting import extract, local_revisions, reopen
+from reference_models.features.missing_images import image_paths_of, refuse_blank_features, refuse_unusable
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import IMAGES_FILE, OWN, SUMMARY_FILE, Features, is_complete
-from reference_models.file_checksums import changed_files
-from reference_models.image_checksums import image_checksums
-from reference_models.json_files import read_json, write_json
-from reference_models.missing_images import image_paths_of, refuse_blank_features, refuse_unusable
-from reference_models.runtime import log
+from reference_models.storage.file_checksums import changed_files
+from reference_models.storage.image_checksums import image_checksums
+from reference_models.storage.json_files import read_json, write_json
 
 __all__ = ["OWN", "FeatureSettings", "Features", "has_own", "prepare", "store_folder"]
 

@@ -15,11 +15,11 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from benchmark_builder import CvbError
-from reference_models import hub
+from reference_models.devices.runtime import device, mixed_precision, precision_name
 from reference_models.features import grid
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.runtime import device, mixed_precision, precision_name
+from reference_models.storage import hub
 
 PREFIX = "timm:"
 

@@ -9,11 +9,11 @@ from torchvision.ops import box_convert, roi_align
 from torchvision.transforms.functional import normalize, to_tensor
 
 from benchmark_builder import CvbError
+from reference_models.devices.runtime import device, in_float32, mixed_precision, precision_name
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.siglip import Siglip
 from reference_models.features.store import Array, Regions
-from reference_models.hub import pretrained
-from reference_models.runtime import device, in_float32, mixed_precision, precision_name
+from reference_models.storage.hub import pretrained
 
 _STRIDE = 32
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]

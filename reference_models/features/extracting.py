@@ -15,9 +15,11 @@ import pandas as pd
 from PIL import Image
 
 from benchmark_builder import Cluster, CvbError, Manifest, new_file
-from reference_models import hub
+from reference_models.devices.out_of_memory import explained
+from reference_models.devices.runtime import attention_backends, log
 from reference_models.features import backbone, grid, siglip
 from reference_models.features.graphs import predict_graphs, training_graphs
+from reference_models.features.missing_images import refuse_lacking_features, refuse_unusable
 from reference_models.features.ocr_embeddings import clean, describe_words, read_vectors
 from reference_models.features.own import OwnFeatures
 from reference_models.features.settings import FeatureSettings
@@ -34,12 +36,10 @@ from reference_models.features.store import (
     read_image_checksums,
 )
 from reference_models.features.store_writer import PROGRESS_FILE, fill
-from reference_models.file_checksums import changed_files, local_revision
-from reference_models.image_checksums import MISSING, image_checksums
-from reference_models.json_files import read_json, write_json
-from reference_models.missing_images import refuse_lacking_features, refuse_unusable
-from reference_models.out_of_memory import explained
-from reference_models.runtime import attention_backends, log
+from reference_models.storage import hub
+from reference_models.storage.file_checksums import changed_files, local_revision
+from reference_models.storage.image_checksums import MISSING, image_checksums
+from reference_models.storage.json_files import read_json, write_json
 
 Reader = Callable[[pd.DataFrame], list[Regions]]
 Extractor = Callable[[list[Image.Image], list[Array]], list[Regions]]

@@ -6,7 +6,7 @@ from itertools import permutations
 
 from benchmark_builder import Manifest
 from reference_models.features.store import Array
-from reference_models.scene_graph_parser import parse
+from reference_models.text.scene_graphs import parse
 
 LABELLED = 10  # detections in a graph, at most
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.scene_graph_parser import parse
+from reference_models.text.scene_graphs import parse
 
 NAME = "grid"
 

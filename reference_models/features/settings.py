@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from reference_models.config_types import Fraction, Positive, Section
+from reference_models.settings.types import Fraction, Positive, Section
 
 
 class FeatureSettings(Section, frozen=True):

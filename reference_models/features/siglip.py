@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmark_builder import CvbError
-from reference_models.config_types import Positive, Section
+from reference_models.devices.runtime import device, fastest_dtype
 from reference_models.features import grid
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.hub import pretrained
-from reference_models.runtime import device, fastest_dtype
+from reference_models.settings.types import Positive, Section
+from reference_models.storage.hub import pretrained
 
 PREFIX = "siglip:"
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from benchmark_builder import CvbError
 from reference_models.features.ocr_embeddings import describe_words
-from reference_models.file_checksums import crc32
-from reference_models.image_checksums import MISSING
-from reference_models.json_files import read_json
+from reference_models.storage.file_checksums import crc32
+from reference_models.storage.image_checksums import MISSING
+from reference_models.storage.json_files import read_json
 
 FORMAT_VERSION = 1
 SUMMARY_FILE = "features.json"  # written last

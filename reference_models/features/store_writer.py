@@ -14,7 +14,7 @@ from benchmark_builder import CvbError, progress
 from reference_models.features.graphs import LABELLED
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.json_files import write_json
+from reference_models.storage.json_files import write_json
 
 PROGRESS_FILE = "progress.json"
 _SAVE_EVERY = 20  # seconds

@@ -13,18 +13,18 @@ import msgspec
 import numpy as np
 
 from benchmark_builder import CvbError, Episode, cider
-from reference_models import processes
-from reference_models.context import Context
-from reference_models.controls import SHUFFLED, image_shuffler
-from reference_models.fewshot.at_once import note_at_once
-from reference_models.fewshot.generator import QuestionGenerator
-from reference_models.fewshot.network_generator import NetworkGenerator
-from reference_models.fewshot.tasks import TaskSampler
-from reference_models.json_files import write_lines
-from reference_models.out_of_memory import ShrinkingBatches
-from reference_models.resumable import resumable_map
-from reference_models.runtime import log, seed_of
-from reference_models.samples import Sample
+from reference_models.data.controls import SHUFFLED, image_shuffler
+from reference_models.data.samples import Sample
+from reference_models.devices import processes
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.devices.runtime import log, seed_of
+from reference_models.fewshot.data.tasks import TaskSampler
+from reference_models.fewshot.generators.network import NetworkGenerator
+from reference_models.fewshot.training.at_once import note_at_once
+from reference_models.interfaces.context import Context
+from reference_models.interfaces.question_generator import QuestionGenerator
+from reference_models.storage.json_files import write_lines
+from reference_models.storage.resumable import resumable_map
 
 _HELD_OUT, _DRAWN_EPISODES = 0.05, 100  # for a release, which has no validation split
 _EPISODE_TABLES = {"test": "episodes", "val": "val_episodes"}

@@ -1,10 +1,8 @@
 """The few-shot methods. Each of the paper's is a network and a trainer."""
 
-from reference_models.fewshot.generator import QuestionGenerator
 from reference_models.fewshot.generators.nearest import Nearest
+from reference_models.fewshot.generators.network import NetworkGenerator, Trainer
 from reference_models.fewshot.generators.vlm import PromptedVlm
-from reference_models.fewshot.maml import meta_train
-from reference_models.fewshot.network_generator import NetworkGenerator, Trainer
 from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.networks.c3vqg import C3vqg
 from reference_models.fewshot.networks.fsvqg import Fsvqg
@@ -12,7 +10,9 @@ from reference_models.fewshot.networks.fsvqg_noss import FsvqgNoss
 from reference_models.fewshot.networks.iq import Iq
 from reference_models.fewshot.networks.iqan import Iqan
 from reference_models.fewshot.networks.selfsup import SelfSup
-from reference_models.fewshot.pretraining import pretrain
+from reference_models.fewshot.training.maml import meta_train
+from reference_models.fewshot.training.pretraining import pretrain
+from reference_models.interfaces.question_generator import QuestionGenerator
 
 
 def _generator(network: type[VqgNetwork], trainer: Trainer) -> type[QuestionGenerator]:

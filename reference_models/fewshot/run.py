@@ -6,21 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from benchmark_builder import CvbError, Manifest
-from reference_models import presets, processes
-from reference_models.components import Setup, find
-from reference_models.config_types import Settings, settings_type
-from reference_models.context import Context, build_model
+from reference_models import presets
+from reference_models.devices import processes
 from reference_models.features import OWN, FeatureSettings, has_own
 from reference_models.fewshot.episodes import train_and_val, write_questions
-from reference_models.fewshot.generator import QuestionGenerator
-from reference_models.fewshot.maml import meta_train
+from reference_models.fewshot.generators.network import NetworkGenerator
 from reference_models.fewshot.methods import METHODS
-from reference_models.fewshot.network_generator import NetworkGenerator
 from reference_models.fewshot.settings import Adaptation, Episodes, Tasks
-from reference_models.memory_settings import memory_settings
-from reference_models.monitoring import monitor
-from reference_models.runs import PREDICTIONS_FILE, Record, write_losses
-from reference_models.vlm import split_hub_name
+from reference_models.fewshot.training.maml import meta_train
+from reference_models.interfaces.context import Context, build_model
+from reference_models.interfaces.question_generator import QuestionGenerator
+from reference_models.models.vlm import split_hub_name
+from reference_models.plugins.components import Setup, find
+from reference_models.runs.record import PREDICTIONS_FILE, Record, write_losses
+from reference_models.settings.memory import memory_settings
+from reference_models.settings.types import Settings, settings_type
+from reference_models.training.monitoring import monitor
 
 __all__ = ["METHODS"]
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from reference_models.config_types import Count, Fraction, NonNegative, Positive, Section
 from reference_models.features import OWN, FeatureSettings, backbone, grid, siglip
+from reference_models.settings.types import Count, Fraction, NonNegative, Positive, Section
 
 Given = Literal["category", "answer", "both"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import benchmark_builder as cvb
 from reference_models.api import PathLike
-from reference_models.run_inputs import check_finished
-from reference_models.runtime import log
+from reference_models.devices.runtime import log
+from reference_models.runs.inputs import check_finished
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.dry_run import describe
 from reference_models.sweeps.needs import feature_settings, obstacles

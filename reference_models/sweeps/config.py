@@ -13,10 +13,10 @@ import msgspec
 
 import benchmark_builder as cvb
 from benchmark_builder import CvbError, read_toml
-from reference_models.components import is_reference
-from reference_models.dashboards import check_dashboards
+from reference_models.plugins.components import is_reference
 from reference_models.presets import dotted
-from reference_models.runs import without_paths
+from reference_models.runs.record import without_paths
+from reference_models.training.dashboards import check_dashboards
 
 SHIPPED = Path(str(files("reference_models.presets"))) / "sweeps"
 

@@ -18,17 +18,18 @@ import torch
 from torch import nn
 
 import benchmark_builder as cvb
-from reference_models import features, hub
-from reference_models.checkpoints import trained_weights
-from reference_models.context import Context
+from reference_models import features
+from reference_models.data.samples import SampleReader
 from reference_models.features import Features, FeatureSettings, backbone, grid, siglip
+from reference_models.features.missing_images import image_paths_of
 from reference_models.features.store import is_complete
-from reference_models.fewshot.network_generator import NetworkGenerator
+from reference_models.fewshot.data.vocabulary import Vocabularies
+from reference_models.fewshot.generators.network import NetworkGenerator
 from reference_models.fewshot.networks.iq import Iq
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
-from reference_models.missing_images import image_paths_of
-from reference_models.samples import SampleReader
+from reference_models.interfaces.context import Context
+from reference_models.storage import hub
+from reference_models.storage.checkpoints import trained_weights
 from reference_models.sweeps.needs import feature_settings, has_replay_model, local_folder
 from reference_models.sweeps.planning import Run
 

@@ -11,11 +11,11 @@ import msgspec
 
 import benchmark_builder as cvb
 from reference_models import presets
-from reference_models.config_types import Settings
 from reference_models.continual.run import OVERRULED_BY
+from reference_models.devices.runtime import log
 from reference_models.planning import FAMILIES, Request
-from reference_models.runs import DEFAULT_MODEL, RUN_FILE, SCORES_FILE, STAGE_ZERO, Record, identity, read_record
-from reference_models.runtime import log
+from reference_models.runs.record import DEFAULT_MODEL, RUN_FILE, SCORES_FILE, STAGE_ZERO, Record, identity, read_record
+from reference_models.settings.types import Settings
 from reference_models.sweeps.config import Cell, Overrides, read_sweep
 
 

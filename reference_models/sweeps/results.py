@@ -6,8 +6,8 @@ import msgspec
 
 import benchmark_builder as cvb
 from reference_models import presets
-from reference_models.runs import RUN_FILE, open_run, read_record
-from reference_models.runtime import log
+from reference_models.devices.runtime import log
+from reference_models.runs.record import RUN_FILE, open_run, read_record
 from reference_models.sweeps.planning import Plan, Run
 
 RESULTS_FILE = "results.md"

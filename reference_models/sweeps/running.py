@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import benchmark_builder as cvb
-from reference_models import gpu
 from reference_models.api import predict, train
-from reference_models.runtime import log
+from reference_models.devices import gpu
+from reference_models.devices.runtime import log
 from reference_models.sweeps.config import Cell
 from reference_models.sweeps.planning import Run, lacks_control
 

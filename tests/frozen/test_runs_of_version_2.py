@@ -8,7 +8,7 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 
 HERE = Path(__file__).parent
 RUNS = ["univqa", "siglip", "vlm", "few-shot"]

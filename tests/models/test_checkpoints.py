@@ -4,7 +4,7 @@ from pathlib import Path
 import torch
 
 from benchmark_builder import CvbError
-from reference_models.checkpoints import load_tensors, save_tensors
+from reference_models.storage.checkpoints import load_tensors, save_tensors
 
 TENSORS = {"a": torch.ones(2, 2, dtype=torch.bfloat16), "step": torch.tensor(3.0), "none": torch.zeros(0, 2)}
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import benchmark_builder as cvb
 import reference_models
 from reference_models.continual.methods import METHODS
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 from tests.models.watching import OWN_MODEL, watched
 
 MODELS = [*reference_models.MODELS, OWN_MODEL]
@@ -60,7 +60,7 @@ def tensors(file):
 
 @pytest.mark.parametrize(("model", "method"), sorted(set(PAIRS) - set(FIT)), ids=short)
 def test_an_unfit_pair_is_refused_with_the_reason_before_any_work(briefly, model, method, monkeypatch):
-    monkeypatch.setattr("reference_models.context.prepare", None)
+    monkeypatch.setattr("reference_models.interfaces.context.prepare", None)
     fit, reason = ONLY[method]
     with pytest.raises(cvb.CvbError, match=f"{reason}.*and {short(model)} does not. Use --model {fit}."):
         briefly(method, model=model)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reference_models import Sample
-from reference_models.controls import image_shuffler
+from reference_models.data.controls import image_shuffler
 
 
 @given(st.lists(st.text(), min_size=2, unique=True))

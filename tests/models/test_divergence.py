@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import benchmark_builder as cvb
-from reference_models import loop
+from reference_models.training import loop
 from tests.models.colours import colours, record, train
 
 

@@ -14,8 +14,8 @@ import reference_models
 from benchmark_builder import CvbError
 from benchmark_builder.images.embedding_cache import EmbeddingCache
 from benchmark_builder.images.encoder import Encoder
-from reference_models import hub
 from reference_models.features import Features, extracting, grid
+from reference_models.storage import hub
 from tests.models.colours import colours, train
 
 OLD, NEW = "a" * 40, "b" * 40

@@ -15,9 +15,9 @@ import reference_models
 from benchmarks.gpu_check.interrupting import train_with_interruptions
 from reference_models.continual import run as continual
 from reference_models.fewshot import run as fewshot
-from reference_models.fewshot import stacking
-from reference_models.fewshot.network_generator import NetworkGenerator
-from reference_models.json_files import read_lines
+from reference_models.fewshot.generators.network import NetworkGenerator
+from reference_models.fewshot.training import stacking
+from reference_models.storage.json_files import read_lines
 from tests.models.watching import EXAMPLES, OWN_MODEL
 from tests.simulated_gpu import NAME, DeviceError, simulated_gpu
 
@@ -195,7 +195,7 @@ def test_a_few_shot_run_resumes_and_predicts(episodes, gpu, method):
     ],
 )
 def test_few_shot_settings_that_take_other_branches(episodes, gpu, monkeypatch, method, changes):
-    monkeypatch.setattr("reference_models.fewshot.pretraining._CHECK_EVERY", 1)  # the validation loss
+    monkeypatch.setattr("reference_models.fewshot.training.pretraining._CHECK_EVERY", 1)  # the validation loss
     monkeypatch.setattr("reference_models.features.backbone._MOST_PIXELS", 0)  # checkpointing, as with large batches
     assert "cider" in train_few_shot(method, episodes, changes).metrics
     assert_that_the_gpu_was_used(gpu)

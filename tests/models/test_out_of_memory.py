@@ -12,18 +12,19 @@ from safetensors.torch import load_file
 import benchmark_builder as cvb
 import reference_models
 from benchmark_builder.scoring.reading.run_folders import RunInfo, read_info
-from reference_models import MODELS, gpu
+from reference_models import MODELS
 from reference_models.continual.replay import language_model
+from reference_models.devices import gpu
+from reference_models.devices.out_of_memory import ShrinkingBatches
 from reference_models.features import grid
-from reference_models.fewshot import adaptation, maml
-from reference_models.fewshot.at_once import chosen_at_once
-from reference_models.fewshot.network_generator import NetworkGenerator
-from reference_models.json_files import read_lines
-from reference_models.memory_settings import memory_settings
-from reference_models.out_of_memory import ShrinkingBatches
+from reference_models.fewshot.generators.network import NetworkGenerator
+from reference_models.fewshot.training import adaptation, maml
+from reference_models.fewshot.training.at_once import chosen_at_once
+from reference_models.models.vlm.chat import Chat
 from reference_models.planning import Request
-from reference_models.runs import read_record
-from reference_models.vlm.chat import Chat
+from reference_models.runs.record import read_record
+from reference_models.settings.memory import memory_settings
+from reference_models.storage.json_files import read_lines
 
 SIGLIP = MODELS["siglip"]
 
@@ -193,7 +194,7 @@ def test_a_run_that_moves_to_a_gpu_chooses_its_number_at_once_anew(monkeypatch):
     context = SimpleNamespace(settings=settings, notes=notes, note=notes.update)
 
     def chosen_on(kind, fit):
-        monkeypatch.setattr("reference_models.fewshot.at_once.device", lambda: torch.device(kind))
+        monkeypatch.setattr("reference_models.fewshot.training.at_once.device", lambda: torch.device(kind))
         return chosen_at_once(context, "meta", lambda: fit)
 
     assert [chosen_on("cpu", 1), chosen_on("cuda", 8), chosen_on("cuda", 4), chosen_on("cpu", 2)] == [1, 8, 8, 1]

@@ -10,7 +10,7 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.planning import plan_sweep
 from tests.models.watching import EXAMPLES, OWN_MODEL

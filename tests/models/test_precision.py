@@ -10,9 +10,9 @@ import transformers
 from PIL import Image
 
 import reference_models
-from reference_models import runtime
 from reference_models.continual.replay import decoding
 from reference_models.continual.replay.language_model import ReplayLM, Targets
+from reference_models.devices import runtime
 from reference_models.features import Features, FeatureSettings, detector
 from tests.models.watching import watched
 

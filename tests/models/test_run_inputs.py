@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 import benchmark_builder as cvb
 import reference_models
 from reference_models.continual import answering
-from reference_models.json_files import read_lines
-from reference_models.resumable import resumable_map
-from reference_models.runs import identity, read_record
+from reference_models.runs.record import identity, read_record
+from reference_models.storage.json_files import read_lines
+from reference_models.storage.resumable import resumable_map
 from tests.models.colours import colours, imported, paint, record, rows, train
 from tests.models.watching import OWN_MODEL
 
@@ -109,7 +109,7 @@ def test_every_run_that_skips_images_needs_the_flag_and_says_so(model):
 
 def test_finished_runs_are_checked_without_extracting(manifest):
     from reference_models.features import Features, FeatureSettings
-    from reference_models.run_inputs import check_finished
+    from reference_models.runs.inputs import check_finished
 
     Path("images/0.bmp").unlink()
     train(skip_missing=True)

@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import load_file
 from torch.nn.attention import SDPBackend
 
-from reference_models import MODELS, Method, Sample, gpu, runtime
+from reference_models import MODELS, Method, Sample
+from reference_models.devices import gpu, runtime
 from tests.models.watching import watched
 
 

@@ -11,7 +11,9 @@ import torch
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models import gpu, loop, presets
+from reference_models import presets
+from reference_models.devices import gpu
+from reference_models.training import loop
 
 
 def contents(run):

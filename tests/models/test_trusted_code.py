@@ -8,8 +8,8 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.components import find
-from reference_models.source_hash import source_hash
+from reference_models.plugins.components import find
+from reference_models.plugins.source_hash import source_hash
 from tests.models.colours import colours, record, train
 from tests.models.watching import EXAMPLES
 
@@ -183,7 +183,7 @@ def test_a_models_folder_brings_no_code():
 @pytest.fixture
 def as_a_new_process(monkeypatch):
     """No class counts as loaded already."""
-    monkeypatch.setattr("reference_models.components._subclasses", lambda base: iter(()))
+    monkeypatch.setattr("reference_models.plugins.components._subclasses", lambda base: iter(()))
 
 
 def test_a_method_that_builds_the_model_is_named_on_the_command_line(cli, as_a_new_process):

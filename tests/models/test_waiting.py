@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import reference_models
-from reference_models import loop
+from reference_models.training import loop
 from tests.models.counting import Waits
 
 ON_THE_HOST = "plateau.tolist()", "int(torch.randint("  # these read tensors that never leave the CPU

@@ -1,6 +1,5 @@
 """One file per method, named as in its paper."""
 
-from reference_models.continual.method import Method
 from reference_models.continual.methods.der import DerPlusPlus
 from reference_models.continual.methods.ewc import Ewc
 from reference_models.continual.methods.lamol_m import LamolM
@@ -14,6 +13,7 @@ from reference_models.continual.methods.real_rnd import RealRnd
 from reference_models.continual.methods.ridge import Ridge
 from reference_models.continual.methods.sgp import Sgp
 from reference_models.continual.methods.vqg_replay import VqgReplay
+from reference_models.interfaces.method import Method
 
 METHODS: dict[str, type[Method]] = {
     "sgp": Sgp,

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reference_models.checkpoints import load_tensors, save_tensors
-from reference_models.config_types import NonNegative, Positive, Section
 from reference_models.continual.distillation import draw
 from reference_models.continual.memory import remembered_of
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
-from reference_models.continual.storage import Stored
-from reference_models.runtime import to_device
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices.runtime import to_device
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.types import NonNegative, Positive, Section
+from reference_models.storage.checkpoints import load_tensors, save_tensors
 
 _SCORES = "scores.safetensors"
 

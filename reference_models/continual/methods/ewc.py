@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from benchmark_builder import progress
-from reference_models.checkpoints import load_tensors, save_tensors
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
 from reference_models.continual.recomputing import checkpointing_as_in_training
 from reference_models.continual.schedule import micro_batch_size
-from reference_models.continual.settings import Penalty
-from reference_models.continual.storage import Stored
-from reference_models.out_of_memory import ShrinkingBatches
-from reference_models.runtime import attention_backends, device
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.devices.runtime import attention_backends, device
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.continual import Penalty
+from reference_models.storage.checkpoints import load_tensors, save_tensors
 
 _IMPORTANCE = "importance.safetensors"
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference_models.continual.method import Stage
 from reference_models.continual.replay.generative import GenerativeReplay
 from reference_models.continual.replay.language_model import ANS, EOS, QUE, ReplayLM, Targets, question_and_answer
-from reference_models.continual.settings import LamolSettings, Replay
-from reference_models.runtime import device, in_float32, to_device
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices.runtime import device, in_float32, to_device
+from reference_models.interfaces.method import Stage
+from reference_models.settings.continual import LamolSettings, Replay
 
 
 class _Batch(NamedTuple):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from reference_models.continual.distillation import MASKED
 from reference_models.continual.methods.ewc import Ewc
-from reference_models.continual.model import VqaModel
+from reference_models.interfaces.vqa_model import VqaModel
 
 
 class Mas(Ewc):

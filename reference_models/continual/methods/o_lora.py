@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reference_models.config_types import NonNegative, Section
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
-from reference_models.continual.storage import Stored
-from reference_models.runtime import in_float32
+from reference_models.devices.runtime import in_float32
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.types import NonNegative, Section
 
 
 class OLora(Method):

@@ -1,6 +1,6 @@
 """Offline: all tasks at once. The upper bound, and no continual method."""
 
-from reference_models.continual.method import Method
+from reference_models.interfaces.method import Method
 
 
 class Offline(Method):

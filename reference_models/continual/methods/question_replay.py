@@ -9,16 +9,16 @@ from typing import Any
 
 from torch import Tensor
 
-from reference_models.checkpoints import trained_weights
-from reference_models.config_types import AboveZero, NonNegative, Positive, Section
 from reference_models.continual.answering import answer
 from reference_models.continual.distillation import Teacher, distillation_loss, draw
 from reference_models.continual.memory import remembered
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
 from reference_models.continual.replay.generative import save_replayed
-from reference_models.continual.storage import Stored
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.types import AboveZero, NonNegative, Positive, Section
+from reference_models.storage.checkpoints import trained_weights
 
 
 class QuestionReplay(Method):

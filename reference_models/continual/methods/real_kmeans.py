@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from reference_models.continual.memory import groups_in_turn
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
-from reference_models.continual.storage import Stored
+from reference_models.data.samples import Sample
 from reference_models.features.store import Array
-from reference_models.json_files import read_lines, write_lines
-from reference_models.samples import Sample
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.storage.json_files import read_lines, write_lines
 
 _MEMORY = "memory.jsonl"
 _TIE = 1e-4  # the relative difference below which two distances are equal

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from reference_models.continual.memory import remembered
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
-from reference_models.continual.storage import Stored
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
 
 
 class RealRnd(Method):

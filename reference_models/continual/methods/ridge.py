@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from benchmark_builder import progress
-from reference_models.checkpoints import load_tensors, save_tensors
-from reference_models.config_types import AboveZero, Positive, Section
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
-from reference_models.continual.storage import Stored
-from reference_models.runtime import device, mixed_precision, seed_of, to_device
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices.runtime import device, mixed_precision, seed_of, to_device
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.types import AboveZero, Positive, Section
+from reference_models.storage.checkpoints import load_tensors, save_tensors
 
 _SUMS = "sums.safetensors"
 _BATCH = 2048

@@ -6,20 +6,20 @@ from math import ceil
 from typing import ClassVar
 
 from benchmark_builder import CvbError, Manifest
-from reference_models.config_types import Settings
 from reference_models.continual.memory import remembered
-from reference_models.continual.method import Stage
-from reference_models.continual.model import VqaModel
 from reference_models.continual.replay.generative import GenerativeReplay, save_replayed
 from reference_models.continual.replay.prompts import draw_prompts
 from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records, training_rows
-from reference_models.continual.settings import Replay, SgpSettings
-from reference_models.continual.storage import Stored
+from reference_models.data.samples import Sample
+from reference_models.devices.runtime import log, seed_of
 from reference_models.features.ocr_embeddings import clean
-from reference_models.json_files import read_lines, write_lines
-from reference_models.runtime import log, seed_of
-from reference_models.samples import Sample
-from reference_models.scene_graph_parser import OCR
+from reference_models.interfaces.method import Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.continual import Replay, SgpSettings
+from reference_models.settings.types import Settings
+from reference_models.storage.json_files import read_lines, write_lines
+from reference_models.text.scene_graphs import OCR
 
 _PROMPTS = "prompts.jsonl"
 

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reference_models.checkpoints import load_tensors, load_weights
 from reference_models.continual.memory import remembered
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
 from reference_models.continual.replay.generative import GENERATOR_FILE, save_replayed
-from reference_models.continual.settings import VqgSettings
-from reference_models.continual.storage import Stored
-from reference_models.fewshot.beam_search import beam_search
-from reference_models.fewshot.examples import Examples
+from reference_models.data.samples import Sample
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.devices.runtime import device, seed_of
+from reference_models.fewshot.data.examples import Examples
+from reference_models.fewshot.data.vocabulary import Vocabularies, Vocabulary
+from reference_models.fewshot.networks.beam_search import beam_search
 from reference_models.fewshot.networks.iq import Iq
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies, Vocabulary
-from reference_models.loop import Plan, fit
-from reference_models.out_of_memory import ShrinkingBatches
-from reference_models.runtime import device, seed_of
-from reference_models.samples import Sample
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.settings.continual import VqgSettings
+from reference_models.storage.checkpoints import load_tensors, load_weights
+from reference_models.training.loop import Plan, fit
 
 _BATCH, _RATE, _LENGTH = 128, 1e-3, 20
 _DECODED_AT_ONCE = 1024

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reference_models import gpu
-from reference_models.runtime import in_float32
+from reference_models.devices import gpu
+from reference_models.devices.runtime import in_float32
 
 _NEVER = -1e9  # the score of a hypothesis that is out. A finite one can still be sampled, if nothing else is left.
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from reference_models.checkpoints import load_tensors, load_weights
 from reference_models.continual.memory import quota
-from reference_models.continual.method import Method, Stage
-from reference_models.continual.model import VqaModel
 from reference_models.continual.replay.language_model import ReplayLM
-from reference_models.continual.storage import Stored
-from reference_models.json_files import write_lines
-from reference_models.runtime import device, log, seed_of
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices.runtime import device, log, seed_of
+from reference_models.interfaces.method import Method, Stage
+from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.storage.checkpoints import load_tensors, load_weights
+from reference_models.storage.json_files import write_lines
 
 G = TypeVar("G", bound=ReplayLM[Any])
 T = TypeVar("T")

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark_builder import CvbError
-from reference_models.continual.method import Stage
 from reference_models.continual.replay.decoding import Search, decode
-from reference_models.continual.vocabulary import add_words, count_words
-from reference_models.hub import pretrained
-from reference_models.loop import Plan, fit
-from reference_models.out_of_memory import ShrinkingBatches
-from reference_models.runtime import attention_backends, in_float32, mixed_precision, seed_of, to_device
-from reference_models.scene_graph_parser import OCR
-from reference_models.tokenizer import word_tokenizer
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.devices.runtime import attention_backends, in_float32, mixed_precision, seed_of, to_device
+from reference_models.interfaces.method import Stage
+from reference_models.storage.hub import pretrained
+from reference_models.text.scene_graphs import OCR
+from reference_models.text.tokenizer import word_tokenizer
+from reference_models.text.vocabulary import add_words, count_words
+from reference_models.training.loop import Plan, fit
 
 T = TypeVar("T")
 

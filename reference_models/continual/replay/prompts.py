@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 from math import log1p
 
 from reference_models.continual.replay.srm import ReplayRecord
-from reference_models.scene_graph_parser import OCR, Phrase, parse
+from reference_models.text.scene_graphs import OCR, Phrase, parse
 
 _COMMONEST = 5000
 _TRIES = 20

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from benchmark_builder import progress
-from reference_models.continual.method import Stage
 from reference_models.continual.replay.language_model import ANS, EOS, QUE, SEP, ReplayLM, Targets, question_and_answer
-from reference_models.json_files import read_lines, write_lines
-from reference_models.runtime import seed_of
-from reference_models.samples import Sample
+from reference_models.data.samples import Sample
+from reference_models.devices.runtime import seed_of
+from reference_models.interfaces.method import Stage
+from reference_models.storage.json_files import read_lines, write_lines
 
 _MOST_RELATED = 2
 _FUNCTION_WORDS = {"a", "an", "the", "to", "of", "on", "in", "is", "are", "at", "with"}

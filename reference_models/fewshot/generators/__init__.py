@@ -1,1 +1,1 @@
-"""The few-shot methods that train nothing."""
+"""The question generators: a trained network, the nearest support question, or a vision-language model."""

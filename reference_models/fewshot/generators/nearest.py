@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 
 from benchmark_builder import tokenise
-from reference_models.config_types import AboveZero, NonNegative, Section
-from reference_models.context import Context
+from reference_models.data.samples import Sample
 from reference_models.features.siglip import Embeddings
 from reference_models.features.store import Array
-from reference_models.fewshot.generator import QuestionGenerator
-from reference_models.samples import Sample
+from reference_models.interfaces.context import Context
+from reference_models.interfaces.question_generator import QuestionGenerator
+from reference_models.settings.types import AboveZero, NonNegative, Section
 
 
 class Nearest(QuestionGenerator):

@@ -3,15 +3,15 @@
 import random
 from collections.abc import Sequence
 
-from reference_models.config_types import Count, Positive
-from reference_models.context import Context
-from reference_models.fewshot.generator import QuestionGenerator
+from reference_models.data.samples import Sample
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.devices.runtime import device
 from reference_models.fewshot.settings import Given
-from reference_models.out_of_memory import ShrinkingBatches
-from reference_models.runtime import device
-from reference_models.samples import Sample
-from reference_models.vlm.chat import ChatSettings, Turn, load
-from reference_models.vlm.image_cache import ImageCache
+from reference_models.interfaces.context import Context
+from reference_models.interfaces.question_generator import QuestionGenerator
+from reference_models.models.vlm.chat import ChatSettings, Turn, load
+from reference_models.models.vlm.image_cache import ImageCache
+from reference_models.settings.types import Count, Positive
 
 
 class PromptedVlm(QuestionGenerator):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import PAD
 from reference_models.fewshot.settings import Given
-from reference_models.fewshot.vocabulary import PAD
 
 
 class State(NamedTuple):

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import Vocabularies
 from reference_models.fewshot.networks.base import Lstm, State, VqgNetwork, word_loss
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
 
 
 class AnswerEncoder(nn.Module):

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import Vocabularies
 from reference_models.fewshot.networks.base import mlp
 from reference_models.fewshot.networks.fsvqg import AnswerEncoder, AttentionDecoder
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
 
 _CATEGORY = 8
 

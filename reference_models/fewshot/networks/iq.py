@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import Vocabularies
 from reference_models.fewshot.networks.base import Lstm, State, VqgNetwork, at_last_word, mlp, word_loss
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
 
 _LATENT = 100
 _WEIGHT, _CATEGORY_PRIOR_WEIGHT = 1e-3, 1e-4

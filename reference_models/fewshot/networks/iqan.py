@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import Vocabularies
 from reference_models.fewshot.networks.base import Lstm, State, VqgNetwork, at_last_word, word_loss
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
 
 _RANK, _GLIMPSES = 5, 2
 

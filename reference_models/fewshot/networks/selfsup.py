@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reference_models.features.backbone import Backbone
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import Vocabularies
 from reference_models.fewshot.networks.fsvqg_noss import FsvqgNoss
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import Vocabularies
 
 ROTATED = 4  # images per update, each in all four rotations
 

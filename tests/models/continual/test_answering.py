@@ -13,8 +13,8 @@ import benchmark_builder as cvb
 import reference_models
 from reference_models import Context, Sample, VqaModel
 from reference_models.continual.answering import write_answers
-from reference_models.json_files import read_lines
-from reference_models.samples import SampleReader
+from reference_models.data.samples import SampleReader
+from reference_models.storage.json_files import read_lines
 from tests.models.presets import univqa_settings
 
 LONG = "one long title of quite many more words than ten can ever hold"

@@ -6,8 +6,8 @@ import pytest
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from reference_models import gpu
 from reference_models.continual.replay.decoding import Search, decode
+from reference_models.devices import gpu
 from tests.models.counting import Waits
 
 END, PAD = 0, 11

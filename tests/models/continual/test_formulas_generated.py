@@ -15,13 +15,13 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from reference_models import METHODS
-from reference_models.checkpoints import save_tensors, trained_weights
 from reference_models.continual.replay import language_model
 from reference_models.continual.replay.language_model import ANS, EOS, QUE, SEP, ReplayLM
 from reference_models.continual.replay.prompts import draw_prompts
 from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records
-from reference_models.loop import Plan
-from reference_models.runtime import device, to_device
+from reference_models.devices.runtime import device, to_device
+from reference_models.storage.checkpoints import save_tensors, trained_weights
+from reference_models.training.loop import Plan
 from tests.models.continual.toy import flat, make_tasks, visits
 
 SMALL = {"replay.language_model": "", "replay.width": 4, "replay.layers": 1}

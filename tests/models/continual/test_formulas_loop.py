@@ -10,8 +10,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import reference_models
 from reference_models import Method
-from reference_models.loop import Plan, fit
-from reference_models.runs import logged_losses
+from reference_models.runs.record import logged_losses
+from reference_models.training.loop import Plan, fit
 from tests.models.adam import Adam
 from tests.models.continual.toy import Toy, flat, gradient_of, loss_of, make_tasks, weights_of
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import reference_models
 from reference_models.continual.distillation import distillation_loss
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 from tests.models.watching import watched
 
 MODELS = ["univqa", "siglip", "vlm"]

@@ -14,9 +14,9 @@ import reference_models
 from benchmark_builder.manifest.writing import Content, write_manifest
 from benchmark_builder.questions.funnel import Funnel
 from benchmark_builder.questions.schema import COLUMNS
-from reference_models.continual.vocabulary import newcomers
 from reference_models.features import grid
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
+from reference_models.text.vocabulary import newcomers
 from tests.models.watching import OWN_MODEL, watched
 
 

@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import benchmark_builder as cvb
 import reference_models
 from reference_models.continual.methods import METHODS
-from reference_models.continual.models.univqa.dataset import QuestionDataset
+from reference_models.models.univqa.dataset import QuestionDataset
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import benchmark_builder as cvb
 import reference_models
 from reference_models import Method
 from reference_models.continual import trainer
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 
 
 class Averaging(Method):

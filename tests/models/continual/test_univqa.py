@@ -10,13 +10,13 @@ import torch
 from torch.utils.data import DataLoader
 
 import reference_models
-from reference_models.context import Context
-from reference_models.continual.models.univqa.layers import TextEncoder
-from reference_models.continual.models.univqa.model import UniVQA
-from reference_models.continual.models.univqa.vocabulary import END, START
+from reference_models.data.samples import Sample, SampleReader
 from reference_models.features import prepare
-from reference_models.hub import pretrained
-from reference_models.samples import Sample, SampleReader
+from reference_models.interfaces.context import Context
+from reference_models.models.univqa.layers import TextEncoder
+from reference_models.models.univqa.model import UniVQA
+from reference_models.models.univqa.vocabulary import END, START
+from reference_models.storage.hub import pretrained
 from tests.models.presets import univqa_settings
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from reference_models import METHODS, Sample, Stage, VqaModel, presets
 from reference_models.continual import run as continual
-from reference_models.runtime import device
+from reference_models.devices.runtime import device
 
 WORDS = ["a", "b", "c"]
 TRAINING_SCALE = 1.5  # on the inputs. It stands for dropout: the two modes differ, and yet nothing is random.

@@ -13,7 +13,7 @@ import benchmark_builder as cvb
 from reference_models import extract_features, predict
 from reference_models.continual import answering
 from reference_models.features import Features, FeatureSettings, extracting, grid, store_folder
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 from tests.models.colours import colours, imported, paint, record, rows, train
 
 OPTIONS = {"preset": "tiny", "model": "siglip", "settings": {"features.batch_size": 2}}

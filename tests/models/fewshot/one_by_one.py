@@ -5,8 +5,8 @@ from copy import deepcopy
 import torch
 from torch.func import functional_call
 
-from reference_models.fewshot.beam_search import beam_search
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.networks.beam_search import beam_search
 
 
 def stack(batches):

@@ -1,8 +1,8 @@
 import torch
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import END, START
 from reference_models.fewshot.networks.base import State
-from reference_models.fewshot.vocabulary import END, START
 
 
 @torch.inference_mode()

@@ -2,10 +2,10 @@
 
 import torch
 
-from reference_models.fewshot.examples import Batch
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.data.vocabulary import END, PAD, START, Vocabularies, Vocabulary
 from reference_models.fewshot.run import METHODS
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import END, PAD, START, Vocabularies, Vocabulary
 
 META = [
     (name, given)

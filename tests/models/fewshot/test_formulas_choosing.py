@@ -11,10 +11,10 @@ import pytest
 
 import benchmark_builder as cvb
 from reference_models import Context, QuestionGenerator, Sample
+from reference_models.data.samples import SampleReader
 from reference_models.fewshot.episodes import write_questions
 from reference_models.fewshot.generators.nearest import Nearest
-from reference_models.json_files import read_lines
-from reference_models.samples import SampleReader
+from reference_models.storage.json_files import read_lines
 from tests.models.presets import network_settings
 
 

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 from reference_models.features.backbone import Backbone
+from reference_models.fewshot.data.vocabulary import PAD
 from reference_models.fewshot.networks.selfsup import SelfSup
 from reference_models.fewshot.run import METHODS
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import PAD
 from tests.models.fewshot.small_networks import batch, vocabularies
 
 NOISE, PENALTY, WIDTH = 0.7, 0.6, 8

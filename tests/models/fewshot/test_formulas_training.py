@@ -13,15 +13,15 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchmark_builder import CvbError
 from reference_models import Sample
-from reference_models.fewshot import adaptation, pretraining
-from reference_models.fewshot.examples import Examples
-from reference_models.fewshot.maml import meta_losses, meta_train
+from reference_models.devices.runtime import device
+from reference_models.fewshot.data.examples import Examples
+from reference_models.fewshot.data.tasks import TaskSampler
+from reference_models.fewshot.data.vocabulary import Vocabularies
 from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.networks.selfsup import SelfSup
 from reference_models.fewshot.settings import Tasks
-from reference_models.fewshot.tasks import TaskSampler
-from reference_models.fewshot.vocabulary import Vocabularies
-from reference_models.runtime import device
+from reference_models.fewshot.training import adaptation, pretraining
+from reference_models.fewshot.training.maml import meta_losses, meta_train
 from tests.models.adam import Adam
 from tests.models.presets import network_settings
 

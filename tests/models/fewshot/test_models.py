@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from torch import nn
 
 from reference_models.features.backbone import Backbone
-from reference_models.fewshot.beam_search import beam_search
-from reference_models.fewshot.maml import meta_losses
+from reference_models.fewshot.data.vocabulary import END, PAD, Vocabularies, Vocabulary
 from reference_models.fewshot.networks.base import Lstm
+from reference_models.fewshot.networks.beam_search import beam_search
 from reference_models.fewshot.run import METHODS
 from reference_models.fewshot.settings import NetworkSettings
-from reference_models.fewshot.vocabulary import END, PAD, Vocabularies, Vocabulary
-from reference_models.hub import pretrained
+from reference_models.fewshot.training.maml import meta_losses
+from reference_models.storage.hub import pretrained
 from tests.models.fewshot.one_by_one import stack
 from tests.models.fewshot.plain_search import plain_search
 from tests.models.fewshot.small_networks import META, batch, small, vocabularies

@@ -7,11 +7,12 @@ import benchmark_builder as cvb
 import reference_models
 from benchmark_builder.report.baselines.blind import blind_baselines
 from reference_models import Context, QuestionGenerator
-from reference_models.fewshot import episodes, pretraining
-from reference_models.fewshot.network_generator import NetworkGenerator
+from reference_models.data.samples import SampleReader
+from reference_models.fewshot import episodes
+from reference_models.fewshot.generators.network import NetworkGenerator
 from reference_models.fewshot.run import METHODS
-from reference_models.json_files import read_lines
-from reference_models.samples import SampleReader
+from reference_models.fewshot.training import pretraining
+from reference_models.storage.json_files import read_lines
 from tests.models.presets import network_settings
 
 BRIEF = {"meta.updates": 10, "pretraining.epochs": 3, "adaptation.episodes": 2, "adaptation.steps": 20}

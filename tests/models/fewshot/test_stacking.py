@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import reference_models
-from reference_models import gpu
+from reference_models.devices import gpu
 from reference_models.features import backbone
-from reference_models.fewshot.adaptation import adapt_and_decode
-from reference_models.fewshot.maml import meta_losses
-from reference_models.json_files import read_lines
+from reference_models.fewshot.training.adaptation import adapt_and_decode
+from reference_models.fewshot.training.maml import meta_losses
+from reference_models.storage.json_files import read_lines
 from tests.models.counting import Memory, Operations
 from tests.models.fewshot.one_by_one import adapted_questions, meta_loss, stack
 from tests.models.fewshot.small_networks import META, batch, small

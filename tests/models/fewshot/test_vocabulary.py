@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.fewshot import network_generator
-from reference_models.fewshot.bert_words import BertWords
-from reference_models.fewshot.vocabulary import UNKNOWN, Vocabularies
-from reference_models.json_files import read_lines
-from reference_models.samples import SampleReader
-from reference_models.tokenizer import word_tokenizer
+from reference_models.data.samples import SampleReader
+from reference_models.fewshot.data.bert_words import BertWords
+from reference_models.fewshot.data.vocabulary import UNKNOWN, Vocabularies
+from reference_models.fewshot.generators import network as network_generator
+from reference_models.storage.json_files import read_lines
+from reference_models.text.tokenizer import word_tokenizer
 
 BRIEF = {"meta.updates": 4, "adaptation.episodes": 1, "adaptation.steps": 25, "model.given": "both"}
 TEXTS = st.lists(st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=3).map(" ".join), max_size=4)
@@ -74,7 +74,7 @@ def test_each_episode_gets_berts_embeddings_of_its_own_words(manifest, monkeypat
     settings = {"model.words": "bert", "adaptation.episodes": 2, "adaptation.steps": 3}
 
     assert asked(manifest, "together", **settings, **{"adaptation.at_once": 2}) == asked(manifest, "apart", **settings)
-    trained = reference_models.json_files.read_json(Path("together/vocabulary.json"), Vocabularies)
+    trained = reference_models.storage.json_files.read_json(Path("together/vocabulary.json"), Vocabularies)
     for number, episode in enumerate(manifest.episodes(limit=2)):
         own = trained.with_support(episode.support["question"].tolist(), episode.support["answer"].tolist())
         assert own.question_words != trained.question_words

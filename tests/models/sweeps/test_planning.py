@@ -9,7 +9,7 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.runs import open_run
+from reference_models.runs.record import open_run
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.needs import obstacles
 from reference_models.sweeps.planning import plan_sweep

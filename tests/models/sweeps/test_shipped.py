@@ -18,7 +18,7 @@ from reference_models.sweeps.config import SHIPPED, Overrides
 from reference_models.sweeps.disk import Estimator
 from reference_models.sweeps.needs import feature_settings
 from reference_models.sweeps.planning import plan_sweep
-from reference_models.tokenizer import word_tokenizer
+from reference_models.text.tokenizer import word_tokenizer
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 

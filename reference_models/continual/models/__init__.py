@@ -1,1 +1,0 @@
-"""The models that continual methods train. `continual/run.py` lists them."""

@@ -1,0 +1,1 @@
+"""A manifest's questions as the samples that a model may see."""

@@ -1,0 +1,1 @@
+"""Samples as the few-shot networks' tasks, words and tensors."""

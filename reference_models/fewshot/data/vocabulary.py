@@ -1,0 +1,135 @@
+"""A question generator's vocabularies.
+
+They hold the words of the training rows. After those come spare ids, which each episode fills with the new words of its
+own support. So no other episode's support, where the same question may be a query, has any effect on an episode.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from itertools import takewhile
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark_builder import tokenise
+from reference_models.fewshot.data.bert_words import BertWords
+
+PAD, START, END, UNKNOWN = range(4)
+ANSWER_LENGTH = 4  # ids, the markers included
+
+_MARKERS = ["<pad>", "<start>", "<end>", "<unk>"]
+_SPARE = _MARKERS[UNKNOWN]  # what a spare id reads as, until a word fills it
+_ANSWER_CLASSES = 2000
+
+
+class Vocabulary(msgspec.Struct, frozen=True, dict=True):
+    words: list[str]
+    spare: int = 0  # how many of the last ids are spare
+
+    @classmethod
+    def of(cls, words: Iterable[str], spare: int = 0) -> "Vocabulary":
+        return cls([*_MARKERS, *sorted(set(words) - set(_MARKERS)), *[_SPARE] * spare], spare)
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: at for at, word in enumerate(self.words) if word not in _MARKERS}
+
+    def filled_with(self, words: Iterable[str]) -> "Vocabulary":
+        """The vocabulary with those of the words that it lacks in its spare ids."""
+        return Vocabulary(_filled(self.words, self.spare, words, self._ids), self.spare)
+
+    def ids(self, texts: Sequence[str], length: int) -> Tensor:
+        """The texts' word ids, as (texts, length). A text that is too long loses its end."""
+        rows = np.full((len(texts), length), PAD)
+        for row, text in zip(rows, texts, strict=True):
+            ids = [START, *(self._ids.get(word, UNKNOWN) for word in tokenise(text)), END][:length]
+            row[: len(ids)] = ids
+        return torch.from_numpy(rows)
+
+    def text(self, ids: Iterable[int]) -> str:
+        return " ".join(self.words[at] for at in takewhile(lambda at: at != END, ids) if at not in (PAD, START))
+
+    def table(self, width: int, bert: str) -> nn.Embedding:
+        """Word embeddings to be learnt; or, if `bert` names a model, that model's frozen ones."""
+        if not bert:
+            return nn.Embedding(len(self), width)
+        return FrozenWords(self, BertWords(bert).embed(self.words))
+
+
+class FrozenWords(nn.Embedding):
+    """A pretrained model's embeddings of a vocabulary. Each episode has its own rows for the spare ids."""
+
+    def __init__(self, vocabulary: Vocabulary, weight: Tensor) -> None:
+        super().__init__(len(weight), weight.shape[1], _weight=weight, _freeze=True)
+        self.vocabulary = vocabulary
+
+    def weight_for(self, filled: Vocabulary, bert: BertWords) -> Tensor:
+        """The table for the vocabulary as an episode has filled it."""
+        weight = self.weight.clone()
+        new = [at for at in range(len(filled) - filled.spare, len(filled)) if filled.words[at] != _SPARE]
+        if new:
+            weight[new] = bert.embed([filled.words[at] for at in new]).to(weight)
+        return weight
+
+
+class Vocabularies(msgspec.Struct, frozen=True):
+    """The question words, answer words, answers and categories, as in `vocabulary.json`."""
+
+    question_words: Vocabulary
+    answer_words: Vocabulary
+    answers: list[str]  # iQAN's classes, with as many spare ones as the answer words. One more stands for the rest.
+    categories: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        questions: Iterable[str],
+        answers: Sequence[str],
+        categories: Iterable[str],
+        least_count: int = 1,
+        spare: int = 0,
+    ) -> "Vocabularies":
+        """The vocabularies of the training rows, each with `spare` more ids."""
+        counts = Counter(_words(questions))
+        answer_words = set(_words(set(answers)))
+        return cls(
+            Vocabulary.of(answer_words | {word for word, count in counts.items() if count >= least_count}, spare),
+            Vocabulary.of(answer_words, spare),
+            _most_frequent_first(answers)[:_ANSWER_CLASSES] + [_SPARE] * spare,
+            list(categories),
+        )
+
+    def with_support(self, questions: Sequence[str], answers: Sequence[str]) -> "Vocabularies":
+        """The vocabularies of one episode, whose support has these questions and answers."""
+        return Vocabularies(
+            self.question_words.filled_with(_words([*questions, *answers])),
+            self.answer_words.filled_with(_words(answers)),
+            _filled(self.answers, self.answer_words.spare, answers, set(self.answers)),
+            self.categories,
+        )
+
+    def answer_classes(self, answers: Iterable[str]) -> Tensor:
+        """Each answer's class. Class 0 stands for every answer that has none of its own."""
+        classes = {answer: number for number, answer in enumerate(self.answers, 1) if answer != _SPARE}
+        return torch.tensor([classes.get(answer, 0) for answer in answers], dtype=torch.long)
+
+
+def _words(texts: Iterable[str]) -> list[str]:
+    return [word for text in texts for word in tokenise(text)]
+
+
+def _most_frequent_first(items: Iterable[str]) -> list[str]:
+    counts = Counter(items)
+    return sorted(counts, key=lambda item: (-counts[item], item))
+
+
+def _filled(entries: list[str], spare: int, items: Iterable[str], known: Collection[str]) -> list[str]:
+    """The entries, with the most frequent of the items that are not `known` in place of the last `spare`."""
+    new = _most_frequent_first(item for item in items if item not in known)[:spare]
+    return entries[: len(entries) - spare] + new + [_SPARE] * (spare - len(new))

@@ -1,0 +1,1 @@
+"""Meta-training, pretraining, and the adaptation to an episode."""

@@ -1,0 +1,79 @@
+"""Tunes a copy of a network on each episode's support, for many episodes at once."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from reference_models.devices.out_of_memory import ShrinkingBatches
+from reference_models.fewshot.data.examples import Batch
+from reference_models.fewshot.networks.base import VqgNetwork
+from reference_models.fewshot.networks.beam_search import beam_search
+from reference_models.fewshot.settings import Adaptation
+from reference_models.fewshot.training.stacking import Stacked, losses, repeated, trained
+from reference_models.runs.record import DivergedError
+
+_EXPLOSION = 10  # times the first step's loss
+
+
+def adapt_and_decode(
+    network: VqgNetwork,
+    supports: Batch,
+    queries: Sequence[Callable[[], Batch]],
+    settings: Adaptation,
+    steps: Sequence[int],
+    length: int,
+    seed_at: Callable[[int], int],
+    frozen: Stacked | None = None,
+) -> Iterator[list[Tensor]]:
+    """After each of these rising numbers of Adam steps, each episode's questions as (queries, `length`) ids.
+
+    `supports` has a first axis for the episodes. An episode's `queries` are loaded only while they are decoded.
+    `frozen` has each episode's own values of those frozen weights that the episodes do not share.
+    """
+    network, count = deepcopy(network), len(queries)
+    own = dict([*trained(network), *network.named_buffers()])
+    state = {name: one.detach().clone() for name, one in repeated(own.items(), count).items()}
+    for name, values in (frozen or {}).items():
+        own[name] = network.get_parameter(name)
+        state[name] = values
+    weights = [state[name].requires_grad_() for name, _ in trained(network)]
+    optimizer = torch.optim.Adam(weights, settings.rate, fused=True)
+    batches = ShrinkingBatches(sys.maxsize, "writing questions")  # all of an episode's queries, if they fit
+
+    @torch.no_grad()
+    def decode(episode: int) -> Tensor:
+        for name, tensor in own.items():
+            tensor.data = state[name][episode]
+        batch = queries[episode]()
+
+        def search(rows: Sequence[int]) -> Tensor:
+            some = Batch._make(part[rows[0] : rows[-1] + 1] for part in batch)
+            return beam_search(network, some, settings.beams, length)
+
+        return torch.cat(list(batches.map(search, range(len(batch.categories)))))
+
+    history = []  # each step's losses, one for each episode
+    for step in range(max(steps) + 1):
+        torch.manual_seed(seed_at(step))
+        if step:
+            optimizer.zero_grad()
+            loss = losses(network.train(), state, supports)
+            loss.sum().backward()
+            optimizer.step()
+            history.append(loss.detach())
+        if step in steps:
+            if history:
+                _refuse_diverged(history[0], history[-1])
+            yield list(map(decode, range(count)))
+
+
+def _refuse_diverged(first: Tensor, last: Tensor) -> None:
+    """Raise a `DivergedError` if an episode's last loss has exploded, or is not finite."""
+    if not (last <= _EXPLOSION * first.abs().clamp(min=1)).all():
+        raise DivergedError(
+            f"Adapting to an episode has diverged: its loss went from {first.max():.3g} to {last.max():.3g}. "
+            "Lower adaptation.rate."
+        )

@@ -1,0 +1,1 @@
+"""The classes that a user subclasses: `VqaModel`, `Method` and `QuestionGenerator`."""

@@ -1,0 +1,1 @@
+"""The VQA models that continual methods train. `continual/run.py` lists them."""

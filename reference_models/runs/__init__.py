@@ -1,0 +1,1 @@
+"""A run's folder: its record, and the inputs that its numbers depend on."""

@@ -1,0 +1,138 @@
+"""Turns the answers from a training loop of your own into a run's folder."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import benchmark_builder as cvb
+from reference_models.presets import as_json
+from reference_models.runs.inputs import inputs_on_disk, with_inputs
+from reference_models.runs.record import (
+    OWN_LOOP,
+    PREDICTIONS_FILE,
+    SCORES_FILE,
+    Record,
+    has_begun,
+    open_run,
+    read_record,
+    require_same,
+)
+from reference_models.storage.json_files import read_lines, write_json, write_lines
+
+
+class Recorder:
+    """Takes the test answers after each task, and leaves a folder that `cvb score`, `compare` and `report` read.
+
+    `label` is the system's name in reports, and runs with the same one count as its seeds or orders. `settings` are
+    kept in `run.json`. A folder that holds a run with another label, order, seed, settings or images is refused.
+    `clean` is as for `cvb.score`.
+    """
+
+    def __init__(
+        self,
+        manifest: str | os.PathLike[str] | cvb.Manifest,
+        out: str | os.PathLike[str],
+        *,
+        label: str,
+        order: str | Sequence[str] | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+        clean: bool | None = None,
+    ) -> None:
+        self._clean = clean
+        self._manifest, self._out = cvb.load(manifest), Path(out).expanduser()
+        if self._manifest.kind != "answering":
+            raise cvb.CvbError(f"{self._manifest.name} has episodes, and no sequence of tasks to record.")
+        self.order = list(self._manifest.tasks) if order is None else self._manifest.order(order)
+        self._record = Record(
+            label=label,
+            manifest=str(self._manifest.path.resolve()),
+            method=label,
+            model=OWN_LOOP,
+            preset="",
+            seed=seed,
+            order=self.order,
+            fingerprint=self._manifest.fingerprint,
+            settings=as_json(dict(settings or {})),
+            overrides=[],
+        )
+        if has_begun(self._out):
+            stored = read_record(self._out)
+            require_same(self._out, stored, self._record)
+            self._record = msgspec.structs.replace(self._record, images=stored.images)
+        self._record = with_inputs(self._out, self._record, inputs_on_disk(self._manifest, self._record))
+        with open_run(self._out, self._record):
+            pass
+
+    @property
+    def remaining(self) -> list[str]:
+        """The tasks of the order that have no answers yet, for a loop that resumes."""
+        return [task for number, task in enumerate(self.order, 1) if not self._stage_file(number).exists()]
+
+    def record(
+        self, task: str | None, answers: Mapping[str, str] | Iterable[Mapping[str, Any]], *, overwrite: bool = False
+    ) -> cvb.Score:
+        """Store the answers given after training on `task`, and return the score of the sequence up to that task.
+
+        `answers` maps each `question_id` to its answer, or is records with those two keys, and `task` where an id
+        occurs in two tasks. They must cover the tasks trained so far. A `task` of None records the model before
+        training, which forward transfer needs. It may be added at any time.
+
+        Other answers for a task that has some are refused. With `overwrite` they replace those, and the answers after
+        the later tasks are deleted, since another model gave them.
+        """
+        seen = [] if task is None else self._tasks_up_to(task)
+        if isinstance(answers, Mapping):
+            answers = ({"question_id": key, "answer": answer} for key, answer in answers.items())
+        kept = ("question_id", "task", "answer")
+        new = [{key: one[key] for key in kept if key in one} | {"trained_on": seen} for one in answers]
+        score = self._score([*self._stored_lines(len(seen)), *new], seen) if new or not seen else None
+        if score is None or (score.matrix is not None and None in score.matrix[-1]):
+            raise cvb.CvbError(f"After {seen[-1]}, answer the test questions of every task so far: {', '.join(seen)}.")
+
+        file, stages = self._stage_file(len(seen)), len(self.order) + 1
+        with open_run(self._out, self._record):
+            if not file.exists() or _unordered(read_lines(file)) != _unordered(new):
+                if file.exists() and not overwrite:
+                    raise cvb.CvbError(
+                        f"{file} has other answers already. Skip the tasks that are not in `remaining`, or choose "
+                        "another folder. With overwrite=True these answers replace those, and later tasks lose theirs."
+                    )
+                for name in (SCORES_FILE, PREDICTIONS_FILE):  # both are made again from the stages' files
+                    (self._out / name).unlink(missing_ok=True)
+                if seen and overwrite:
+                    for number in reversed(range(len(seen) + 1, stages)):
+                        self._stage_file(number).unlink(missing_ok=True)
+                write_lines(file, new)
+            if not self.remaining:
+                lines = self._stored_lines(stages)
+                write_lines(self._out / PREDICTIONS_FILE, lines)
+                whole = score if seen == self.order else self._score(lines, self.order)
+                write_json(self._out / SCORES_FILE, whole.to_dict())
+        return score
+
+    def _stored_lines(self, stages: int) -> list[Any]:
+        """The predictions of so many stages, counted from the one before training."""
+        return [line for file in map(self._stage_file, range(stages)) if file.exists() for line in read_lines(file)]
+
+    def _score(self, lines: list[Any], seen: Sequence[str]) -> cvb.Score:
+        return cvb.score(lines, self._manifest, split="test", tasks=None if seen else self.order, clean=self._clean)
+
+    def _tasks_up_to(self, task: str) -> list[str]:
+        [name] = self._manifest.order([task])
+        if name not in self.order:
+            raise cvb.CvbError(f"{name} is not in this run's order: {', '.join(self.order)}.")
+        seen = self.order[: self.order.index(name) + 1]
+        if skipped := [one for one in self.remaining if one in seen[:-1]]:
+            raise cvb.CvbError(f"Record {skipped[0]} before {name}. The order is {', '.join(self.order)}.")
+        return seen
+
+    def _stage_file(self, number: int) -> Path:
+        return self._out / f"stage-{number}" / PREDICTIONS_FILE
+
+
+def _unordered(lines: Iterable[Any]) -> list[bytes]:
+    return sorted(msgspec.json.encode(line, order="sorted") for line in lines)

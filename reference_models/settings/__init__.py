@@ -1,0 +1,1 @@
+"""The types of a run's settings. Their values are in `presets`."""

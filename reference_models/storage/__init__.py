@@ -1,0 +1,1 @@
+"""Files that the models read and write: JSON, checkpoints, checksums, and pretrained models."""

@@ -1,0 +1,35 @@
+"""Checksums of a manifest's image files, by which stores and runs notice other images."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from benchmark_builder import CvbError, Manifest, progress
+from reference_models.storage.json_files import read_json, write_json
+
+MISSING = "missing"  # in place of the checksum of an image that was skipped because it has no file
+
+_CACHE_FILE = ".image_checksums.json"  # in the manifest's folder: each path's stamp and checksum
+_DIGITS = 16
+
+
+def image_checksums(manifest: Manifest, image_paths: Iterable[str]) -> dict[str, str]:
+    """The checksum of each of these images that has a file.
+
+    A file is read only if it is new to this manifest, or has been written, copied or moved since the last call.
+    """
+    paths = set(image_paths)
+    present = sorted(paths.difference(manifest.missing_images(paths)))
+    stamps = {path: manifest.image_stamp(path) for path in present}
+    known: dict[str, tuple[str, str]] = {}
+    with suppress(OSError, CvbError):  # without the cache, every file is read
+        known = read_json(manifest.path / _CACHE_FILE, dict[str, tuple[str, str]])
+    unread = [path for path in present if path not in known or known[path][0] != stamps[path]]
+    if unread:
+        with ThreadPoolExecutor() as pool:
+            found = progress("Reading images", " images", pool.map(manifest.image_checksum, unread), total=len(unread))
+            for path, checksum in zip(unread, found, strict=True):
+                known[path] = stamps[path], checksum[:_DIGITS]
+        with suppress(OSError):  # the manifest's folder may be read-only
+            write_json(manifest.path / _CACHE_FILE, known)
+    return {path: known[path][1] for path in present}

@@ -1,0 +1,1 @@
+"""Tokenizers, vocabularies that grow task by task, and the phrases of scene graphs."""

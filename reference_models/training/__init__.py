@@ -1,0 +1,1 @@
+"""The training loop that all models share, and the log of its losses and costs."""

@@ -1,0 +1,99 @@
+"""Follows a run while it trains: it keeps the cost in `run.json`, and feeds the dashboards."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from torch import nn
+
+import benchmark_builder as cvb
+from reference_models.runs.record import Cost, logged_losses
+from reference_models.training.dashboards import Dashboard
+
+
+@dataclass
+class Monitor:
+    """With the defaults it does nothing, as outside a run."""
+
+    cost: Cost | None = None  # None for a run that began before costs were recorded
+    save: Callable[[Cost], None] = lambda cost: None
+    dashboards: Sequence[Dashboard] = ()
+    _since: float | None = None  # while training, when the time was last added to the cost
+    _earlier_updates: Callable[[Path], int] = field(default_factory=lambda: cache(_updates_before))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Within this, `monitor()` is this one."""
+        token = _CURRENT.set(self)
+        failed = True
+        try:
+            yield
+            failed = False
+        finally:
+            _CURRENT.reset(token)
+            for dashboard in self.dashboards:
+                dashboard.close(failed)
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Count the block as training time. If it is interrupted, only the time until its last checkpoint counts."""
+        self._since = time.perf_counter()
+        yield
+        self.checkpoint()
+        self._since = None
+
+    def checkpoint(self) -> None:
+        """Say that the work so far has been saved."""
+        if self.cost is not None and self._since is not None:
+            self.cost.training_seconds += (now := time.perf_counter()) - self._since
+            self._since = now
+            self.save(self.cost)
+
+    def stored(self, size: int) -> None:
+        """Say how many bytes the method has of earlier tasks."""
+        if self.cost is not None:
+            self.cost.stored_bytes = max(size, self.cost.stored_bytes or 0)
+
+    def trains(self, model: nn.Module) -> None:
+        """Say which model is trained, so that its trainable parameters are counted."""
+        if self.cost is not None:
+            self.cost.trained_parameters = sum(one.numel() for one in model.parameters() if one.requires_grad)
+
+    def progress(self, checkpoint: Path, update: int, values: Mapping[str, float]) -> None:
+        """Add a point to the curves of the weights that go to `checkpoint`. Their updates count on across stages."""
+        for dashboard in self.dashboards:
+            dashboard.write(checkpoint.stem, self._earlier_updates(checkpoint) + update, values)
+
+    def scores(self, stage: int, predictions: Sequence[Path], manifest: cvb.Manifest) -> None:
+        """Add the test scores of the `predictions` so far."""
+        if not self.dashboards:
+            return
+        logging.disable(logging.WARNING)  # the run's final score gives the warnings, once
+        try:
+            score = cvb.score(predictions, manifest, split="test", clean=False)
+        finally:
+            logging.disable(logging.NOTSET)
+        by_task = {f"accuracy/{task}": row["accuracy"] for task, row in score.tasks.items() if "accuracy" in row}
+        for dashboard in self.dashboards:
+            dashboard.write("test", stage, score.shown_metrics | by_task)
+
+
+_CURRENT: ContextVar[Monitor] = ContextVar("monitor")
+
+
+def monitor() -> Monitor:
+    """The monitor of the run in progress."""
+    return _CURRENT.get(None) or Monitor()
+
+
+def _updates_before(checkpoint: Path) -> int:
+    """How many updates the weights had in earlier stages."""
+    if not (stage := checkpoint.parent.name.removeprefix("stage-")).isdecimal():
+        return 0
+    earlier = (checkpoint.parents[1] / f"stage-{number}" / checkpoint.name for number in range(1, int(stage)))
+    return sum(update for path in earlier if path.exists() for update, _ in logged_losses(path)[-1:])
