@@ -1,14 +1,14 @@
-"""The rules of docs/architecture.md that a program can check."""
+"""The rules of docs/architecture.md that a program can check. The layers are in setup.cfg, for import-linter."""
 
 import ast
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-import benchmark_builder as cvb
 from reference_models import presets
 from reference_models.continual import run as continual
 from reference_models.fewshot import run as fewshot
@@ -35,30 +35,14 @@ def containing(pattern, wanted):
     return {path for path, text in sources(pattern).items() if re.search(wanted, text)}
 
 
-def test_the_builder_needs_neither_the_models_nor_torch():
-    assert importing("benchmark_builder/**/*.py", "reference_models") == set()
-    assert importing("benchmark_builder/**/*.py", "torch") == {"benchmark_builder/images/encoder.py"}
-
-
-def test_the_models_use_only_the_builders_public_api():
-    assert importing("reference_models/**/*.py", rf"benchmark_builder\.(?!({'|'.join(cvb.__all__)})$)") == set()
+def test_a_folder_has_at_most_16_files():
+    files = [path for path in ROOT.glob("[br]e*_*/**/*.*") if "__pycache__" not in path.parts]
+    counts = Counter(path.parent for path in files)
+    assert {folder for folder, count in counts.items() if count > 16} == set()
 
 
 def test_the_examples_use_only_the_public_api():
     assert importing("examples/*.py", r"(benchmark_builder|reference_models)\.[a-z]") == set()
-
-
-def test_only_the_registry_knows_the_shipped_vqa_models():
-    knowing = importing("reference_models/**/*.py", r"reference_models\.continual\.models")
-    assert {path for path in knowing if "/models/univqa/" not in path} == {
-        "reference_models/__init__.py",
-        "reference_models/continual/run.py",
-        "reference_models/interfaces/method.py",
-    }
-
-
-def test_no_model_knows_a_method():
-    assert importing("reference_models/models/**/*.py", r"reference_models\.continual\.methods") == set()
 
 
 def test_there_is_one_training_loop_one_way_to_the_hub_and_no_pickle():
