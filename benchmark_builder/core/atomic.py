@@ -1,4 +1,4 @@
-"""Atomic writes: after a crash, a file or folder has its old content or its new, never a part of either."""
+"""Atomic writes: after a crash, a file or folder has its old content or its new content, never a part of either."""
 
 import os
 import shutil
@@ -33,10 +33,12 @@ def new_folder(path: Path, own_files: Callable[[Path], Collection[str]] = os.lis
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = _beside(path, "draft"), _beside(path, "old")
-    (lock := _beside(path, "lock")).touch()  # where no file can be made, as in /proc, FileLock would try for ever
+    draft = _beside(path, "draft")
+    old = _beside(path, "old")
+    lock = _beside(path, "lock")
+    lock.touch()  # where no file can be made, as in /proc, FileLock would try for ever
     with FileLock(lock):
-        _finish_swap(old, path, own_files)  # of a run that was killed in the middle of one
+        _finish_swap(old, path, own_files)  # an earlier run may have been killed in the middle of a swap
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         try:
@@ -70,18 +72,20 @@ def _finish_swap(old: Path, path: Path, own_files: Callable[[Path], Collection[s
     if not path.exists():
         old.rename(path)
         return
-    for name in set(os.listdir(old)) - set(own_files(old)) - set(os.listdir(path)):  # noqa: PTH208
+    user_files = set(os.listdir(old)) - set(own_files(old))  # noqa: PTH208
+    for name in user_files - set(os.listdir(path)):  # noqa: PTH208
         (old / name).rename(path / name)
     shutil.rmtree(old)
 
 
 def _name(error: OSError, path: Path) -> None:
-    """Add `path` to an error that names no file, as that of a full disk does not."""
+    """Add `path` to an error that names no file, such as the error for a full disk."""
     if error.errno and error.filename is None:
         error.filename = str(path)
 
 
 def _beside(path: Path, suffix: str) -> Path:
+    """Return a hidden path in the same folder as `path`, such as `.name.draft` for `name`."""
     return path.with_name(f".{path.name}.{suffix}")
 
 

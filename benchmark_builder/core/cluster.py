@@ -1,4 +1,4 @@
-"""Work on Ray. Ray schedules it and retries it; cvb only says what each part needs."""
+"""Runs work on Ray. Ray schedules the work and retries it; cvb only says what each part needs."""
 
 import logging
 import os
@@ -36,9 +36,10 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Cluster:
-    """The Ray cluster at `address`, or without one a local instance for the duration.
+    """The Ray cluster at `address`. Without an address, a local Ray instance runs for as long as the work takes.
 
-    `workers` share its GPUs and cores evenly. The default is one per GPU, else one per node.
+    The `workers` share the cluster's GPUs and cores evenly. The default is one worker per GPU, or one per node if there
+    is no GPU.
     """
 
     workers: int | None = None
@@ -46,7 +47,7 @@ class Cluster:
 
     @contextmanager
     def connect(self) -> Iterator[Any]:
-        """Yields the `ray` module. A connection that the program already has is used, and left open."""
+        """Yield the `ray` module. A connection that the program already has is used, and left open."""
         if find_spec("ray") is None:
             raise CvbError("This needs the `ray` extra: pip install 'cvb[ray]'")
         import ray
@@ -72,15 +73,19 @@ class Cluster:
         """
         with self.connect() as ray:
             nodes = self.nodes(ray)
-            hosts = [node for node in nodes if node.gpus] or [node for node in nodes if node.cores]
-            count = self.workers or sum(node.gpus or 1 for node in hosts) or 1
+            hosts = [node for node in nodes if node.gpus]
+            if not hosts:
+                hosts = [node for node in nodes if node.cores]
+            default_count = sum(node.gpus or 1 for node in hosts)
+            worker_count = self.workers or default_count or 1
             if not hosts:
                 log.warning("The cluster has no node with CPU cores yet, and the work waits for one.")
             elif not hosts[0].gpus and self.address:
                 log.info("The cluster has no GPU that cvb can use, so the workers use its CPUs.")
-            options = self.worker_options(*_share(hosts, count))
+            cores, gpus = _share(hosts, worker_count)
+            options = self.worker_options(cores, gpus)
             worker = ray.remote(**options, max_restarts=_RETRIES, max_task_retries=_RETRIES)(_Worker)
-            pool = ray.util.ActorPool([worker.remote(start) for _ in range(count)])
+            pool = ray.util.ActorPool([worker.remote(start) for _ in range(worker_count)])
             try:
                 yield from pool.map(lambda actor, item: actor.work.remote(item), items)
             except ray.exceptions.RayTaskError as error:
@@ -91,21 +96,32 @@ class Cluster:
                 ) from None
 
     def is_local(self) -> bool:
-        """Whether `connect` would start Ray on this machine."""
-        return not self.address and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+        """Return whether `connect` would start Ray on this machine."""
+        if self.address:
+            return False
+        is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        return not is_connected
 
     @staticmethod
     def nodes(ray: Any) -> list[Node]:
-        """The nodes that are up, each with the GPUs that cvb can use."""
+        """Return the nodes that are up, each with its cores and the GPUs that cvb can use."""
         nodes = []
-        for resources in (node["Resources"] for node in ray.nodes() if node["Alive"]):
-            is_usable = not any(_UNUSED_GPU.fullmatch(name) for name in resources)
-            nodes.append(Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)) if is_usable else 0))
+        for node in ray.nodes():
+            if not node["Alive"]:
+                continue
+            resources = node["Resources"]
+            has_unusable_gpu = any(_UNUSED_GPU.fullmatch(name) for name in resources)
+            cores = int(resources.get("CPU", 0))
+            gpus = 0 if has_unusable_gpu else int(resources.get("GPU", 0))
+            nodes.append(Node(cores, gpus))
         return nodes
 
     @staticmethod
     def worker_options(cores: int, gpus: float) -> dict[str, Any]:
-        """Ray's options for a worker. Ray lets one that reserves no GPU see them all, so they are hidden here."""
+        """Return Ray's options for a worker that reserves `cores` and `gpus`.
+
+        Ray lets a worker that reserves no GPU see all the GPUs, so they are hidden here.
+        """
         options: dict[str, Any] = {"num_cpus": cores, "num_gpus": gpus}
         if not gpus:
             options["runtime_env"] = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
@@ -114,7 +130,7 @@ class Cluster:
 
 @contextmanager
 def on_loopback() -> Iterator[None]:
-    """Ray nodes that start in this block listen on loopback, and contact nothing else.
+    """Make the Ray nodes that start in this block listen on loopback, and contact nothing else.
 
     Even with the dashboard and usage statistics off, Ray's API server asks the cloud providers' metadata addresses
     where it is. No option stops that, so the server is not started.
@@ -133,16 +149,26 @@ def on_loopback() -> Iterator[None]:
 
 
 def _share(hosts: Sequence[Node], workers: int) -> tuple[int, float]:
-    """The cores and the part of a GPU for each worker: the most with which all fit, since none can span two nodes."""
+    """Return the number of cores and the part of a GPU for each worker.
+
+    The share is the largest with which all workers fit on the `hosts`, since no worker can span two nodes.
+    """
+    if not hosts:
+        return 1, 0
     gpus = sum(node.gpus for node in hosts)
-    per_gpu = ceil(workers / gpus) if gpus else 0
+    workers_per_gpu = ceil(workers / gpus) if gpus else 0
+    gpu_share = 1 / workers_per_gpu if gpus else 0
 
-    def room(node: Node, cores: int) -> int:
-        return min(node.cores // cores, node.gpus * per_gpu) if gpus else node.cores // cores
+    def workers_that_fit(node: Node, cores: int) -> int:
+        if gpus:
+            return min(node.cores // cores, node.gpus * workers_per_gpu)
+        return node.cores // cores
 
-    largest = max((node.cores for node in hosts), default=0)
-    fitting = (cores for cores in range(largest, 0, -1) if sum(room(node, cores) for node in hosts) >= workers)
-    return next(fitting, 0 if hosts else 1), 1 / per_gpu if gpus else 0
+    most_cores = max(node.cores for node in hosts)
+    for cores in range(most_cores, 0, -1):
+        if sum(workers_that_fit(node, cores) for node in hosts) >= workers:
+            return cores, gpu_share
+    return 0, gpu_share
 
 
 class _Worker:
@@ -150,4 +176,6 @@ class _Worker:
         self._start = cache(start)
 
     def work(self, item: Any) -> Any:
-        return self._start()(item)  # started here, so that its error is a task's and reaches the user as it is
+        # The worker starts here, so that an error in `start` is a task's error, which reaches the user as it is.
+        function = self._start()
+        return function(item)

@@ -19,9 +19,13 @@ class _LogFileProgress(tqdm):
 
 
 def progress(label: str, unit: str, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
-    """A tqdm bar over `items`, on standard error. It appears after 1 s; in a log file, as a line every 20 s or more."""
+    """Return a tqdm bar over `items`, on standard error.
+
+    On a terminal the bar appears after 1 s. In a log file it appears as a line every 20 s or more.
+    """
     options = {"desc": label, "unit": unit, "delay": 1, "leave": False} | options
     if sys.stderr.isatty():
         return tqdm(items, **options)
     line = "{desc}: {n_fmt} of {total_fmt}, {remaining} left"
-    return _LogFileProgress(items, **options | {"delay": 20, "mininterval": 20, "maxinterval": 120, "bar_format": line})
+    options |= {"delay": 20, "mininterval": 20, "maxinterval": 120, "bar_format": line}
+    return _LogFileProgress(items, **options)

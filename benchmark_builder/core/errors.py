@@ -10,18 +10,21 @@ class CvbError(Exception):
 
 
 def a_few(items: Collection[object], limit: int = 5) -> str:
-    """The first `limit` items for a message, as in "a, b, c and 7 more"."""
+    """Return the first `limit` items as text for a message, as in "a, b, c and 7 more"."""
     shown = ", ".join(str(item) for item in islice(items, limit))
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+    if len(items) <= limit:
+        return shown
+    return f"{shown} and {len(items) - limit:,} more"
 
 
 def counted(number: int, noun: str) -> str:
-    """The number with its noun, as in "1 task" or "2,000 tasks"."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    """Return the number with its noun, as in "1 task" or "2,000 tasks"."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> CvbError:
-    """The error for a `name` that is not among the `known` ones. It suggests the closest, or lists them."""
+    """Return the error for a `name` that is not among the `known` names. It suggests the closest, or lists them."""
     choices = list(known)
     close = get_close_matches(name, choices, n=1)
     remedy = f"Did you mean {close[0]!r}?" if close else f"Choose from {a_few(choices, 30)}."

@@ -19,6 +19,8 @@ _ZIP_FAULTS = (BadZipFile, EOFError, zlib.error, RuntimeError)
 
 @dataclass(frozen=True, slots=True)
 class LooseFile:
+    """A file on disk, outside any archive."""
+
     path: Path
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -38,7 +40,7 @@ class LooseFile:
 
     @property
     def cache_key(self) -> str:
-        """Name, size and modification time, by which earlier releases of cvb keyed an image's embedding."""
+        """The name, size and modification time, by which earlier releases of cvb keyed an image's embedding."""
         status = self.path.stat()
         return f"{self.path.name}:{status.st_size}:{status.st_mtime_ns}"
 
@@ -54,6 +56,8 @@ class LooseFile:
 
 @dataclass(frozen=True, slots=True)
 class ZippedFile:
+    """The file named `member` in an open zip archive."""
+
     archive: ZipFile
     member: str
 
@@ -61,7 +65,7 @@ class ZippedFile:
         return f"{self.member} in {self.archive.filename}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a Ray worker, which opens the archive itself."""
+        """Pickle the archive's path in place of the open archive, because a Ray worker opens the archive itself."""
         return _reopened, (Path(str(self.archive.filename)).resolve(), self.member)
 
     @property
@@ -101,7 +105,7 @@ SourceFile = LooseFile | ZippedFile
 
 
 def content_checksum(file: SourceFile) -> str:
-    """The SHA-256 of the file's bytes, which is the same whether it is loose or zipped."""
+    """Return the SHA-256 of the file's bytes, which is the same whether the file is loose or zipped."""
     digest = hashlib.sha256()
     with file.open() as stream:
         while block := stream.read(1 << 20):
@@ -116,18 +120,20 @@ def copy_file(file: SourceFile, target: Path) -> None:
 
 
 def stays_inside(path: str) -> bool:
-    """Whether a relative path from elsewhere points into the folder it is joined to, on any system."""
+    """Return whether a relative path from elsewhere points into the folder that it is joined to, on any system."""
     parsed = PureWindowsPath(path)
     return bool(parsed.parts) and not parsed.anchor and ".." not in parsed.parts and "\0" not in path
 
 
 def open_archive(path: Path) -> ZipFile:
+    """Open a zip file. A damaged archive, or one with an entry that points outside the archive, raises `CvbError`."""
     try:
         archive = ZipFile(path)
     except (*_ZIP_FAULTS, ValueError):
         raise CvbError(f"{path} is not a whole zip file. Delete it and download it again.") from None
     for member in archive.namelist():
-        if (".." in member or ":" in member or member.startswith(("/", "\\"))) and not stays_inside(member):
+        is_suspect = ".." in member or ":" in member or member.startswith(("/", "\\"))
+        if is_suspect and not stays_inside(member):
             archive.close()
             raise CvbError(f"{path} is refused: its entry {member!r} points outside the archive.")
     return archive

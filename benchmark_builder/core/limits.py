@@ -1,4 +1,4 @@
-"""The largest inputs that cvb takes. Each is far above real use."""
+"""The largest inputs that cvb takes. Each limit is far above real use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ def within_memory(place: object) -> Iterator[None]:
 
 
 def read_within(path: Path, max_bytes: int) -> bytes:
-    """The file's bytes. A file over `max_bytes` is refused before it is read."""
+    """Return the file's bytes. A file over `max_bytes` is refused before it is read."""
     check_size(path, path.stat().st_size, max_bytes)
     with within_memory(path):
         return path.read_bytes()

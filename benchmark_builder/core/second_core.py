@@ -20,25 +20,36 @@ _WAITING = 6  # results that may wait for an earlier one
 
 
 def shared_map(work: Callable[[T], R], items: Iterable[T], is_large: bool) -> Iterator[R]:
-    """As `map`. If the work `is_large`, the helper takes the items that it has time for, so all must pickle."""
+    """Yield `work(item)` for each item, in order, as `map` does.
+
+    If the work `is_large`, the helper process takes the items that it has time for. So `work`, the items and the
+    results must all pickle.
+    """
     if not is_large or loky.cpu_count() < 2:
         yield from map(work, items)
         return
-    coming: deque[Future[R]] = deque()
+    futures: deque[Future[R]] = deque()
     try:
         for item in items:
-            is_busy = sum(not one.done() for one in coming) >= _QUEUED
-            coming.append(Future() if is_busy else _helper().submit(work, item))
-            if is_busy:
-                coming[-1].set_result(work(item))
-            while coming and (coming[0].done() or len(coming) > _WAITING):
-                yield coming.popleft().result()
-        while coming:
-            yield coming.popleft().result()
+            unfinished = sum(not future.done() for future in futures)
+            if unfinished >= _QUEUED:
+                futures.append(_finished_future(work(item)))
+            else:
+                futures.append(_helper().submit(work, item))
+            while futures and (futures[0].done() or len(futures) > _WAITING):
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
     except BrokenExecutor as error:
         raise CvbError(
             "cvb's second process was killed, perhaps for want of memory. Set LOKY_MAX_CPU_COUNT=1 to work without it."
         ) from error
+
+
+def _finished_future(result: R) -> Future[R]:
+    future: Future[R] = Future()
+    future.set_result(result)
+    return future
 
 
 def _helper() -> Executor:
@@ -47,5 +58,5 @@ def _helper() -> Executor:
 
 
 def _prepare() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process answers it
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
     gc.set_threshold(200_000)

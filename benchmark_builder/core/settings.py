@@ -34,7 +34,8 @@ def apply_settings(settings: dict[str, Any], layer: object, origin: str, form: t
 
 def read_toml(file: Path) -> dict[str, Any]:
     """Parse a user's TOML file, in UTF-8, UTF-16 or UTF-32. Bad syntax or an oversized file raises `CvbError`."""
-    text, too_deep = read_text(file, limits.SETTINGS), CvbError(f"{file} nests more than {limits.NESTING} levels deep.")
+    text = read_text(file, limits.SETTINGS)
+    too_deep = CvbError(f"{file} nests more than {limits.NESTING} levels deep.")
     if _LONG_KEY.search(text):
         raise too_deep
     try:
@@ -44,21 +45,30 @@ def read_toml(file: Path) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else ""  # its repr shows what an editor hides
-        hint = " Write a Windows path in single quotes." if "\\" in line else ""
-        raise CvbError(f"{file} is not valid TOML: {error}" + (f": {line[:100]!r}.{hint}" if line else ".")) from None
+        raise _syntax_error(file, text, error) from None
     return content
+
+
+def _syntax_error(file: Path, text: str, error: ValueError) -> CvbError:
+    """Return the error for a file that is not valid TOML. It quotes the line of `text` that tomllib names, if any."""
+    problem = f"{file} is not valid TOML: {error}"
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if not line:
+        return CvbError(f"{problem}.")
+    hint = " Write a Windows path in single quotes." if "\\" in line else ""
+    return CvbError(f"{problem}: {line[:100]!r}.{hint}")  # the repr shows characters that an editor hides
 
 
 def _depth(value: object) -> int:
     if not isinstance(value, dict | list):
         return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    children = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, children), default=0)
 
 
 def _leaves(table: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value of a nested mapping, with its dotted key."""
+    """Yield the dotted key and the value of each setting in a nested mapping."""
     if not isinstance(table, Mapping):
         raise CvbError("`sample` must be a table of settings.")
     for key, value in table.items():
@@ -84,13 +94,16 @@ def _set(settings: dict[str, Any], key: str, value: Any) -> None:
 
 def _parse(text: str, like: object) -> Any:
     """Convert text from the command line to the type of `like`, the setting's current value."""
+    toml_text = text.lower() if isinstance(like, bool) else text
     with suppress(tomllib.TOMLDecodeError):
-        value = tomllib.loads(f"value = {text.lower() if isinstance(like, bool) else text}")["value"]
+        value = tomllib.loads(f"value = {toml_text}")["value"]
         if isinstance(value, list) == isinstance(like, list):
             return value
-    if isinstance(like, list):  # the shell has eaten the quotes, or there were none
+    if isinstance(like, list):  # the shell has removed the quotes, or there were none
         words = [word.strip(" '\"") for word in text.strip("[]").split(",") if word.strip()]
-        return [_parse(word, like[0]) for word in words] if like and not isinstance(like[0], str) else words
+        if like and not isinstance(like[0], str):
+            return [_parse(word, like[0]) for word in words]
+        return words
     with suppress(ValueError):
         return float(text)  # TOML does not take ".8"
     return text
