@@ -7,13 +7,15 @@ from numpy.typing import ArrayLike
 
 
 class Drop(msgspec.Struct):
+    """The number of rows that one step dropped for one reason."""
+
     step: str
     reason: str
     rows: int
 
 
 class Funnel(msgspec.Struct):
-    """Rows read per source and rows dropped per step and reason. The difference is the manifest."""
+    """The rows read per source, and the rows dropped per step and reason. The rows that remain are the manifest."""
 
     read: dict[str, int] = {}
     dropped: list[Drop] = []
@@ -22,6 +24,7 @@ class Funnel(msgspec.Struct):
         self.read[source] = self.read.get(source, 0) + rows
 
     def drop(self, step: str, reason: str, rows: int) -> None:
+        """Count `rows` more rows as dropped by `step` for `reason`."""
         for drop in self.dropped:
             if (drop.step, drop.reason) == (step, reason):
                 drop.rows += rows
@@ -36,7 +39,7 @@ class Funnel(msgspec.Struct):
         return rows if mask.all() else rows[mask]
 
     def in_order(self, *steps: str) -> "Funnel":
-        """A copy with the drops sorted in the order of `steps`. Batches record them in any order."""
+        """Return a copy with the drops sorted in the order of `steps`. Batches record their drops in any order."""
         return Funnel(self.read, sorted(self.dropped, key=lambda drop: (steps.index(drop.step), drop.reason)))
 
     @property

@@ -47,26 +47,33 @@ RENAMED = "user_"  # goes before the name of a user's column that is one of the 
 
 
 def question_table(rows: pd.DataFrame, descriptive: Sequence[str] = ()) -> pa.Table:
-    """`rows` as an Arrow table: the schema's columns in its order and types, and then the `descriptive` ones."""
+    """Return `rows` as an Arrow table.
+
+    The schema's columns come first, in the schema's order and with its types. The `descriptive` columns follow.
+    """
     fields = [field for field in COLUMNS if field.name in REQUIRED.names or field.name in rows]
-    schema = pa.schema([*fields, *(pa.field(name, pa.string()) for name in descriptive)])
-    return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()
+    fields += [pa.field(name, pa.string()) for name in descriptive]
+    return pa.Table.from_pandas(rows, pa.schema(fields), preserve_index=False).replace_schema_metadata()
 
 
 def other_table(rows: pd.DataFrame) -> pa.Table:
-    """A table that holds no questions, such as `images`, as an Arrow table with the schema's string type."""
+    """Return a table that holds no questions, such as `images`, as an Arrow table with the schema's string type."""
     table = pa.Table.from_pandas(rows, preserve_index=False)
-    return table.cast(
-        pa.schema(one.with_type(pa.string()) if one.type == pa.large_string() else one for one in table.schema)
-    )
+    fields = [field.with_type(pa.string()) if field.type == pa.large_string() else field for field in table.schema]
+    return table.cast(pa.schema(fields))
 
 
 def single_answer_lists(rows: pd.DataFrame) -> pd.Series:
-    """The `answers` column for rows with one reference each: a list of only the row's `answer`."""
+    """Return the `answers` column for rows with one reference each. A row's list holds only the row's `answer`."""
     answers = pa.table({"answer": rows["answer"]})["answer"].cast(pa.string()).combine_chunks()
-    return column("answers", pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32), answers), rows.index)
+    offsets = np.arange(len(rows) + 1, dtype=np.int32)
+    return column("answers", pa.ListArray.from_arrays(offsets, answers), rows.index)
 
 
 def column(name: str, values: object, index: pd.Index) -> pd.Series:
-    """`values` as an Arrow-backed column of the schema's type for `name`. Lists take a tenth of the memory this way."""
-    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, COLUMNS.field(name).type)), index=index)
+    """Return `values` as an Arrow-backed column of the schema's type for `name`.
+
+    Lists take a tenth of the memory this way.
+    """
+    array = pa.array(values, COLUMNS.field(name).type)
+    return pd.Series(pd.arrays.ArrowExtensionArray(array), index=index)

@@ -8,22 +8,32 @@ from contextlib import suppress
 from benchmark_builder.core.errors import CvbError, unknown
 
 
-def parse_tasks(given: str | Sequence[str], letters: Mapping[str, str]) -> list[str]:
-    """Task names in the order given. `letters` maps each known name to its letter, or to "" if it has none."""
+def parse_tasks(task_list: str | Sequence[str], letters: Mapping[str, str]) -> list[str]:
+    """Return the names of the tasks in a user's `task_list`, in the user's order.
+
+    `letters` maps each known name to its letter, or to "" if the task has no letter.
+    """
     spellings = {letter: name for name, letter in letters.items() if letter}
-    spellings |= {name.casefold(): name for name in letters} | {name: name for name in letters}
+    spellings |= {name.casefold(): name for name in letters}
+    spellings |= {name: name for name in letters}
 
-    def find(word: str) -> str | None:
-        return spellings.get(word.strip(), spellings.get(word.strip().casefold()))
+    def find_task(word: str) -> str | None:
+        word = word.strip()
+        if word in spellings:
+            return spellings[word]
+        return spellings.get(word.casefold())
 
-    words = _words(given, letters) if isinstance(given, str) and find(given) is None else _listed(given)
+    if isinstance(task_list, str) and find_task(task_list) is None:
+        words = _words(task_list, letters)
+    else:
+        words = _listed(task_list)
     tasks = []
     for word in words:
-        if (task := find(word)) is None:
-            hint = ", ".join(f"{letter}={name}" for name, letter in letters.items() if letter)
-            raise CvbError(f"{unknown('task', word, letters)}" + (f" Letters: {hint}." if hint else ""))
+        task = find_task(word)
+        if task is None:
+            raise _unknown_task(word, letters)
         if task in tasks:
-            raise CvbError(f"The task list {given!r} names {task} twice.")
+            raise CvbError(f"The task list {task_list!r} names {task} twice.")
         tasks.append(task)
     if not tasks:
         raise CvbError("The task list is empty.")
@@ -31,7 +41,7 @@ def parse_tasks(given: str | Sequence[str], letters: Mapping[str, str]) -> list[
 
 
 def format_tasks(tasks: Sequence[str], letters: Mapping[str, str]) -> str:
-    """The shortest text that `parse_tasks` reads back as `tasks`."""
+    """Return the shortest text that `parse_tasks` reads back as `tasks`."""
     spellings = [",".join(tasks)]
     if all(letters[task] for task in tasks):
         spellings.insert(0, "".join(letters[task] for task in tasks))
@@ -42,11 +52,20 @@ def format_tasks(tasks: Sequence[str], letters: Mapping[str, str]) -> str:
     return json.dumps(list(tasks), ensure_ascii=False)
 
 
-def _listed(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
+def _unknown_task(word: str, letters: Mapping[str, str]) -> CvbError:
+    message = str(unknown("task", word, letters))
+    legend = ", ".join(f"{letter}={name}" for name, letter in letters.items() if letter)
+    if legend:
+        message += f" Letters: {legend}."
+    return CvbError(message)
+
+
+def _listed(task_list: str | Sequence[str]) -> list[str]:
+    return [task_list] if isinstance(task_list, str) else list(task_list)
 
 
 def _words(text: str, letters: Mapping[str, str]) -> list[str]:
+    """Split the text of a task list into letters or names."""
     text = text.strip()
     if set(text.casefold()) <= set(letters.values()):
         return list(text)
@@ -54,6 +73,7 @@ def _words(text: str, letters: Mapping[str, str]) -> list[str]:
         listed = json.loads(text)
         if isinstance(listed, list) and all(isinstance(word, str) for word in listed):
             return listed
+    separator = r"[,;]" if re.search(r"[,;]", text) else r"\s+"
     # A list that went through a CSV file keeps its brackets and quotes.
-    words = re.split(r"[,;]" if re.search(r"[,;]", text) else r"\s+", text.strip("[]()"))
+    words = re.split(separator, text.strip("[]()"))
     return [word.strip(" '\"") for word in words if word.strip()]
