@@ -1,4 +1,7 @@
-"""Tells images apart by their content: an imported table's paths do not, as the ids of a known data set do."""
+"""Tells images apart by their content.
+
+The ids of a known data set tell its images apart, but the paths in an imported table do not.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,17 +14,18 @@ from benchmark_builder.core.files import SourceFile, content_checksum
 
 
 def file_checksums(files: Mapping[str, SourceFile]) -> dict[str, str]:
-    """The SHA-256 of each file, under the same keys."""
+    """Return the SHA-256 of each file, under the same keys as `files`."""
     with ThreadPoolExecutor() as pool:
         checksums = progress("Reading images", " images", pool.map(content_checksum, files.values()), total=len(files))
         return dict(zip(files, checksums, strict=True))
 
 
 def checksum_table(rows: pd.DataFrame, checksums: Mapping[str, str]) -> pd.DataFrame:
-    """The table `image_checksums`, through which the images are part of an import's fingerprint.
+    """Return the table `image_checksums`, through which the images are part of an import's fingerprint.
 
-    It has a row for each of `rows` with an image. `checksums` are those of the files that are present, by path. An
-    image without a file is known by the SHA-256 of its path, which can be published although the path is a local one.
+    The table has a row for each of `rows` with an image. `checksums` holds the SHA-256 of the files that are present,
+    by path. An image without a file is known by the SHA-256 of its path, which can be published although the path is a
+    local one.
     """
     rows = rows[rows["image_path"].notna()]
     paths = rows["image_path"].tolist()

@@ -23,22 +23,28 @@ _SAVE_EVERY = 10  # seconds
 
 
 def _folder_of(model: str) -> Path:
-    """The cache of a model from the hub, by its name; or of one in a folder, for as long as no file there changes."""
+    """Return the model's cache folder.
+
+    A model from the hub is known by its name. A model in a folder keeps its cache until a file there changes.
+    """
     folder = Path(model).resolve()
     files = sorted(file for file in folder.glob("[!.]*") if file.is_file())  # a configuration matters as weights do
-    identity = [(str(file), LooseFile(file).stamp) for file in files] or model
+    stamps = [(str(file), LooseFile(file).stamp) for file in files]
+    identity = str(stamps) if stamps else model
     key = hashlib.sha256(f"{_VERSION}:{identity}".encode()).hexdigest()[:16]
     return cache_folder() / "vectors" / key
 
 
 def pinned_revision(model: str, find: Callable[[bool], str]) -> str:
-    """The commit of a model on the hub that its cached embeddings are of, and that all later ones must be of.
+    """Return the commit of a model on the hub that made its cached embeddings, and that must make all later ones.
 
-    `find` gives it the first time. Its argument says whether there are embeddings already, from an earlier cvb.
+    The first time, `find` is called for the commit. Its argument says whether there are embeddings already, from an
+    earlier release of cvb.
     """
     file = _folder_of(model) / "revision.txt"
     if not file.exists():
-        revision = find(any(file.parent.glob("*/*.npz")))
+        has_embeddings = any(file.parent.glob("*/*.npz"))
+        revision = find(has_embeddings)
         with new_file(file) as draft:
             draft.write_text(revision, encoding="utf-8")
     return file.read_text(encoding="utf-8").strip()
@@ -61,6 +67,7 @@ class EmbeddingCache:
         return key in self._vectors
 
     def get(self, keys: Sequence[str]) -> NDArray[np.float32]:
+        """Return the embeddings of `keys`, with the shape (keys, dimensions)."""
         return np.stack([self._vectors[key] for key in keys], dtype=np.float32)
 
     def fill(self, batches: Iterable[tuple[list[str], NDArray[Any]]]) -> None:
@@ -73,7 +80,8 @@ class EmbeddingCache:
                 unsaved += keys
                 if time.monotonic() - saved_at > _SAVE_EVERY:
                     self._save(unsaved)
-                    unsaved, saved_at = [], time.monotonic()
+                    unsaved = []
+                    saved_at = time.monotonic()
         finally:
             self._save(unsaved)
 
@@ -84,9 +92,10 @@ class EmbeddingCache:
 
 
 def image_keys(files: Mapping[str, SourceFile], cache: EmbeddingCache) -> dict[str, str]:
-    """The key of each file's embedding. It follows the content, so a replaced file gets a new one and a moved one not.
+    """Return the key of each file's embedding, under the same names as `files`.
 
-    A zip lists a checksum of each file. A loose file is read for one, unless `cache` has its embedding from an earlier
+    The key follows the content: a replaced file gets a new key, and a moved file keeps its key. A zip lists a checksum
+    of each file. A loose file is read for its checksum, unless `cache` has its embedding from an earlier release of
     cvb, under its size and date.
     """
     keys = {name: file.cache_key for name, file in files.items()}
@@ -96,14 +105,15 @@ def image_keys(files: Mapping[str, SourceFile], cache: EmbeddingCache) -> dict[s
 
 
 def _remembered_checksums(files: Mapping[str, LooseFile]) -> dict[str, str]:
-    """The SHA-256 of each file. They are kept on disk, so that an unchanged file is read only once."""
+    """Return the SHA-256 of each file. The checksums are kept on disk, so that an unchanged file is read only once."""
     note = cache_folder() / "vectors" / "checksums.json"
     known: dict[str, str] = {}
     with suppress(FileNotFoundError, ValueError):
         known = msgspec.json.decode(note.read_bytes(), type=dict[str, str])
     stamps = {name: f"{file.path.name}:{file.stamp}" for name, file in files.items()}
-    if new := {stamps[name]: file for name, file in files.items() if stamps[name] not in known}:
-        known |= file_checksums(new)
+    new_files = {stamps[name]: file for name, file in files.items() if stamps[name] not in known}
+    if new_files:
+        known |= file_checksums(new_files)
         with new_file(note) as draft:
             draft.write_bytes(msgspec.json.encode(known))
     return {name: known[stamp] for name, stamp in stamps.items()}

@@ -1,4 +1,4 @@
-"""An image-text model of the SigLIP or CLIP kind. The only part of a build that needs torch."""
+"""An image-text model of the SigLIP or CLIP kind. It is the only part of a build that needs torch."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,12 +21,19 @@ from benchmark_builder.images.opening import open_image
 
 
 class Encoder:
-    """The dot product of an image's embedding and a text's is the model's logit, up to a constant bias."""
+    """Computes embeddings of images and of texts.
+
+    The dot product of an image's embedding and a text's embedding is the model's logit, up to a constant bias.
+    """
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        """A model from the hub loads at the `revision`: by default, the one that its cached embeddings are of."""
+        """Load the model `name` from a folder or from the hub.
+
+        A model from the hub loads at `revision`, which is by default the commit that made its cached embeddings.
+        """
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        log.info(f"Loading {name} on the {'GPU' if self._device.type == 'cuda' else 'CPU'}.")
+        device_name = "GPU" if self._device.type == "cuda" else "CPU"
+        log.info(f"Loading {name} on the {device_name}.")
         transformers.logging.set_verbosity_error()
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
@@ -45,18 +52,23 @@ class Encoder:
             raise _cannot_load(name, error) from None
         if not hasattr(model, "logit_scale"):
             raise CvbError(f"scenes.model must be an image-text model such as SigLIP or CLIP, and {name} is not.")
-        if missing := sorted(loading["missing_keys"]):
+        missing = sorted(loading["missing_keys"])
+        if missing:
             raise CvbError(
                 f"The model {name} lacks weights, which would be random: {a_few(missing)}. Get a whole copy."
             )
         self._model = model.to(self._device).eval()
 
     def encode_images(self, batches: Sequence[Sequence[SourceFile]]) -> Iterator[NDArray[np.float32]]:
-        """Unit-norm embeddings, (images, dimensions) per batch. The next batch is decoded while the model runs."""
+        """Yield each batch's unit-norm embeddings, with the shape (images, dimensions).
+
+        The next batch is decoded while the model runs.
+        """
         with ThreadPoolExecutor() as pool:
-            coming = pool.map(self._pixels, batches[0])
-            for following in [*batches[1:], []]:
-                pixels, coming = torch.stack(list(coming)), pool.map(self._pixels, following)
+            decoding = pool.map(self._pixels, batches[0])
+            for next_batch in [*batches[1:], []]:
+                pixels = torch.stack(list(decoding))
+                decoding = pool.map(self._pixels, next_batch)
                 try:
                     with torch.inference_mode(), self._half_precision():
                         output = self._model.get_image_features(pixel_values=pixels.to(self._device))
@@ -72,7 +84,7 @@ class Encoder:
 
     @torch.inference_mode()
     def encode_texts(self, texts: list[str]) -> NDArray[np.float32]:
-        """(texts, dimensions) embeddings, whose norm is the model's logit scale."""
+        """Return the texts' embeddings, with the shape (texts, dimensions). Their norm is the model's logit scale."""
         # SigLIP reads its last position, so it must be padded as in training.
         length = self._model.config.text_config.max_position_embeddings
         tokens = self._processor.tokenizer(
@@ -93,7 +105,7 @@ class Encoder:
 
 
 def revision_of(name: str) -> str | None:
-    """The commit at which a model from the hub loads, or None for a folder. The first one that is used is kept."""
+    """Return the commit at which a model from the hub loads, or None for a folder. The first commit used is kept."""
 
     def find(has_embeddings: bool) -> str:
         # Embeddings that have no recorded commit came from the copy of the model that is on this machine.
@@ -117,9 +129,11 @@ def _cannot_load(name: str, error: Exception) -> CvbError:
             "in with `hf auth login`, or set HF_TOKEN."
         )
     if isinstance(error, ImportError):
-        return CvbError(f"Cannot load the model {name}, which needs another package: {' '.join(str(error).split())}")
+        on_one_line = " ".join(str(error).split())
+        return CvbError(f"Cannot load the model {name}, which needs another package: {on_one_line}")
+    first_line = str(error).strip().splitlines()[0]
     return CvbError(
-        f"Cannot load the model {name}: {str(error).strip().splitlines()[0]}\n"
+        f"Cannot load the model {name}: {first_line}\n"
         "Set scenes.model to a folder that holds it, or pass --set scenes.classifier=objects."
     )
 

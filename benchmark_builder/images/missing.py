@@ -13,11 +13,12 @@ BUILD_WITHOUT_IMAGES = (
 
 
 def missing_images_error(image_paths: Sequence[str], folders: Sequence[object], remedies: Sequence[str]) -> CvbError:
-    """An error with the number of images, a few of their paths, the `folders` searched, and a line per remedy."""
+    """Return an error with the number of images, a few of their paths, the `folders` searched, and the `remedies`."""
     verb = "is" if len(image_paths) == 1 else "are"
     lines = [f"{counted(len(image_paths), 'image')} {verb} missing or unreadable:"]
     lines += [f"  {path}" for path in image_paths[:_EXAMPLES]]
     if len(image_paths) > _EXAMPLES:
         lines.append(f"  and {len(image_paths) - _EXAMPLES:,} more")
-    lines.append(f"Looked in {', '.join(map(str, folders))}.")
+    searched = ", ".join(str(folder) for folder in folders)
+    lines.append(f"Looked in {searched}.")
     return CvbError("\n".join([*lines, *remedies]))

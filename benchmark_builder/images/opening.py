@@ -26,14 +26,14 @@ def open_image(file: SourceFile, min_size: int | None = None) -> Image.Image:
 
 
 def unreadable(files: Mapping[str, SourceFile]) -> list[str]:
-    """The keys of the files that cannot be decoded as images."""
+    """Return the keys of the files that cannot be decoded as images."""
     with ThreadPoolExecutor() as pool:
         results = progress("Checking images", " images", pool.map(is_readable, files.values()), total=len(files))
-        return [key for key, opens in zip(files, results, strict=True) if not opens]
+        return [key for key, readable in zip(files, results, strict=True) if not readable]
 
 
 def is_readable(file: SourceFile) -> bool:
-    """Whether the file can be decoded as an image."""
+    """Return whether the file can be decoded as an image."""
     try:
         open_image(file, min_size=1)
     except CvbError:

@@ -1,4 +1,7 @@
-"""Any image as a viewer shows it. An exported lmms-eval task carries this file, so it imports nothing of cvb's."""
+"""Converts any image to what a viewer shows.
+
+An exported lmms-eval task carries this file, so the file imports nothing of cvb.
+"""
 
 import struct
 
@@ -20,12 +23,17 @@ _TO_UPRIGHT = {
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    """The image turned as its EXIF says, in 8-bit RGB, and on white where it is transparent."""
+    """Return the image turned as its EXIF data says, in 8-bit RGB, and on white where it is transparent."""
     image = _upright(image)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         values = np.nan_to_num(np.asarray(image, np.float64))
         is_16_bit = image.mode.startswith("I;16") or values.max() > 255
-        white = max(65535, values.max()) if is_16_bit else 1 if image.mode == "F" and values.max() <= 1 else 255
+        if is_16_bit:
+            white = max(65535, values.max())
+        elif image.mode == "F" and values.max() <= 1:
+            white = 1
+        else:
+            white = 255
         image = Image.fromarray((values.clip(0) * 255 / white).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -33,10 +41,16 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` also writes the other tags anew, and fails on one that a camera has mistyped."""
+    """Return the image turned as its EXIF data says.
+
+    Pillow's `exif_transpose` is not used: it also writes the other tags anew, and fails on a tag that a camera has
+    written with the wrong type.
+    """
     image.load()
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):  # a viewer ignores EXIF data that it cannot read
         return image
-    return image.transpose(_TO_UPRIGHT[orientation]) if orientation in _TO_UPRIGHT else image
+    if orientation in _TO_UPRIGHT:
+        return image.transpose(_TO_UPRIGHT[orientation])
+    return image
