@@ -35,7 +35,7 @@ _BLOCK = 1 << 20
 
 
 def read_table(path: Path, columns: Columns) -> Table:
-    """The wanted columns of a user's file, or for `-` of standard input. No value is converted yet."""
+    """Read the wanted `columns` of a user's file, or of standard input if `path` is `-`. No value is converted yet."""
     with limits.within_memory(path):
         return _read_table(path, columns)
 
@@ -46,17 +46,21 @@ def _read_table(path: Path, columns: Columns) -> Table:
     if path.is_fifo():
         with path.open("rb") as pipe:
             return _read_stream(path, pipe, columns)
+    if path.is_dir():
+        raise CvbError(f"{path} is a folder, not a file.")
     if not path.is_file():
-        raise CvbError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
+        raise CvbError(f"{path} does not exist.")
     name = path.name.lower()
-    if (reader := _READERS.get(Path(name.removesuffix(".gz")).suffix)) is None:
+    suffix = Path(name.removesuffix(".gz")).suffix
+    reader = _READERS.get(suffix)
+    if reader is None:
         raise CvbError(f"{path}: cannot tell the format from the name. Save it as one of {', '.join(_READERS)}.")
     data = _gunzip(path) if name.endswith(".gz") else limits.read_within(path, limits.DATA)
     return _with_rows(reader(path, data, columns))
 
 
 def _gunzip(path: Path) -> bytes:
-    """The file's content. A first pass measures the content and keeps none of it."""
+    """Return the unpacked content of a gzip file. A first pass measures the content and keeps none of it."""
     packed_size = path.stat().st_size
     try:
         with gzip.open(path) as unpacked:
@@ -69,15 +73,16 @@ def _gunzip(path: Path) -> bytes:
 
 
 def bare_name(path: Path) -> str:
-    """The file's name without its format's suffixes: "a" for `a.jsonl.gz`."""
+    """Return the file's name without its format's suffixes: "a" for `a.jsonl.gz`."""
     return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
 def _read_stream(name: Path, stream: IO[bytes], columns: Columns) -> Table:
-    """A stream has no suffix. It is text, and JSON if it opens as such."""
+    """Read a table from a stream, which has no suffix. The text is JSON if it begins as JSON does, and else CSV."""
     data = _read_within_limit(name, stream)
     is_json = data.lstrip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe").startswith((b"{", b"["))
-    return _with_rows((read_json if is_json else read_delimited)(name, data, columns))
+    reader = read_json if is_json else read_delimited
+    return _with_rows(reader(name, data, columns))
 
 
 def _read_within_limit(name: Path, stream: IO[bytes]) -> bytes:

@@ -1,4 +1,4 @@
-"""Conversions for the cells of a user's table. Each refuses what it would have to guess."""
+"""Conversions for the cells of a user's table. Each conversion refuses what it would have to guess."""
 
 import ast
 import json
@@ -25,7 +25,7 @@ class Altered(ValueError):
 
 
 def text(value: Any) -> str:
-    """The cell as a string: text unchanged, a number as it was written, and "" for null or NaN."""
+    """Return the cell as a string: text unchanged, a number as it was written, and "" for null or NaN."""
     if isinstance(value, str):
         return value
     if isinstance(value, Altered):
@@ -34,50 +34,68 @@ def text(value: Any) -> str:
         return ""
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         raise ValueError(f"must be text, not {json.dumps(value, default=str)[:60]}")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 def label(value: Any) -> str:
-    """An id or a name that may be empty. The numbers 7 and 7.0 are "7"; the text "007" stays "007"."""
+    """Return the cell as an id or a name, which may be empty.
+
+    The numbers 7 and 7.0 both give "7". The text "007" stays "007".
+    """
     if isinstance(value, Decimal) and abs(value) < 2**53 and value == int(value):
         value = int(value)
     return text(value).strip()
 
 
 def identifier(value: Any) -> str:
-    """As `label`, but an empty cell is refused."""
-    if not (result := label(value)):
+    """Return the cell as `label` does, but refuse an empty cell."""
+    name = label(value)
+    if not name:
         raise ValueError("is empty")
-    return result
+    return name
 
 
 def description(value: Any) -> str:
-    """Any cell as text, alike from every format: true and false in lower case, a list or an object as JSON.
+    """Return any cell as text that is alike from every format.
 
-    Binary data, and text too long to describe anything, are "".
+    True and false are in lower case, and a list or an object is JSON. Binary data, and text that is too long to
+    describe anything, give "".
     """
-    value = value.value if isinstance(value, Altered) else value
+    if isinstance(value, Altered):
+        value = value.value
+    if isinstance(value, bytes):
+        return ""
     if isinstance(value, list | dict):
-        written = json.dumps(
-            value, ensure_ascii=False, default=lambda one: None if isinstance(one, bytes) else str(one)
-        )
-    elif isinstance(value, bytes | bool):
-        written = str(value) * isinstance(value, bool)
+        written = json.dumps(value, ensure_ascii=False, default=_text_unless_binary)
+    elif isinstance(value, bool):
+        written = str(value)
+    elif value is None or isinstance(value, str | Real | Decimal):
+        written = label(value)
     else:
-        written = label(value) if value is None or isinstance(value, str | Real | Decimal) else str(value)
-    written = written.lower() if written.lower() in ("true", "false") else written
+        written = str(value)
+    if written.lower() in ("true", "false"):
+        return written.lower()
     return written if len(written) <= _LONGEST_DESCRIPTION else ""
 
 
+def _text_unless_binary(value: object) -> str | None:
+    return None if isinstance(value, bytes) else str(value)
+
+
 def without_decimal_point(ids: list[str]) -> list[str]:
-    """pandas writes whole numbers as "7.0" once their column has had a gap. Undo that, if every id is so written."""
-    if all(re.fullmatch(r"(?:0|[1-9]\d{0,14})\.0|", one) for one in ids):
-        return [one.removesuffix(".0") for one in ids]
+    """Return the ids without a final ".0", if every id that is not empty is a whole number written that way.
+
+    pandas writes whole numbers as "7.0" once their column has had a gap.
+    """
+    if all(re.fullmatch(r"(?:0|[1-9]\d{0,14})\.0|", cell) for cell in ids):
+        return [cell.removesuffix(".0") for cell in ids]
     return ids
 
 
 def one_text(value: Any) -> str:
-    """As `text`, but a list of one item stands for that item."""
+    """Return the cell as `text` does, but let a list of one item stand for that item."""
     while isinstance(value, list | tuple | np.ndarray):
         if len(value) > 1:
             shown = json.dumps(list(value), default=str)[:60]
@@ -87,19 +105,20 @@ def one_text(value: Any) -> str:
 
 
 def is_list(value: Any) -> bool:
-    """Whether the cell holds a list, or one as JSON, Python or NumPy would print it."""
-    return isinstance(value, list | np.ndarray) or (
-        isinstance(value, str) and value.lstrip().startswith(("['", '["', "[{"))
-    )
+    """Return whether the cell holds a list, or the text that JSON, Python or NumPy would print for a list."""
+    if isinstance(value, str):
+        return value.lstrip().startswith(("['", '["', "[{"))
+    return isinstance(value, list | np.ndarray)
 
 
 def keyword(value: Any) -> str:
-    """The cell in lower case, without extra spaces or a final full stop, for comparing with fixed words."""
-    return " ".join(unicodedata.normalize("NFKC", label(value)).casefold().rstrip(".").split())
+    """Return the cell in lower case, without extra spaces or a final full stop, for comparing with fixed words."""
+    folded = unicodedata.normalize("NFKC", label(value)).casefold()
+    return " ".join(folded.rstrip(".").split())
 
 
 def texts(value: Any) -> list[str]:
-    """A list of texts. In a CSV cell it is written as JSON, Python or NumPy would print it."""
+    """Return the cell as a list of texts. In a CSV cell, a list is written as JSON, Python or NumPy would print it."""
     if isinstance(value, str):
         value = _parse_list(value.strip())
     if value is None:
@@ -109,10 +128,12 @@ def texts(value: Any) -> list[str]:
 
 
 def share(value: Any) -> float:
-    """A number from 0 to 1, with a decimal point or comma, or a percentage."""
+    """Return the cell as a number from 0 to 1. The cell may have a decimal point or comma, and may be a percentage."""
     written = keyword(value)
     with suppress(ValueError):
-        number = float(written.replace(",", ".").removesuffix("%")) / (100 if written.endswith("%") else 1)
+        number = float(written.replace(",", ".").removesuffix("%"))
+        if written.endswith("%"):
+            number /= 100
         if 0 <= number <= 1 + 1e-6:
             return min(number, 1.0)
     raise ValueError(f"must be a number from 0 to 1, not {written!r}")
@@ -128,6 +149,7 @@ def _parse_list(cell: str) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, MemoryError):
         if cell.startswith("[{"):
             return ast.literal_eval(cell)
-        if re.fullmatch(r"[\[(][\s,]*[\])]", _QUOTED.sub("", cell)):
+        outside_quotes = _QUOTED.sub("", cell)
+        if re.fullmatch(r"[\[(][\s,]*[\])]", outside_quotes):
             return [ast.literal_eval(item) for item in _QUOTED.findall(cell)]
     raise ValueError(f'is not a list of texts: {cell[:60]!r}. Write it as ["a", "b"]')

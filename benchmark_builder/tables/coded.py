@@ -16,30 +16,28 @@ H = TypeVar("H", bound=Hashable)
 
 @dataclass(frozen=True, eq=False)
 class Coded(Sequence[T]):
-    """The cell of row `i` is `values[codes[i]]`. Every value is in use, and they may repeat."""
+    """A column in which the cell of row `i` is `values[codes[i]]`. Every value is in use, and values may repeat."""
 
     codes: NDArray[np.intp]
     values: list[T]
 
     @staticmethod
     def of(cells: Iterable[H]) -> "Coded[H]":
-        """With distinct values, in the order of their first use."""
-        numbers: dict[H, int] = defaultdict(count().__next__)
-        return Coded(np.fromiter(map(numbers.__getitem__, cells), np.intp), list(numbers))
+        """Return a column of the `cells`. Its values are distinct, and in the order of their first use."""
+        code_of: dict[H, int] = defaultdict(count().__next__)  # a new value gets the next code
+        codes = np.fromiter(map(code_of.__getitem__, cells), np.intp)
+        return Coded(codes, list(code_of))
 
     @staticmethod
     def joined(parts: "Sequence[Coded[H]]") -> "Coded[H]":
-        """The parts' cells one after another, with distinct values."""
+        """Return one column of the parts' cells, one part after another. Its values are distinct."""
         if len(parts) == 1 and len(set(parts[0].values)) == len(parts[0].values):
             return parts[0]
-        whole, starts = (
-            Coded.of(value for part in parts for value in part.values),
-            np.cumsum([0, *(len(one.values) for one in parts)]),
-        )
-        return Coded(
-            whole.codes[np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=False)])],
-            whole.values,
-        )
+        all_values = Coded.of(value for part in parts for value in part.values)
+        sizes = [len(part.values) for part in parts]
+        starts = np.cumsum([0, *sizes])
+        positions = np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=False)])
+        return Coded(all_values.codes[positions], all_values.values)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -51,10 +49,13 @@ class Coded(Sequence[T]):
         return map(self.values.__getitem__, self.codes.tolist())
 
     def map(self, function: Callable[[T], U]) -> "Coded[U]":
+        """Return the column with `function` applied to its cells. The function is called once for each of `values`."""
         return Coded(self.codes, list(map(function, self.values)))
 
     def integers(self) -> NDArray[np.intp]:
+        """Return a column of whole numbers as an array with an item for each row."""
         return np.array(self.values, np.intp)[self.codes]
 
     def first_row(self, code: int) -> int:
+        """Return the first row whose cell is `values[code]`."""
         return int(np.argmax(self.codes == code))

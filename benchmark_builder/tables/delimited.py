@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets and people save them."""
+"""Reads CSV and TSV, as spreadsheets and people save them."""
 
 import csv
 import io
@@ -21,20 +21,42 @@ _QUOTING = 'Quote the whole cell and write "" for a quote inside it.'
 
 
 def read_delimited(path: Path, data: bytes, columns: Columns) -> Table:
+    """Return the wanted `columns` of the delimited text in `data`. The header and the separator are detected."""
     csv.field_size_limit(limits.IMAGE_CELL)
     lines = io.StringIO(decode(path, data), newline="").readlines()
-    start, separator = find_header(path, candidates := _possible_headers(lines), columns)
-    header, found = candidates[start, separator], columns.require(candidates[start, separator])
+    candidates = _possible_headers(lines)
+    header_line, separator = find_header(path, candidates, columns)
+    header = candidates[header_line, separator]
+    matched = columns.require(header)
+    rows, numbers = _data_rows(path, lines, header_line + 1, separator, header)
+    if is_written_by_cvb(header):
+        rows = [list(map(unescaped, row)) for row in rows]
+    cells: dict[str, list[str]] = {}
+    for column, name in matched.items():
+        position = header.index(name)
+        cells[column] = [row[position] for row in rows]
+    first_row = dict(zip(header, rows[0], strict=False)) if rows else {}
+    table = Table(path, cells, numbers, "line", matched, first_row, has_only_text=True)
+    _refuse_long_text(table)
+    return table
+
+
+def _data_rows(
+    path: Path, lines: list[str], start: int, separator: str, header: list[str]
+) -> tuple[list[list[str]], list[int]]:
+    """Return the rows from `lines[start]` on, and the number of the line at which each row begins.
+
+    Empty rows and repeats of the header are left out. A row that does not fit under the header is refused.
+    """
     width = max(position for position, name in enumerate(header) if name.strip()) + 1
-    rows, numbers = [], []
-    for number, end, row in _rows(path, lines, start + 1, separator):
+    is_own_file = is_written_by_cvb(header)
+    rows: list[list[str]] = []
+    numbers: list[int] = []
+    for number, end, row in _rows(path, lines, start, separator):
         if not "".join(row).strip() or row == header:
             continue
-        if (
-            end > number
-            and not is_written_by_cvb(header)
-            and _are_rows(lines[number - 1 : end], separator, len(header))
-        ):
+        spans_lines = end > number
+        if spans_lines and not is_own_file and _are_rows(lines[number - 1 : end], separator, len(header)):
             raise CvbError(f"{path}, line {number}: a double quote swallows the rows up to line {end}. {_QUOTING}")
         if len(row) < width or "".join(row[width:]).strip():
             raise CvbError(
@@ -43,14 +65,7 @@ def read_delimited(path: Path, data: bytes, columns: Columns) -> Table:
             )
         rows.append(row)
         numbers.append(number)
-    if is_written_by_cvb(header):
-        rows = [list(map(unescaped, row)) for row in rows]
-    positions = {column: header.index(name) for column, name in found.items()}
-    cells = {column: [row[at] for row in rows] for column, at in positions.items()}
-    first = dict(zip(header, next(iter(rows), []), strict=False))
-    table = Table(path, cells, numbers, "line", found, first, has_only_text=True)
-    _refuse_long_text(table)
-    return table
+    return rows, numbers
 
 
 def _refuse_long_text(table: Table) -> None:
@@ -58,7 +73,8 @@ def _refuse_long_text(table: Table) -> None:
     for column, cells in table.cells.items():
         if column.startswith((OTHER, "image")):
             continue
-        if len(longest := max(cells, key=len, default="")) > limits.CELL:
+        longest = max(cells, key=len, default="")
+        if len(longest) > limits.CELL:
             raise CvbError(
                 f"{table.place(cells.index(longest))}: {table.taken[column]} is too long. A cell may have "
                 f"{limits.CELL:,} characters. {_QUOTING}"
@@ -66,7 +82,7 @@ def _refuse_long_text(table: Table) -> None:
 
 
 def _possible_headers(lines: list[str]) -> dict[tuple[int, str], list[str]]:
-    """The cells of each of the first lines, under each separator."""
+    """Return the cells of each of the first lines under each separator, keyed by the line's index and the separator."""
     candidates = {}
     for start, line in enumerate(lines[:HEADER_WITHIN]):
         for separator in _SEPARATORS:
@@ -76,7 +92,7 @@ def _possible_headers(lines: list[str]) -> dict[tuple[int, str], list[str]]:
 
 
 def _are_rows(lines: list[str], separator: str, width: int) -> bool:
-    """Whether the lines of one quoted row are really rows of their own, written without quoting.
+    """Return whether the lines of one quoted row are really rows of their own, written without quoting.
 
     Such lines each have a whole row's cells, and a column of single words, which are the ids.
     """
@@ -88,7 +104,7 @@ def _are_rows(lines: list[str], separator: str, width: int) -> bool:
 
 
 def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Each row from line `start` on, after the numbers of its first and last lines."""
+    """Yield the number of the first line, the number of the last line and the cells of each row from `lines[start]`."""
     reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True, strict=True)
     number = start + 1
     try:

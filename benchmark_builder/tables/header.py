@@ -13,20 +13,29 @@ HEADER_WITHIN = 30  # rows
 
 
 def find_header(path: Path, candidates: Mapping[tuple[int, T], Sequence[str]], columns: Columns) -> tuple[int, T]:
-    """The key of the first candidate that names the required columns. A key begins with its line, counted from 0."""
-    if not any(map(any, candidates.values())):
+    """Return the key of the first candidate that names the required columns.
+
+    A key begins with the candidate's line, counted from 0. If no candidate fits, the error is about the closest.
+    """
+    if not any(any(header) for header in candidates.values()):
         raise CvbError(f"{path} has no rows.")
+
+    def closeness(key: tuple[int, T]) -> tuple[int, int]:
+        header = candidates[key]
+        return len(columns.match(header)), len(header)
+
     try:
         for key, header in candidates.items():
             if not columns.lacking(columns.match(header)):
                 return key
-        key = max(candidates, key=lambda one: (len(columns.match(candidates[one])), len(candidates[one])))
-        if not columns.match(candidates[key]) and len(candidates[key]) == 1:
-            needed = next(iter(columns.lacking([])))
+        key = max(candidates, key=closeness)
+        header = candidates[key]
+        if not columns.match(header) and len(header) == 1:
+            needed = columns.lacking([])[0]
             raise CvbError(
                 f"{path} has lines without ids. It needs a header that names {needed}, and an id in each row."
             )
-        columns.require(candidates[key])
+        columns.require(header)
     except ValueError as error:
         raise CvbError(f"{path}, header in line {key[0] + 1}: {error}.") from None
     return key

@@ -1,8 +1,9 @@
-"""The registry of other tools' layouts. The first that fits a file decides, and the docs list them all."""
+"""The registry of other tools' layouts. The first layout that fits a file decides, and the docs list them all."""
 
 from benchmark_builder.tables.table import Layout
 
-LMMS_EVAL_KEY = "cvb_accuracy"  # its logs keep an id only inside a metric's value, so the exported task puts it there
+# The logs of lmms-eval keep an id only inside a metric's value, so the exported task puts the id under this metric.
+LMMS_EVAL_KEY = "cvb_accuracy"
 
 # `model_output` is the answer or the question that the model wrote.
 PREDICTION_LAYOUTS = [

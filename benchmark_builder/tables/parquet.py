@@ -1,4 +1,4 @@
-"""A user's Parquet file."""
+"""Reads a user's Parquet file."""
 
 from pathlib import Path
 
@@ -14,29 +14,34 @@ _BATCH_ROWS = 256
 
 
 def read_parquet(path: Path, data: bytes, columns: Columns) -> Table:
+    """Return the wanted `columns` of the Parquet file in `data`. An object's members are columns with dotted names."""
     try:
         whole = _unpacked(path, data)
         table = whole.flatten()
-        for name in sorted(set(whole.column_names) - set(table.column_names)):  # the objects, beside their members
+        objects = set(whole.column_names) - set(table.column_names)
+        for name in sorted(objects):  # an object stays a column, beside its members
             table = table.append_column(name, whole[name])
-        found = columns.require(table.column_names)
-        cells = {column: table[name].to_pylist() for column, name in found.items()}
-        first = table.slice(0, 1).to_pylist()[0] if len(table) else {}
-    except MemoryError:  # Arrow's is an ArrowException too, and no sign of damage
+        matched = columns.require(table.column_names)
+        cells = {column: table[name].to_pylist() for column, name in matched.items()}
+        first_row = table.slice(0, 1).to_pylist()[0] if len(table) else {}
+    except MemoryError:  # Arrow's MemoryError is an ArrowException too, and no sign of damage
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise CvbError(f"{path} is not a whole Parquet file: {error}") from None
     except ValueError as error:
         raise CvbError(f"{path}: {error}.") from None
-    return Table(path, cells, range(1, len(table) + 1), "row", found, first)
+    return Table(path, cells, range(1, len(table) + 1), "row", matched, first_row)
 
 
 def _unpacked(path: Path, data: bytes) -> pa.Table:
-    """The file's table. It is measured while it is read, since the stated sizes count a repeated value only once."""
+    """Return the file's table.
+
+    The table is measured while it is read, since the sizes that the file states count a repeated value only once.
+    """
     with pq.ParquetFile(pa.BufferReader(data)) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        stated = sum(max(group.total_byte_size, _MIN_ROW_BYTES * group.num_rows) for group in groups)
-        check_unpacked_size(path, stated, len(data))
+        stated_size = sum(max(group.total_byte_size, _MIN_ROW_BYTES * group.num_rows) for group in groups)
+        check_unpacked_size(path, stated_size, len(data))
         batches = []
         size = 0
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):

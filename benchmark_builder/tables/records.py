@@ -1,4 +1,4 @@
-"""A table from records: the objects of a JSON file, the rows of a Parquet file, or those given in Python."""
+"""Makes a table from records: the objects of a JSON file, the rows of a Parquet file, or records given in Python."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,42 +11,64 @@ from benchmark_builder.tables.table import Columns, Table
 
 
 def from_records(path: Path, records: Sequence[Any], numbers: Sequence[int], unit: str, columns: Columns) -> Table:
-    """A table of the wanted `columns` of dictionaries. `path`, `unit` and `numbers` locate a record in errors."""
+    """Return a table of the wanted `columns` of the `records`, which are dictionaries.
+
+    `path`, `unit` and `numbers` locate a record in errors.
+    """
     cells: dict[str, list[Any]] = {}
-    copies: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}  # for each set of keys, what goes where
-    first_rows: dict[int, Collection[str]] = {}  # of each set of keys, with its columns
+    # Columns are matched once for each set of keys. A copy is a column's cells, and the key whose value goes there.
+    copies: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}
+    columns_by_row: dict[int, Collection[str]] = {}  # only for the first row with each set of keys
     taken: dict[str, str] = {}
-    first = dict(flattened(records[0])) if records and isinstance(records[0], dict) else {}
-    is_nested = bool(first) and len(first) > len(records[0])
+    first_row = dict(flattened(records[0])) if records and isinstance(records[0], dict) else {}
+    is_nested = bool(first_row) and len(first_row) > len(records[0])
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise CvbError(f"{path}, {unit} {numbers[row]}: this is not an object with an id, as {{...}} is.")
-        record = dict(flattened(record)) if is_nested else record
-        if (keys := tuple(record)) not in copies:
+        if is_nested:
+            record = dict(flattened(record))
+        keys = tuple(record)
+        if keys not in copies:
             try:
-                found = columns.require([key for key in keys if isinstance(key, str)])
+                matched = columns.require([key for key in keys if isinstance(key, str)])
             except ValueError as error:
                 raise CvbError(f"{path}, {unit} {numbers[row]}: {error}.") from None
-            cells |= {column: [None] * len(records) for column in found if column not in cells}
-            first_rows[row], taken = found, found | taken
-            copies[keys] = [(cells[column], key) for column, key in found.items()]
+            for column in matched:
+                if column not in cells:
+                    cells[column] = [None] * len(records)
+            columns_by_row[row] = matched
+            taken = matched | taken
+            copies[keys] = [(cells[column], key) for column, key in matched.items()]
         for values, key in copies[keys]:
             values[row] = record[key]
-    lacking = {column: row for row in reversed(first_rows) for column in cells if column not in first_rows[row]}
-    return Table(path, cells, numbers, unit, taken, first, lacking)
+    first_without = _first_rows_without(cells, columns_by_row)
+    return Table(path, cells, numbers, unit, taken, first_row, first_without)
+
+
+def _first_rows_without(all_columns: Collection[str], columns_by_row: dict[int, Collection[str]]) -> dict[str, int]:
+    """Return, for each column that some row lacks, the first such row."""
+    first_without: dict[str, int] = {}
+    for row in reversed(columns_by_row):  # so that an earlier row replaces a later one
+        for column in all_columns:
+            if column not in columns_by_row[row]:
+                first_without[column] = row
+    return first_without
 
 
 def flattened(record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """A record's items, and under dotted names those of the objects directly in it."""
+    """Yield a record's items. The items of an object directly in the record follow that object, with dotted names."""
     for key, value in record.items():
         yield key, value
         if isinstance(value, dict):
-            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+            for name, inner_value in value.items():
+                yield f"{key}.{name}", inner_value
 
 
 def records_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """A DataFrame's rows, with a named index as a column, and None for a missing value."""
-    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
+    """Return a DataFrame's rows as records. A named index becomes a column, and a missing value becomes None."""
+    index_names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(index_names)
     if frame.columns.has_duplicates:
-        raise CvbError(f"The DataFrame has the column {frame.columns[frame.columns.duplicated()][0]} twice. Keep one.")
+        repeated = frame.columns[frame.columns.duplicated()]
+        raise CvbError(f"The DataFrame has the column {repeated[0]} twice. Keep one.")
     return frame.astype(object).where(frame.notna(), None).to_dict("records")

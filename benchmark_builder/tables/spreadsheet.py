@@ -18,23 +18,31 @@ _OWN_HEADERS = (
 
 
 def to_csv(rows: pd.DataFrame) -> str:
-    """The table with its header. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Return the table as CSV, with its header.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     cells = rows.astype(object).where(rows.notna(), "")
-    return "".join(map(_line, [rows.columns, *cells.itertuples(index=False, name=None)]))
+    lines = [_line(rows.columns)]
+    lines += [_line(row) for row in cells.itertuples(index=False, name=None)]
+    return "".join(lines)
 
 
 def is_written_by_cvb(header: Collection[str]) -> bool:
-    """Whether a CSV file with this header came from `to_csv`, so that its cells need `unescaped`."""
+    """Return whether a CSV file with this header came from `to_csv`, so that its cells need `unescaped`."""
     return any(names.issubset(header) for names in _OWN_HEADERS)
 
 
 def unescaped(cell: str) -> str:
-    """The text of a cell without the apostrophe that `to_csv` put before it."""
+    """Return the text of a cell without the apostrophe that `to_csv` put before it."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def _line(cells: Iterable[object]) -> str:
-    """The csv module would leave a carriage return unquoted in a file whose lines end in a line feed."""
+    """Return one line of CSV.
+
+    The csv module is not used: it would leave a carriage return unquoted in a file whose lines end in a line feed.
+    """
     return ",".join(_written(cell) if isinstance(cell, str) else _quoted(str(cell)) for cell in cells) + "\n"
 
 

@@ -18,7 +18,10 @@ OTHER = "other:"
 
 
 def plain_name(name: str) -> str:
-    """The name in lower case without punctuation, so that `Question ID`, `questionId` and `question_id` are equal."""
+    """Return the name in lower case without punctuation.
+
+    `Question ID`, `questionId` and `question_id` then are equal.
+    """
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
@@ -26,7 +29,7 @@ def plain_name(name: str) -> str:
 class Layout:
     """The names that another tool gives to our columns. A dot leads into a nested object.
 
-    A header has this layout if it has all of them. `refusal` says why such a file cannot be read, if it cannot.
+    A header has this layout if it has all the names. `refusal` says why such a file cannot be read, if it cannot.
     """
 
     tool: str
@@ -36,9 +39,12 @@ class Layout:
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns to read. `names` maps each to its aliases, best first. Each group in `required` needs one present.
+    """The columns that a caller wants to read.
 
-    A column is the one that the user has `chosen`, else the one of the first layout that fits, else the one so named.
+    `names` maps each column to its aliases, best first. Of each group in `required`, one column must be present.
+
+    A column is read from the name that the user has `chosen`. Otherwise it is read from its name in the first layout
+    that fits, and otherwise from its own name or an alias.
     """
 
     names: Mapping[str, Sequence[str]]
@@ -49,68 +55,111 @@ class Columns:
     keeps_others: bool = False  # whether the columns that are not in `names` are read too, each as OTHER + its name
 
     def choosing(self, chosen: Mapping[str, str] | None) -> "Columns":
-        """The same, with the user's `--column OURS=THEIRS`."""
+        """Return a copy with the user's `--column OURS=THEIRS`. `chosen` maps our names to the file's names."""
         ours = {plain_name(name): name for name in self.names}
-        for name in chosen or ():
+        choices: dict[str, str] = {}
+        for name, theirs in (chosen or {}).items():
             if plain_name(name) not in ours:
                 raise CvbError(f"--column takes OURS=THEIRS, as in answer=final. {unknown('column', name, self.names)}")
-        return replace(self, chosen={ours[plain_name(name)]: theirs for name, theirs in (chosen or {}).items()})
+            choices[ours[plain_name(name)]] = theirs
+        return replace(self, chosen=choices)
 
     def match(self, header: Iterable[str]) -> dict[str, str]:
-        """The header's name for each wanted column that it has."""
-        spellings = _spellings(list(header))
-        fitting = (one for one in self.layouts if not one.refusal and _fits(one, spellings))
-        fixed = {**next(fitting, Layout("", {})).columns, **(self.chosen or {})}
-        free = spellings.keys() - set(map(_dotted, fixed.values()))
-        found = {}
-        for column, others in self.names.items():
-            wanted = (
-                [_dotted(fixed[column])]
-                if column in fixed
-                else filter(free.__contains__, map(plain_name, (column, *others)))
-            )
-            names = next(filter(None, map(spellings.get, wanted)), [])
-            if len(names) > 1:
-                raise ValueError(f"the column {column} occurs twice ({' and '.join(map(repr, names))}). Keep one")
-            if names:
-                found[column] = names[0]
-        return found
+        """Return the header's name for each wanted column that the header has.
 
-    def lacking(self, found: Iterable[str]) -> list[str]:
-        """The names of the required and the chosen columns that are not among those `found`."""
-        chosen = [theirs for ours, theirs in (self.chosen or {}).items() if ours not in found]
-        return chosen or [group[0] for group in self.required if set(group).isdisjoint(found)]
+        A column that the header has twice raises a ValueError.
+        """
+        spellings = _spellings(list(header))
+        fixed = self._fixed_names(spellings)
+        free = spellings.keys() - {_dotted(name) for name in fixed.values()}
+        matched: dict[str, str] = {}
+        for column, aliases in self.names.items():
+            if column in fixed:
+                names = spellings.get(_dotted(fixed[column]), [])
+            else:
+                plain_names = (plain_name(name) for name in (column, *aliases))
+                names = next((spellings[name] for name in plain_names if name in free), [])
+            if len(names) > 1:
+                listed = " and ".join(repr(name) for name in names)
+                raise ValueError(f"the column {column} occurs twice ({listed}). Keep one")
+            if names:
+                matched[column] = names[0]
+        return matched
+
+    def lacking(self, present: Iterable[str]) -> list[str]:
+        """Return the file's names for the chosen columns that are not `present`.
+
+        If all of those are present, return the first name of each required group that has no column present.
+        """
+        lacking_chosen = [theirs for ours, theirs in (self.chosen or {}).items() if ours not in present]
+        if lacking_chosen:
+            return lacking_chosen
+        return [group[0] for group in self.required if set(group).isdisjoint(present)]
 
     def require(self, header: Sequence[str]) -> dict[str, str]:
-        """As `match`, but a header that lacks a column is a ValueError, and the others may be kept."""
-        found = self.match(header)
-        if not (lacking := self.lacking(found)):
-            return found | ({OTHER + name: name for name in _others(header, found)} if self.keeps_others else {})
-        problem = f"there is no {' and no '.join(lacking)}; found {a_few(header, 12) or 'nothing'}"
+        """Return what `match` does, and with `keeps_others` the other columns too.
+
+        A header that lacks a required or a chosen column raises a ValueError.
+        """
+        matched = self.match(header)
+        lacking = self.lacking(matched)
+        if lacking:
+            raise self._lacking_error(header, lacking)
+        if self.keeps_others:
+            return matched | {OTHER + name: name for name in _others(header, matched)}
+        return matched
+
+    def _fixed_names(self, spellings: Mapping[str, list[str]]) -> dict[str, str]:
+        """Return the file's names for the columns that the user has chosen, or that the first fitting layout names."""
+        chosen = self.chosen or {}
+        for layout in self.layouts:
+            if not layout.refusal and _fits(layout, spellings):
+                return {**layout.columns, **chosen}
+        return dict(chosen)
+
+    def _lacking_error(self, header: Sequence[str], lacking: list[str]) -> ValueError:
+        """Return the error for a header without the `lacking` columns, with a remedy where `--column` offers one."""
+        header_names = a_few(header, 12) or "nothing"
+        problem = f"there is no {' and no '.join(lacking)}; found {header_names}"
         if self.chosen is None or lacking[0] in self.chosen.values():
-            raise ValueError(problem)
-        reasons = [one.refusal for one in self.layouts if one.refusal and _fits(one, _spellings(list(header)))]
-        raise ValueError(f"{problem}. {next(iter(reasons), f'Name the column with --column {lacking[0]}=NAME')}")
+            return ValueError(problem)
+        spellings = _spellings(list(header))
+        for layout in self.layouts:
+            if layout.refusal and _fits(layout, spellings):
+                return ValueError(f"{problem}. {layout.refusal}")
+        return ValueError(f"{problem}. Name the column with --column {lacking[0]}=NAME")
 
 
-def _others(header: Sequence[str], found: Mapping[str, str]) -> list[str]:
-    """The names that are not taken, not empty and not repeated. An object stands as its members."""
-    taken, objects = set(found.values()), {name.partition(".")[0] for name in header if "." in name}
-    free = (name for name in header if name.strip() and taken.isdisjoint([name, name.partition(".")[0]]))
-    return [name for name in free if name not in objects and header.count(name) == 1]
+def _others(header: Sequence[str], matched: Mapping[str, str]) -> list[str]:
+    """Return the header's names that are not taken, not empty and not repeated.
+
+    An object is left out, and its members stand in its place.
+    """
+    taken = set(matched.values())
+    objects = {name.partition(".")[0] for name in header if "." in name}
+    others: list[str] = []
+    for name in header:
+        is_taken = name in taken or name.partition(".")[0] in taken
+        if name.strip() and not is_taken and name not in objects and header.count(name) == 1:
+            others.append(name)
+    return others
 
 
 def _dotted(name: str) -> str:
+    """Return the plain form of a name, with its dots kept."""
     return ".".join(map(plain_name, name.split(".")))
 
 
 def _spellings(header: list[str]) -> dict[str, list[str]]:
-    """The header's names under their plain forms. A dot counts in a nested name, so `doc.id` is not `doc_id`."""
+    """Return the header's names under their plain forms. A dot counts in a nested name: `doc.id` is not `doc_id`."""
     spellings: dict[str, list[str]] = {}
     for name in header:
         is_nested = "." in name and name.partition(".")[0] in header
-        for key in {_dotted(name), *[plain_name(name)] * (not is_nested)}:
-            spellings.setdefault(key, []).append(name)
+        plain_forms = {_dotted(name)}
+        if not is_nested:
+            plain_forms.add(plain_name(name))
+        for form in plain_forms:
+            spellings.setdefault(form, []).append(name)
     return spellings
 
 
@@ -125,7 +174,7 @@ class Table:
     path: Path
     cells: Mapping[str, Sequence[Any]]
     numbers: Sequence[int]  # where each row stands in the file
-    unit: str
+    unit: str  # what `numbers` count, such as "line" or "row"
     taken: Mapping[str, str]  # the file's name for each column
     first_row: Mapping[str, Any]  # under the file's names, with the columns that were not wanted
     first_without: Mapping[str, int] = field(default_factory=dict)  # the first row that lacks a column's key
@@ -138,35 +187,50 @@ class Table:
         return column in self.cells
 
     def place(self, row: int) -> str:
-        """Where a row is, for a message, as in "a.csv, line 7"."""
+        """Return where a row is, for a message, as in "a.csv, line 7"."""
         return f"{self.path}, {self.unit} {self.numbers[row]}"
 
     def column(self, name: str, convert: Callable[[Any], T]) -> list[T]:
-        """A column's values; an absent column is empty in every row. `convert` refuses with a ValueError."""
+        """Return a column's values after `convert`, which refuses a cell by raising a ValueError.
+
+        An absent column is empty in every row.
+        """
         return list(self.coded(name, convert))
 
     def coded(self, name: str, convert: Callable[[Any], T]) -> Coded[T]:
-        """As `column`, without a list of every row."""
-        cells = self.cells.get(name, Coded(np.zeros(len(self), np.intp), [None][: len(self)]))
-        if not isinstance(cells, Coded):
-            is_text = set(map(type, cells)) <= {str, type(None)}  # 1, 1.0 and True would count as one value
-            cells = Coded.of(cells) if is_text else Coded(np.arange(len(cells)), list(cells))
+        """Return the same values as `column`, without making a list of every row."""
+        cells = self._coded_cells(name)
         values: list[T] = []
         try:
             values.extend(map(convert, cells.values))
         except (ValueError, RecursionError) as error:
             problem = error if isinstance(error, ValueError) else "is nested too deeply"
-            place = self.place(cells.first_row(len(values)))
+            refused_code = len(values)  # `extend` has kept the values before the refused one
+            place = self.place(cells.first_row(refused_code))
             raise CvbError(f"{place}: {self.taken.get(name, name)} {problem}.") from None
         return Coded(cells.codes, values)
 
     def take(self, rows: Sequence[int]) -> "Table":
-        """Only these rows, which may repeat."""
+        """Return a table of only these rows, which may repeat."""
         cells = {name: [values[row] for row in rows] for name, values in self.cells.items()}
-        without = {name: rows.index(row) for name, row in self.first_without.items() if row in rows}
-        return replace(self, cells=cells, numbers=[self.numbers[row] for row in rows], first_without=without)
+        first_without = {name: rows.index(row) for name, row in self.first_without.items() if row in rows}
+        numbers = [self.numbers[row] for row in rows]
+        return replace(self, cells=cells, numbers=numbers, first_without=first_without)
 
     def with_columns(self, **columns: Sequence[Any]) -> "Table":
-        """The same with these columns added or replaced."""
-        without = {name: row for name, row in self.first_without.items() if name not in columns}
-        return replace(self, cells={**self.cells, **columns}, first_without=without)
+        """Return a copy with these columns added or replaced."""
+        first_without = {name: row for name, row in self.first_without.items() if name not in columns}
+        return replace(self, cells={**self.cells, **columns}, first_without=first_without)
+
+    def _coded_cells(self, name: str) -> Coded[Any]:
+        """Return a column's unconverted cells. An absent column has None in every row."""
+        if name not in self.cells:
+            values = [None] if len(self) else []  # every value of a `Coded` must be in use
+            return Coded(np.zeros(len(self), np.intp), values)
+        cells = self.cells[name]
+        if isinstance(cells, Coded):
+            return cells
+        is_text = set(map(type, cells)) <= {str, type(None)}
+        if is_text:  # among other cells, 1, 1.0 and True would count as one value
+            return Coded.of(cells)
+        return Coded(np.arange(len(cells)), list(cells))

@@ -1,4 +1,4 @@
-"""An Excel workbook."""
+"""Reads an Excel workbook."""
 
 import datetime
 import io
@@ -18,8 +18,12 @@ Rows = dict[int, dict[int, Any]]  # the cells that are not empty, by the numbers
 
 
 def read_workbook(path: Path, data: bytes, columns: Columns) -> Table:
-    """The one sheet that has the required columns."""
-    tables, refusals = {}, []
+    """Return the wanted `columns` of the one sheet that has the required columns.
+
+    If no sheet has them, the error is about the sheet with the most rows.
+    """
+    tables: dict[str, Table] = {}
+    refusals: list[tuple[int, CvbError]] = []
     for title, rows in _sheets(path, data).items():
         try:
             tables[title] = _table(path, rows, columns)
@@ -27,18 +31,22 @@ def read_workbook(path: Path, data: bytes, columns: Columns) -> Table:
             refusals.append((len(rows), error))
     if len(tables) > 1:
         raise CvbError(f"{path} has such a table in the sheets {' and '.join(tables)}. Save each as a file of its own.")
-    if not tables:
-        raise max(refusals, key=lambda one: one[0], default=(0, CvbError(f"{path} has no rows.")))[1]
-    return next(iter(tables.values()))
+    if tables:
+        return next(iter(tables.values()))
+    if not refusals:
+        raise CvbError(f"{path} has no rows.")
+    _, longest_sheet_error = max(refusals, key=lambda refusal: refusal[0])
+    raise longest_sheet_error
 
 
 def _sheets(path: Path, data: bytes) -> dict[str, Rows]:
-    """Each sheet's rows of values, by its title."""
+    """Return each sheet's rows of values, by the sheet's title."""
     from openpyxl import load_workbook  # takes half a second
 
     try:
-        check_unpacked_size(path, sum(member.file_size for member in ZipFile(io.BytesIO(data)).infolist()), len(data))
-        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it does not know
+        unpacked_size = sum(member.file_size for member in ZipFile(io.BytesIO(data)).infolist())
+        check_unpacked_size(path, unpacked_size, len(data))
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions that it does not know
             sheets = load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
             return {sheet.title: _rows(sheet) for sheet in sheets}
     except (CvbError, MemoryError):
@@ -48,7 +56,10 @@ def _sheets(path: Path, data: bytes) -> dict[str, Rows]:
 
 
 def _rows(sheet: Any) -> Rows:
-    """The sheet's values, from openpyxl's parser. Its `iter_rows` would make a cell for every gap, up to column XFD."""
+    """Return the sheet's values, from openpyxl's parser.
+
+    The sheet's `iter_rows` is not used: it would make a cell for every gap, up to column XFD.
+    """
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._reader import WorkSheetParser
 
@@ -66,13 +77,17 @@ def _rows(sheet: Any) -> Rows:
 
 
 def _value(cell: Any) -> Any:
-    """A cell's value, or `Altered` where the spreadsheet has replaced what was typed. `cells.text` raises that."""
-    value, is_number = cell.value, isinstance(cell.value, int | float)
+    """Return a cell's value, or an `Altered` where the spreadsheet has replaced what was typed.
+
+    `cells.text` raises the `Altered`.
+    """
+    value = cell.value
     if isinstance(value, bool):
         return str(value)
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta) or (
-        is_number and "%" in cell.number_format
-    ):
+    is_number = isinstance(value, int | float)
+    is_date_or_time = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
+    is_percentage = is_number and "%" in cell.number_format
+    if is_date_or_time or is_percentage:
         return Altered(f"has become a date, time or percentage ({value}). Format the column as text", value)
     if is_number and abs(value) >= 1e15:
         return Altered(f"has been rounded to 15 digits ({value}). Format the column as text", value)
@@ -80,13 +95,21 @@ def _value(cell: Any) -> Any:
 
 
 def _table(path: Path, rows: Rows, columns: Columns) -> Table:
-    top = {(number - 1, None): list(map(str, row.values())) for number, row in islice(rows.items(), HEADER_WITHIN)}
-    header_number = find_header(path, top, columns)[0] + 1
+    """Return the wanted `columns` of one sheet's `rows`. Repeats of the header are left out."""
+    candidates: dict[tuple[int, None], list[str]] = {}
+    for number, row in islice(rows.items(), HEADER_WITHIN):
+        candidates[number - 1, None] = [str(cell) for cell in row.values()]
+    header_index, _ = find_header(path, candidates, columns)
+    header_number = header_index + 1
     header = rows[header_number]
     names = {position: str(cell) for position, cell in header.items()}
-    found = columns.require(list(names.values()))
-    kept = [number for number, row in rows.items() if number > header_number and row != header]
+    matched = columns.require(list(names.values()))
+    numbers = [number for number, row in rows.items() if number > header_number and row != header]
     positions = {name: position for position, name in names.items()}
-    cells = {column: [rows[number].get(positions[name]) for number in kept] for column, name in found.items()}
-    first = {name: rows[kept[0]].get(position) for name, position in positions.items()} if kept else {}
-    return Table(path, cells, kept, "row", found, first, has_only_text=True)
+    cells: dict[str, list[Any]] = {}
+    for column, name in matched.items():
+        cells[column] = [rows[number].get(positions[name]) for number in numbers]
+    first_row: dict[str, Any] = {}
+    if numbers:
+        first_row = {name: rows[numbers[0]].get(position) for name, position in positions.items()}
+    return Table(path, cells, numbers, "row", matched, first_row, has_only_text=True)
