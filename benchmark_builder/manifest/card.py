@@ -1,4 +1,4 @@
-"""The data card, `README.md`."""
+"""Writes the text of the data card, `README.md`."""
 
 import re
 from collections.abc import Sequence
@@ -11,23 +11,24 @@ from benchmark_builder.sources.catalogue import catalogue
 
 
 def data_card(metadata: Metadata, sources: Sequence[str], tables: Sequence[str]) -> str:
-    """The card's Markdown. `sources` are the values of the `source` column, and `tables` the other tables' names."""
+    """Return the card as Markdown.
+
+    `sources` are the values of the `source` column, and `tables` are the names of the tables other than the splits.
+    """
     templates = Environment(
         loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     templates.filters |= {"plain": markdown_text, "number": "{:,}".format}
-    return templates.get_template("card.md.jinja").render(
-        manifest=metadata,
-        tables=tables,
-        splits=[split for split in SPLITS if any(task.rows[split] for task in metadata.tasks)],
-        datasets=[
-            catalogue()[name]
-            for name in catalogue()
-            if name in sources or any(path.startswith(f"{name}/") for path in metadata.sources)
-        ],
-    )
+    template = templates.get_template("card.md.jinja")
+    splits = [split for split in SPLITS if any(task.rows[split] for task in metadata.tasks)]
+    datasets = []
+    for name, dataset in catalogue().items():
+        was_read = any(path.startswith(f"{name}/") for path in metadata.sources)
+        if name in sources or was_read:
+            datasets.append(dataset)
+    return template.render(manifest=metadata, tables=tables, splits=splits, datasets=datasets)
 
 
 def markdown_text(text: str) -> str:
-    """The text on one line, with Markdown's special characters escaped."""
+    """Return the text on one line, with Markdown's special characters escaped."""
     return re.sub(r"[\\`*_\[\]<>|&#$~]", r"\\\g<0>", " ".join(text.split()))

@@ -8,7 +8,10 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Episode:
-    """Adapt on `support`, then write a question for each row of `query`. Both hold the manifest's rows."""
+    """One few-shot episode. A model adapts on `support`, and then writes a question for each row of `query`.
+
+    Both tables hold the manifest's rows.
+    """
 
     number: int  # the `episode` of a prediction
     run: int
@@ -21,7 +24,9 @@ def iterate_episodes(members: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Epis
     """Join `members`, an episodes table, to the split's `rows`, and yield the episodes by ascending number."""
     key = ["task", "question_id"]
     members = members.merge(rows[key].assign(row=range(len(rows))), on=key)
-    for number, its in members.groupby("episode"):
-        support, query = (rows.take(its.loc[its["role"] == role, "row"]) for role in ("support", "query"))
-        tasks, run = its["task"].unique().tolist(), int(its["run"].iloc[0])
+    for number, episode in members.groupby("episode"):
+        support = rows.take(episode.loc[episode["role"] == "support", "row"])
+        query = rows.take(episode.loc[episode["role"] == "query", "row"])
+        tasks = episode["task"].unique().tolist()
+        run = int(episode["run"].iloc[0])
         yield Episode(int(number), run, tasks, support.reset_index(drop=True), query.reset_index(drop=True))

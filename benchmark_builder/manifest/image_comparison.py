@@ -9,9 +9,10 @@ from benchmark_builder.questions.schema import IMAGE_CHECKSUMS, SPLITS
 
 
 class ImagesAtHand:
-    """The files of a manifest's images, and the checksums that they had when they were `imported`, by path.
+    """The files of a manifest's images that are on this machine.
 
-    The `unknown` images have neither, and so cannot be compared with those of another split.
+    `imported` maps an image's path to the checksum that its file had when it was imported. The `unknown` images have
+    neither a file nor such a checksum, and so cannot be compared with the images of another split.
     """
 
     def __init__(self, manifest: Manifest) -> None:
@@ -20,31 +21,37 @@ class ImagesAtHand:
         key = ["task", "question_id"]
         for split in SPLITS:
             rows = manifest.table(split, columns=[*key, "image_path"]).dropna()
-            for path in filter(None, rows["image_path"].unique()):
-                self._splits[path].add(split)
+            for path in rows["image_path"].unique():
+                if path:
+                    self._splits[path].add(split)
             if manifest._has(IMAGE_CHECKSUMS):
                 rows = rows.merge(manifest.table(IMAGE_CHECKSUMS), on=key).dropna(subset="file_sha256")
                 self.imported.update(zip(rows["image_path"], rows["file_sha256"], strict=True))
         files = {path: manifest._image_folders.find(path) for path in self._splits}
         self._files = {path: file for path, file in files.items() if file is not None}
         has_several_splits = len(self._splits_of(files)) > 1
-        self.unknown = sorted(files.keys() - self._files.keys() - self.imported.keys()) if has_several_splits else []
+        self.unknown: list[str] = []
+        if has_several_splits:
+            self.unknown = sorted(files.keys() - self._files.keys() - self.imported.keys())
 
         # A build may have 20 GB of images. Only files of one size can be equal, so only those are read.
-        same_size = self._in_several_splits({path: file.size for path, file in self._files.items()})
-        to_read = self._files if self.imported else {path: self._files[path] for group in same_size for path in group}
+        same_size_groups = self._in_several_splits({path: file.size for path, file in self._files.items()})
+        if self.imported:
+            to_read = self._files
+        else:
+            to_read = {path: self._files[path] for group in same_size_groups for path in group}
         self._checksums = self.imported | file_checksums(to_read)
 
     def copies_across_splits(self) -> list[list[str]]:
-        """Each group of paths that have the same bytes and are not all in one split."""
+        """Return each group of paths that have the same bytes and are not all in one split."""
         return self._in_several_splits(self._checksums)
 
     def replaced(self) -> list[str]:
-        """The paths whose file is not the one that was imported."""
+        """Return the paths whose file is not the file that was imported."""
         return sorted(path for path, checksum in self.imported.items() if self._checksums[path] != checksum)
 
     def _in_several_splits(self, values: Mapping[str, Hashable]) -> list[list[str]]:
-        """The groups of paths that have the same value and are not all in one split."""
+        """Return the groups of paths that have the same value and are not all in one split."""
         groups = defaultdict(list)
         for path in sorted(values):
             groups[values[path]].append(path)

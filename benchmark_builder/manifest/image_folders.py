@@ -19,40 +19,41 @@ from benchmark_builder.sources.wrong_level import wrong_level_advice
 
 @dataclass(frozen=True)
 class ImageFolders:
-    """Sources folders, in the order in which they are searched. Of an image, the first copy that decodes is used."""
+    """Sources folders, in the order in which they are searched. The first copy of an image that decodes is used."""
 
     sources: list[Sources]
-    given: Path | None = None  # the first folder as the user typed it, if its level can be checked
+    user_folder: Path | None = None  # the first folder as the user typed it, if its level can be checked
 
     @classmethod
-    def of(cls, manifest_folder: Path, origin: str, given: Path | None) -> "ImageFolders":
-        """The folders for the manifest in `manifest_folder`. `given` is the user's `--sources`, or None.
+    def of(cls, manifest_folder: Path, origin: str, user_folder: Path | None) -> "ImageFolders":
+        """Return the folders for the manifest in `manifest_folder`. `user_folder` is the user's `--sources`, or None.
 
-        `given` comes first, and takes the place of the folder that the manifest was built from.
+        `user_folder` comes first, and takes the place of the folder that the manifest was built from.
         """
         folders = [manifest_folder / IMAGES_FOLDER]
         built_from = build_folder(manifest_folder)
-        if given is not None:
-            folders.insert(0, Sources.at(given).root)
+        if user_folder is not None:
+            folders.insert(0, Sources.at(user_folder).root)
         elif built_from is not None:
             folders.append(built_from)
         elif origin == "sample":
             folders.append(miniature_sources())
-        folders = [folder for folder in (*folders, *_added_folders(manifest_folder)) if folder.is_dir()]
+        folders += _added_folders(manifest_folder)
+        folders = [folder for folder in folders if folder.is_dir()]
         if origin != "sample":  # a miniature image has the name of a real one, which shows something else
             folders.append(data_folder())
         distinct = dict.fromkeys(folder.resolve() for folder in folders)
         sources = [Sources(folder, by_name=origin != "user") for folder in distinct]
-        if given is None or origin == "sample":  # a sample must not be sent to real images of the same names
+        if user_folder is None or origin == "sample":  # a sample must not be sent to real images of the same names
             return cls(sources)
-        return cls(sources, given.expanduser())
+        return cls(sources, user_folder.expanduser())
 
     @property
     def roots(self) -> list[Path]:
         return [sources.root for sources in self.sources]
 
     def copies(self, image_path: str) -> Iterator[SourceFile]:
-        """The image's file in each folder that has one. A folder is searched only when its turn comes."""
+        """Yield the image's file in each folder that has one. A folder is searched only when its turn comes."""
         for sources in self.sources:
             file = sources.find(image_path)
             if file is not None:
@@ -62,24 +63,27 @@ class ImageFolders:
         return next(self.copies(image_path), None) is not None
 
     def wrong_level_advice(self, image_paths: Collection[str], lacking: Collection[str]) -> list[str]:
-        """Sentences that name the right folder, if `--sources` has none of the manifest's `image_paths`.
+        """Return sentences that name the right folder, if `--sources` has none of the manifest's `image_paths`.
 
-        There are none unless a folder above or directly below `--sources` has some of the `lacking` images.
+        The list is empty unless a folder above or directly below `--sources` has some of the `lacking` images.
         """
-        if self.given is None:
+        if self.user_folder is None:
             return []
-        return wrong_level_advice(Sources(self.given, by_name=self.sources[0].by_name), image_paths, lacking)
+        user_sources = Sources(self.user_folder, by_name=self.sources[0].by_name)
+        return wrong_level_advice(user_sources, image_paths, lacking)
 
     def find(self, image_path: str) -> SourceFile | None:
-        """The image's file, or None. It is decoded only where there are several copies to choose from."""
+        """Return the image's file, or None. A file is decoded only where there are several copies to choose from."""
         copies = list(self.copies(image_path))
         if len(copies) > 1:
-            return next(filter(is_readable, copies), copies[0])
+            for file in copies:
+                if is_readable(file):
+                    return file
         return copies[0] if copies else None
 
 
 def build_folder(manifest_folder: Path) -> Path | None:
-    """The sources folder that the manifest was built from, or None if that is unknown or gone."""
+    """Return the sources folder that the manifest was built from, or None if that folder is unknown or gone."""
     note = manifest_folder / SOURCES_FILE
     if not note.exists():
         return None
@@ -91,7 +95,7 @@ def add_folder(manifest_folder: Path, folder: Path) -> None:
     """Note in the manifest's folder that `folder` has images, so that later commands search it without a flag."""
     folders = dict.fromkeys([*_added_folders(manifest_folder), folder.resolve()])
     with new_file(manifest_folder / ADDED_FOLDERS_FILE) as draft:
-        draft.write_bytes(msgspec.json.encode([str(one) for one in folders]))
+        draft.write_bytes(msgspec.json.encode([str(path) for path in folders]))
 
 
 def _added_folders(manifest_folder: Path) -> list[Path]:

@@ -42,6 +42,8 @@ class Scoring(msgspec.Struct, frozen=True):
 
 
 class Metadata(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of `manifest.json`."""
+
     format_version: int = FORMAT_VERSION
     name: str
     kind: Kind
@@ -63,11 +65,12 @@ class _Versioned(msgspec.Struct):
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether `name` is safe as a file name on any system, and as a segment of a URL."""
+    """Return whether `name` is safe as a file name on any system, and as a segment of a URL."""
     return re.fullmatch(r"\w[\w.+-]*", name) is not None
 
 
 def read_metadata(folder: Path) -> Metadata:
+    """Read the `manifest.json` in `folder`. A damaged file, or one of a newer format, raises `CvbError`."""
     path = folder / METADATA_FILE
     data = limits.read_within(path, limits.DESCRIPTION)
     try:
@@ -77,8 +80,9 @@ def read_metadata(folder: Path) -> Metadata:
         metadata = msgspec.json.decode(data, type=Metadata)
     except (ValueError, RecursionError) as error:
         raise CvbError(f"{path} is not a cvb manifest, or is damaged: {error}.") from None
-    if unexpected := [name for name in metadata.files if not is_plain_name(name)]:
-        raise CvbError(f"{path} lists {unexpected[0]!r}, which is not a file of its own folder.")
+    unsafe_names = [name for name in metadata.files if not is_plain_name(name)]
+    if unsafe_names:
+        raise CvbError(f"{path} lists {unsafe_names[0]!r}, which is not a file of its own folder.")
     return metadata
 
 

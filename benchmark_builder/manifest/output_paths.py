@@ -32,11 +32,12 @@ def check_output(out: PathLike, inputs: Iterable[PathLike | None] = (), *, optio
     remedy = f"Choose another {option}."
     if _manifest_entries(path):
         raise CvbError(f"{path} is the manifest's own folder. {remedy}")
-    for one in (Path(one).expanduser() for one in inputs if one is not None):
-        if _is_same_file(path, one):
+    input_paths = (Path(name).expanduser() for name in inputs if name is not None)
+    for input_path in input_paths:
+        if _is_same_file(path, input_path):
             raise CvbError(f"{path} is an input of this command, and would be replaced. {remedy}")
-        if path.is_file() and _manifest_entries(one) and _is_source_of(one, path):
-            raise CvbError(f"{path} is the input that {one} was made from, and would be replaced. {remedy}")
+        if path.is_file() and _manifest_entries(input_path) and _is_source_of(input_path, path):
+            raise CvbError(f"{path} is the input that {input_path} was made from, and would be replaced. {remedy}")
     for spelling in (path.absolute(), Path(os.path.realpath(path))):
         for entry in (spelling, *spelling.parents):
             if entry.name.lower() in _manifest_entries(entry.parent):
@@ -50,7 +51,7 @@ def _is_same_file(first: Path, second: Path) -> bool:
 
 
 def _is_source_of(manifest_folder: Path, file: Path) -> bool:
-    """Whether the manifest was imported from this path, or was made from a file with this content."""
+    """Return whether the manifest was imported from the path `file`, or was made from a file with the same content."""
     note = manifest_folder / IMPORTED_FROM_FILE
     if note.is_file() and _is_same_file(file, Path(note.read_text(encoding="utf-8"))):
         return True
@@ -58,7 +59,7 @@ def _is_source_of(manifest_folder: Path, file: Path) -> bool:
 
 
 def _manifest_entries(folder: Path) -> set[str]:
-    """The lower-case names that belong to the manifest in `folder`. There are none if it holds no manifest."""
+    """Return the lower-case names that belong to the manifest in `folder`, or none if it holds no manifest."""
     try:
         listed = read_metadata(folder).files
     except (CvbError, OSError):  # other tools also name a file manifest.json
@@ -70,4 +71,6 @@ def _is_part_of_run(entry: Path) -> bool:
     if not (entry.parent / RUN_FILE).is_file():
         return False
     name = entry.name.lower()
-    return bool(_RUN_ENTRIES.fullmatch(name) or (_LATER_PREDICTIONS.fullmatch(name) and entry.exists()))
+    if _RUN_ENTRIES.fullmatch(name):
+        return True
+    return _LATER_PREDICTIONS.fullmatch(name) is not None and entry.exists()

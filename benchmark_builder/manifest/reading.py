@@ -39,7 +39,7 @@ class Manifest:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle with absolute paths and without open archives, for a Ray worker."""
-        sources = self._sources_folder and self._sources_folder.absolute()
+        sources = None if self._sources_folder is None else self._sources_folder.absolute()
         return Manifest, (self.path.absolute(), self._metadata, sources)
 
     @property
@@ -71,7 +71,7 @@ class Manifest:
         return msgspec.to_builtins(self._metadata)
 
     def order(self, tasks: str | Sequence[str]) -> list[str]:
-        """The task names that letters such as `"oar"`, or a list of names, stand for."""
+        """Return the task names that letters such as `"oar"`, or a list of names, stand for."""
         return parse_tasks(tasks, self.tasks)
 
     def table(
@@ -82,21 +82,24 @@ class Manifest:
         columns: Sequence[str] | None = None,
         limit: int | None = None,
     ) -> pd.DataFrame:
-        """One of the manifest's tables: `train`, `val`, `test`, or another that it has, such as `images`.
+        """Return one of the manifest's tables: `train`, `val`, `test`, or another that it has, such as `images`.
 
-        `limit` keeps a fixed draw of so many questions, shared evenly among the tasks.
+        `tasks` and `columns` keep only those tasks and columns. `limit` keeps a fixed draw of that many questions,
+        shared evenly among the tasks.
         """
         order = list(self.tasks) if tasks is None else self.order(tasks)
         filters = None if tasks is None else [("task", "in", order)]
         table = self._arrow(name, columns, filters)
         if limit is not None:
-            ids, of_rows = (one.to_pylist() for one in self._arrow(name, ["question_id", "task"], filters).columns)
-            table = table.take(pa.array(limited_rows(ids, of_rows, order, _checked(limit)), pa.int64()))
+            keys = self._arrow(name, ["question_id", "task"], filters).to_pydict()
+            kept_rows = limited_rows(keys["question_id"], keys["task"], order, _checked(limit))
+            table = table.take(pa.array(kept_rows, pa.int64()))
         return table.to_pandas()
 
     def episodes(self, split: str = "test", *, limit: int | None = None) -> Iterator[Episode]:
-        """The few-shot episodes of `test` or `val`, in order. `limit` keeps so many, evenly spread."""
-        if not self._has(name := EPISODE_TABLES.get(split, "")):
+        """Return the few-shot episodes of `test` or `val`, in order. `limit` keeps that many, evenly spread."""
+        name = EPISODE_TABLES.get(split, "")
+        if not self._has(name):
             raise CvbError(f"{self.name} has no {split} episodes.")
         members = self.table(name)
         if limit is not None:
@@ -105,12 +108,12 @@ class Manifest:
         return iterate_episodes(members, self.table(split))
 
     def columns(self, name: str = "test") -> list[str]:
-        """The names of a table's columns."""
-        self._arrow(name, columns=[])  # for its errors
+        """Return the names of a table's columns."""
+        self._arrow(name, columns=[])  # raises an error if the table is unknown or damaged
         return pq.read_schema(self.path / f"{name}.parquet").names
 
     def image(self, image_path: str) -> Image.Image:
-        """The image at a row's `image_path`, upright and in RGB, whether it is a loose file or in a zip."""
+        """Return the image at a row's `image_path`, upright and in RGB, whether it is a loose file or in a zip."""
         faults = []
         for file in self._image_folders.copies(self._checked_path(image_path)):
             try:
@@ -122,22 +125,23 @@ class Manifest:
         raise self._missing_images_error([image_path])
 
     def image_file_size(self, image_path: str) -> int:
-        """The size in bytes of the file that `image` opens."""
+        """Return the size in bytes of the file that `image` opens."""
         return self._image_file(image_path).size
 
     def image_stamp(self, image_path: str) -> str:
-        """Text that changes when the file that `image` opens is changed or replaced. The file is not read.
+        """Return text that changes when the file that `image` opens is changed or replaced. The file is not read.
 
-        It also changes when the file is copied or moved. `image_checksum` then tells whether the image is the same.
+        The text also changes when the file is copied or moved. `image_checksum` then tells whether the image is the
+        same.
         """
         return self._image_file(image_path).stamp
 
     def image_checksum(self, image_path: str) -> str:
-        """The SHA-256 of the file that `image` opens. It is the same on any machine, and in or out of a zip."""
+        """Return the SHA-256 of the file that `image` opens. It is the same on any machine, and in or out of a zip."""
         return content_checksum(self._image_file(image_path))
 
     def missing_images(self, image_paths: Iterable[str] | None = None) -> list[str]:
-        """The distinct paths that have no file, of `image_paths` or by default of all the manifest's images.
+        """Return the distinct `image_paths` that have no file. By default, all the manifest's images are checked.
 
         No image is decoded, so this is quick. A row without an `image_path` lacks nothing.
         """
@@ -145,12 +149,17 @@ class Manifest:
         return [path for path in paths if isinstance(path, str) and not self._image_folders.has(path)]
 
     def unusable_images(self, image_paths: Iterable[str]) -> list[str]:
-        """The distinct paths whose image is missing or corrupt. Every image that is present is decoded."""
+        """Return the distinct paths whose image is missing or corrupt. Every image that is present is decoded."""
         folders = self._image_folders
-        files = {path: next(folders.copies(self._checked_path(path)), None) for path in dict.fromkeys(image_paths)}
-        suspects = unreadable({path: file for path, file in files.items() if file is not None})
-        corrupt = {path for path in suspects if not any(map(is_readable, folders.copies(path)))}
-        return [path for path, file in files.items() if file is None or path in corrupt]
+        first_copies: dict[str, SourceFile | None] = {}
+        for path in dict.fromkeys(image_paths):
+            first_copies[path] = next(folders.copies(self._checked_path(path)), None)
+        suspects = unreadable({path: file for path, file in first_copies.items() if file is not None})
+        corrupt: set[str] = set()
+        for path in suspects:
+            if not any(is_readable(file) for file in folders.copies(path)):
+                corrupt.add(path)
+        return [path for path, file in first_copies.items() if file is None or path in corrupt]
 
     def require_images(
         self, image_paths: Iterable[str] | None = None, *, can_skip: bool = False, decode: bool = False
@@ -207,7 +216,7 @@ class Manifest:
         return missing_images_error(image_paths, self._image_folders.roots, remedies)
 
     def _image_remedies(self, image_paths: Iterable[str]) -> list[str]:
-        """The sentences that tell a user how to get these images."""
+        """Return the sentences that tell a user how to get these images."""
         if self._wrong_level_advice:
             return list(self._wrong_level_advice)
         command = ["cvb", "images", str(self.path)]
@@ -225,17 +234,21 @@ class Manifest:
         ]
 
     def _image_paths(self) -> list[str]:
-        return sorted(
-            {path for split in SPLITS for path in self._arrow(split, ["image_path"])[0].unique().to_pylist() if path}
-        )
+        """Return the distinct image paths of all splits, sorted."""
+        paths: set[str] = set()
+        for split in SPLITS:
+            paths.update(self._arrow(split, ["image_path"])["image_path"].unique().to_pylist())
+        return sorted(path for path in paths if path)
 
     def _has(self, table: str) -> bool:
         return f"{table}.parquet" in self._metadata.files
 
     def _arrow(self, name: str, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
+        """Return the table `name` as an Arrow table, after checking its file's checksum. `filters` select tasks."""
         path = self.path / f"{name}.parquet"
         if not self._has(name):
-            raise unknown("table", name, [Path(file).stem for file in self._metadata.files if file != "README.md"])
+            table_names = [Path(file).stem for file in self._metadata.files if file != "README.md"]
+            raise unknown("table", name, table_names)
         try:
             if not has_checksum(path, self._metadata.files[path.name]):
                 raise CvbError(
@@ -243,12 +256,19 @@ class Manifest:
                     "fetch the manifest again. To use an edited table, make a new manifest of it with `cvb import`."
                 )
             known = pq.read_schema(path).names
-            for column in {*(columns or ()), *(["task"] if filters else [])} - set(known):
-                raise unknown("column", column, known)
-            chosen = None if columns is None else list(columns)
-            # Otherwise a folder named like `seed=1` would become a column.
-            options = {"partitioning": None, "page_checksum_verification": True}
-            return pq.read_table(path, columns=chosen, filters=filters, **options)
+            needed = list(columns or ())
+            if filters:
+                needed.append("task")
+            for column in needed:
+                if column not in known:
+                    raise unknown("column", column, known)
+            return pq.read_table(
+                path,
+                columns=None if columns is None else list(columns),
+                filters=filters,
+                partitioning=None,  # otherwise a folder named like `seed=1` would become a column
+                page_checksum_verification=True,
+            )
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise CvbError(f"{path} is missing or damaged ({error}). Build or fetch the manifest again.") from None
 
@@ -259,12 +279,14 @@ def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None, fing
     `sources` is where its images are, by default the folder it was built from. Its own `photos/` and cvb's data folder
     are searched too. With a `fingerprint`, a manifest that has moved or changed is looked for under `manifests/`.
     """
-    found = _open(manifest) if fingerprint is None else _with_fingerprint(fingerprint, manifest)
-    return found if sources is None else Manifest(found.path, found._metadata, Path(sources))
+    opened = _open(manifest) if fingerprint is None else _with_fingerprint(fingerprint, manifest)
+    if sources is None:
+        return opened
+    return Manifest(opened.path, opened._metadata, Path(sources))
 
 
 def list_manifests(folder: PathLike = MANIFESTS) -> list[Manifest]:
-    """The manifests directly under `folder`."""
+    """Return the manifests directly under `folder`. A manifest that cannot be read is left out, with a warning."""
     manifests = []
     for path in sorted(Path(folder).glob(f"[!.]*/{METADATA_FILE}")):
         try:
@@ -281,24 +303,29 @@ def _checked(limit: int) -> int:
 
 
 def _open(manifest: PathLike | Manifest) -> Manifest:
+    """Open a manifest by its folder, by its name under `manifests/`, or by the path of its `manifest.json`."""
     if isinstance(manifest, Manifest):
         return manifest
-    given = Path(manifest).expanduser()
-    for folder in (given, MANIFESTS / given, *([given.parent] if given.name == METADATA_FILE else [])):
+    path = Path(manifest).expanduser()
+    candidates = [path, MANIFESTS / path]
+    if path.name == METADATA_FILE:
+        candidates.append(path.parent)
+    for folder in candidates:
         if (folder / METADATA_FILE).is_file():
             return Manifest(folder, read_metadata(folder))
-    found = ", ".join(one.path.name for one in list_manifests())
-    hint = f"Under {MANIFESTS}/ there are: {found}." if found else "Make one with `cvb build` or `cvb import`."
-    raise CvbError(f"{given} is not a manifest folder: it has no {METADATA_FILE}. {hint}")
+    names = ", ".join(other.path.name for other in list_manifests())
+    hint = f"Under {MANIFESTS}/ there are: {names}." if names else "Make one with `cvb build` or `cvb import`."
+    raise CvbError(f"{path} is not a manifest folder: it has no {METADATA_FILE}. {hint}")
 
 
 def _with_fingerprint(fingerprint: str, manifest: PathLike | Manifest) -> Manifest:
     """Open `manifest` if it has this fingerprint, else one under `manifests/` that does. 16 digits are compared."""
     wanted = fingerprint[:16]
     try:
-        if (found := _open(manifest)).fingerprint[:16] == wanted:
-            return found
-        problem = f"{found.path} now has {found.fingerprint[:16]}."
+        opened = _open(manifest)
+        if opened.fingerprint[:16] == wanted:
+            return opened
+        problem = f"{opened.path} now has {opened.fingerprint[:16]}."
     except CvbError as error:
         problem = str(error)
     for other in list_manifests():

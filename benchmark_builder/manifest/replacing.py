@@ -1,4 +1,4 @@
-"""What a new manifest may replace: without `--overwrite`, only the same manifest."""
+"""Decides what a new manifest may replace. Without `--overwrite`, it may replace only the same manifest."""
 
 import json
 from contextlib import suppress
@@ -30,7 +30,7 @@ def check_destination(
     """Refuse an `out` that holds anything but a manifest of this name, origin and, if given, fingerprint.
 
     This is what can be checked before the work; `check_replacement` checks the rest. With `overwrite`, any manifest may
-    be replaced. `option` is the flag that names `out`. Returns the metadata of the manifest that is there.
+    be replaced. `option` is the flag that names `out`. Return the metadata of the manifest in `out`, or None.
     """
     if not (out / METADATA_FILE).is_file():
         check_output(out, option=option)
@@ -43,7 +43,8 @@ def check_destination(
             raise _refusal(out, old, f"The new one is {name}, {origin}.", option)
         if fingerprint not in (None, old.fingerprint):
             raise _refusal(out, old, f"The new one has the fingerprint {fingerprint[:16]}.", option)
-    if (old.origin == "sample") != (origin == "sample") and any((out / IMAGES_FOLDER).glob("[!.]*")):
+    only_one_is_sample = (old.origin == "sample") != (origin == "sample")
+    if only_one_is_sample and any((out / IMAGES_FOLDER).glob("[!.]*")):
         raise CvbError(
             f"{out / IMAGES_FOLDER} holds the images of {old.name}, which would stand in for those of {name}: "
             f"miniature and real images have the same names. Move or delete that folder, or choose another {option}."
@@ -52,13 +53,16 @@ def check_destination(
 
 
 def check_replacement(out: Path, new: Manifest, overwrite: bool, option: str = "--out") -> Metadata | None:
-    """Refuse to put `new` into `out` if a different manifest is there. Returns the metadata of the one that is there.
+    """Refuse to put `new` into `out` if a different manifest is there. Return the old metadata, or None.
 
     Manifests with one fingerprint can still differ: in their kind, their order of tasks, their scoring, or in columns
     that are no part of the fingerprint.
     """
     old = check_destination(out, new.name, new._metadata.origin, overwrite, new.fingerprint, option)
-    if old is not None and not overwrite and (differences := _differences(Manifest(out, old), new)):
+    if old is None or overwrite:
+        return old
+    differences = _differences(Manifest(out, old), new)
+    if differences:
         raise _refusal(out, old, f"The new one has the same questions, but differs in {a_few(differences)}.", option)
     return old
 
@@ -67,7 +71,8 @@ def after_replacing(out: Path, old: Metadata | None, new: Metadata) -> None:
     """If `old` was other data, forget where its images were, and name the runs under `runs/` that need it."""
     if old is None or old.fingerprint == new.fingerprint:
         return
-    if old.origin != new.origin or new.origin == "user":  # two builds give one path to one image; two tables need not
+    # In two builds, the same path means the same image. In two users' tables, it need not.
+    if old.origin != new.origin or new.origin == "user":
         for name in (ADDED_FOLDERS_FILE, ABSENT_FILE):
             (out / name).unlink(missing_ok=True)
     log.warning(
@@ -84,13 +89,14 @@ def _refusal(out: Path, old: Metadata, difference: str, option: str) -> CvbError
 
 
 def _differences(old: Manifest, new: Manifest) -> list[str]:
-    """What `new` would change or lose of `old`, which has the same fingerprint. An added column is no loss."""
-    pairs = {
-        "its kind": (old.kind, new.kind),
-        "the order or letters of its tasks": (list(old.tasks.items()), list(new.tasks.items())),
-        "its scoring": (old._metadata.scoring, new._metadata.scoring),
-    }
-    differences = [what for what, (before, after) in pairs.items() if before != after]
+    """Return what `new` would change or lose of `old`, which has the same fingerprint. An added column is no loss."""
+    differences: list[str] = []
+    if old.kind != new.kind:
+        differences.append("its kind")
+    if list(old.tasks.items()) != list(new.tasks.items()):
+        differences.append("the order or letters of its tasks")
+    if old._metadata.scoring != new._metadata.scoring:
+        differences.append("its scoring")
     with suppress(CvbError):  # the old tables are damaged, and writing them again is the remedy
         columns = [name for name in old.columns() if name not in COLUMNS.names]
         if old.origin == "user":
@@ -100,7 +106,7 @@ def _differences(old: Manifest, new: Manifest) -> list[str]:
 
 
 def _changed_columns(old: Manifest, new: Manifest, columns: list[str]) -> list[str]:
-    """Those of the old manifest's `columns` that the new one lacks, or has with other values."""
+    """Return those of the old manifest's `columns` that the new manifest lacks, or has with other values."""
     available = new.columns()
     shared = [name for name in columns if name in available]
     unchanged = set(shared)
@@ -118,8 +124,11 @@ def _sorted_columns(manifest: Manifest, split: str, columns: list[str]) -> pa.Ta
 
 
 def _needed_by(old: Metadata) -> str:
+    """Return a sentence, after a space, that names the runs under `runs/` that need `old`. Without any, return ""."""
     runs = [file.parent for file in sorted(RUNS.rglob(RUN_FILE)) if _fingerprint_of(file) == old.fingerprint]
-    return f" The old one is needed by {counted(len(runs), 'run')}: {a_few(runs)}." if runs else ""
+    if not runs:
+        return ""
+    return f" The old one is needed by {counted(len(runs), 'run')}: {a_few(runs)}."
 
 
 def _fingerprint_of(run_file: Path) -> str | None:

@@ -55,13 +55,9 @@ def verify(manifest: PathLike | Manifest) -> list[Check]:
 
 
 def _check_tables(manifest: Manifest) -> list[Check]:
+    """Return the checks that need no image file. They stop early if a file or the schema is wrong."""
     metadata = manifest._metadata
-    changed = [
-        name
-        for name, expected in metadata.files.items()
-        if not (manifest.path / name).is_file() or checksum(manifest.path / name) != expected
-    ]
-    checks = [Check("every file has its checksum", _listing("missing or changed", changed))]
+    checks = [Check("every file has its checksum", _listing("missing or changed", _changed_files(manifest)))]
     if checks[-1].failed:
         return checks
 
@@ -73,23 +69,46 @@ def _check_tables(manifest: Manifest) -> list[Check]:
     episodes = {split: manifest._arrow(name) for split, name in EPISODE_TABLES.items() if manifest._has(name)}
     others = {name: manifest._arrow(name) for name in CONTENT if name not in SPLITS and manifest._has(name)}
     actual = fingerprint(tables | others)
-    checks.append(Check("the content has its fingerprint", "" if actual == metadata.fingerprint else f"it is {actual}"))
+    mismatch = "" if actual == metadata.fingerprint else f"it is {actual}"
+    checks.append(Check("the content has its fingerprint", mismatch))
+
     rows = pd.concat([_summary(table).assign(split=split) for split, table in tables.items()], ignore_index=True)
     checks.append(Check("the counts and the funnel add up", _miscount(rows, metadata)))
     repeats = _repeats(rows, ["task", "question_id"])
-    checks.append(Check("ids are unique within a task", repeats, metadata.origin != "release"))
-    ours = metadata.origin in ("rebuilt", "sample")
-    checks += [Check(claim, test(rows), ours) for claim, column, test in _INVARIANTS if column in rows]
+    checks.append(Check("ids are unique within a task", repeats, binding=metadata.origin != "release"))
+    is_own_build = metadata.origin in ("rebuilt", "sample")
+    for claim, column, find_problem in _INVARIANTS:
+        if column in rows:
+            checks.append(Check(claim, find_problem(rows), binding=is_own_build))
     if metadata.kind == "asking":
-        checks.append(Check("no test category is trained on", _shared_categories(rows), ours))
-    released = metadata.recipe.get("episodes", {}).get("released")
+        checks.append(Check("no test category is trained on", _shared_categories(rows), binding=is_own_build))
+
+    has_released_episodes = metadata.recipe.get("episodes", {}).get("released")
     for split, table in episodes.items():
-        drawn = ours and not (released and split == "test")
-        members = table.to_pandas().merge(rows[rows["split"] == split], "left", on=["task", "question_id"])
-        unexpected = members.loc[members["split"].isna(), "question_id"].unique().tolist()
-        checks.append(Check(f"the {split} episodes hold {split} questions", _listing("unknown", unexpected)))
-        checks.append(Check(f"no {split} episode has an image in support and query", _leaky_episodes(members), drawn))
+        is_released = has_released_episodes and split == "test"
+        checks += _check_episodes(split, table, rows, is_drawn_by_cvb=is_own_build and not is_released)
     return checks
+
+
+def _changed_files(manifest: Manifest) -> list[str]:
+    """Return the names of the manifest's files that are missing or do not have their checksum."""
+    changed: list[str] = []
+    for name, expected in manifest._metadata.files.items():
+        path = manifest.path / name
+        if not path.is_file() or checksum(path) != expected:
+            changed.append(name)
+    return changed
+
+
+def _check_episodes(split: str, episodes: pa.Table, rows: pd.DataFrame, is_drawn_by_cvb: bool) -> list[Check]:
+    """Return the checks of one split's episodes table. `rows` are the questions of all splits."""
+    members = episodes.to_pandas().merge(rows[rows["split"] == split], "left", on=["task", "question_id"])
+    unknown_ids = members.loc[members["split"].isna(), "question_id"].unique().tolist()
+    leaks = _leaky_episodes(members)
+    return [
+        Check(f"the {split} episodes hold {split} questions", _listing("unknown", unknown_ids)),
+        Check(f"no {split} episode has an image in support and query", leaks, binding=is_drawn_by_cvb),
+    ]
 
 
 def require_valid(manifest: Manifest, place: str | None = None) -> None:
@@ -100,10 +119,14 @@ def require_valid(manifest: Manifest, place: str | None = None) -> None:
 
 
 def _with_copies(by_names: Check, images: ImagesAtHand) -> Check:
-    """The check that no image is in two splits, which has gone by ids and paths, extended to the files' content."""
+    """Return the check that no image is in two splits, extended to the files' content.
+
+    `by_names` is the same check made by ids and paths alone.
+    """
     if by_names.problem:
         return by_names
-    if copies := [" = ".join(paths) for paths in images.copies_across_splits()]:
+    copies = [" = ".join(paths) for paths in images.copies_across_splits()]
+    if copies:
         return Check(_ONE_SPLIT, _listing("in several splits under other names", copies), binding=False)
     if images.unknown:
         not_compared = counted(len(images.unknown), "missing image")
@@ -112,28 +135,41 @@ def _with_copies(by_names: Check, images: ImagesAtHand) -> Check:
 
 
 def _summary(table: pa.Table) -> pd.DataFrame:
+    """Return the columns of a split that the invariants need, with `mask_fits` if the split has scene graphs."""
     names = ["question_id", "image_id", "image_path", "task", "answer", "answer_scope", "group"]
     rows = table.select([name for name in names if name in table.column_names]).to_pandas()
     if "scene_graph" in table.column_names:
-        items, masks = (pc.list_value_length(table[name]).fill_null(0) for name in ("scene_graph", "scene_graph_mask"))
-        rows["mask_fits"] = pc.equal(items, masks).to_numpy()
+        graph_lengths = pc.list_value_length(table["scene_graph"]).fill_null(0)
+        mask_lengths = pc.list_value_length(table["scene_graph_mask"]).fill_null(0)
+        rows["mask_fits"] = pc.equal(graph_lengths, mask_lengths).to_numpy()
     return rows
 
 
 def _wrong_columns(tables: dict[str, pa.Table]) -> list[str]:
-    return [
-        f"{split}.{field.name}"
-        for split, table in tables.items()
-        for field in COLUMNS
-        if (table[field.name].type != field.type if field.name in table.column_names else field.name in REQUIRED.names)
-    ]
+    """Return the columns, as "split.column", that have the wrong type, or that are required and absent."""
+    wrong: list[str] = []
+    for split, table in tables.items():
+        for field in COLUMNS:
+            if field.name in table.column_names:
+                is_wrong = table[field.name].type != field.type
+            else:
+                is_wrong = field.name in REQUIRED.names
+            if is_wrong:
+                wrong.append(f"{split}.{field.name}")
+    return wrong
 
 
 def _miscount(rows: pd.DataFrame, metadata: Metadata) -> str:
-    recorded = {(task.name, split): size for task in metadata.tasks for split, size in task.rows.items() if size}
+    recorded: dict[tuple[str, str], int] = {}
+    for task in metadata.tasks:
+        for split, size in task.rows.items():
+            if size:
+                recorded[task.name, split] = size
     if rows.groupby(["task", "split"]).size().to_dict() != recorded:
         return "the rows per task and split are not those in manifest.json"
-    return "" if metadata.funnel.kept == len(rows) else f"the funnel keeps {metadata.funnel.kept} of {len(rows)} rows"
+    if metadata.funnel.kept != len(rows):
+        return f"the funnel keeps {metadata.funnel.kept} of {len(rows)} rows"
+    return ""
 
 
 def _repeats(rows: pd.DataFrame, key: list[str]) -> str:
@@ -141,35 +177,39 @@ def _repeats(rows: pd.DataFrame, key: list[str]) -> str:
 
 
 def _leaked_images(rows: pd.DataFrame) -> str:
-    """By id; or if those show nothing, by path."""
-    for images in (rows["image_id"], rows["image_path"].str.removeprefix("./").replace("", None)):
-        splits = rows["split"].groupby(images).nunique()
-        if problem := _listing("in several splits", splits.index[splits > 1].tolist()):
-            return problem
+    """Return a listing of the images that are in several splits: by id, or by path if the ids show none."""
+    paths = rows["image_path"].str.removeprefix("./").replace("", None)
+    for images in (rows["image_id"], paths):
+        split_counts = rows["split"].groupby(images).nunique()
+        leaked = split_counts.index[split_counts > 1].tolist()
+        if leaked:
+            return _listing("in several splits", leaked)
     return ""
 
 
 def _images_in_two_groups(rows: pd.DataFrame) -> str:
-    groups = rows.groupby("image_id")["group"].nunique(dropna=False)
-    return _listing("in several groups", groups.index[groups > 1].tolist())
+    group_counts = rows.groupby("image_id")["group"].nunique(dropna=False)
+    return _listing("in several groups", group_counts.index[group_counts > 1].tolist())
 
 
 def _shared_unique_answers(rows: pd.DataFrame) -> str:
-    unique = rows["answer"].isin(rows.loc[rows["answer_scope"] == "unique", "answer"])
-    tasks = rows[unique].groupby("answer")["task"].nunique()
-    return _listing("in several tasks", tasks.index[tasks > 1].tolist())
+    unique_answers = rows.loc[rows["answer_scope"] == "unique", "answer"]
+    has_unique_answer = rows["answer"].isin(unique_answers)
+    task_counts = rows[has_unique_answer].groupby("answer")["task"].nunique()
+    return _listing("in several tasks", task_counts.index[task_counts > 1].tolist())
 
 
 def _shared_categories(rows: pd.DataFrame) -> str:
-    tested = rows["split"] == "test"
-    return _listing(
-        "on both sides", sorted(set(rows.loc[tested, "task"].unique()) & set(rows.loc[~tested, "task"].unique()))
-    )
+    is_test = rows["split"] == "test"
+    test_categories = set(rows.loc[is_test, "task"].unique())
+    other_categories = set(rows.loc[~is_test, "task"].unique())
+    return _listing("on both sides", sorted(test_categories & other_categories))
 
 
 def _leaky_episodes(members: pd.DataFrame) -> str:
     uses = members[["episode", "image_id", "role"]].dropna().drop_duplicates()
-    return _listing("episodes", uses.loc[uses.duplicated(["episode", "image_id"]), "episode"].unique().tolist())
+    has_both_roles = uses.duplicated(["episode", "image_id"])
+    return _listing("episodes", uses.loc[has_both_roles, "episode"].unique().tolist())
 
 
 def _wrong_mask_lengths(rows: pd.DataFrame) -> str:
@@ -177,6 +217,7 @@ def _wrong_mask_lengths(rows: pd.DataFrame) -> str:
 
 
 def _listing(what: str, items: list[str]) -> str:
+    """Return a problem such as "2 repeated: a, b", or "" if there are no `items`."""
     return f"{len(items):,} {what}: {a_few(items)}" if items else ""
 
 

@@ -69,7 +69,8 @@ def write_manifest(
     """
     _refuse_unknown(content)
     pa.default_memory_pool().release_unused()  # what the build has freed would otherwise add to the peak
-    rows, tables = content.rows, _tables(content)
+    rows = content.rows
+    tables = _tables(content)
     metadata = Metadata(
         name=name,
         kind=content.kind,
@@ -89,11 +90,11 @@ def write_manifest(
     with new_folder(out, own_files) as draft:
         with ThreadPoolExecutor() as pool:
             hashing = pool.submit(fingerprint, tables)
-            list(pool.map(write_table, tables.values(), [draft / f"{key}.parquet" for key in tables]))
+            paths = [draft / f"{table_name}.parquet" for table_name in tables]
+            list(pool.map(write_table, tables.values(), paths))  # taking the results raises a thread's error here
         metadata = msgspec.structs.replace(metadata, fingerprint=hashing.result())
-        (draft / "README.md").write_text(
-            data_card(metadata, sorted(rows["source"].unique()), list(content.tables)), encoding="utf-8"
-        )
+        card = data_card(metadata, sorted(rows["source"].unique()), list(content.tables))
+        (draft / "README.md").write_text(card, encoding="utf-8")
         files = {file.name: checksum(file) for file in sorted(draft.iterdir())}
         write_metadata(draft, msgspec.structs.replace(metadata, files=files))
         old = check_replacement(out, load(draft), overwrite)
@@ -111,7 +112,7 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 def own_files(folder: Path) -> list[str]:
-    """The names of the files that belong to the manifest in `folder`, as opposed to those that the user added."""
+    """Return the names of the files that belong to the manifest in `folder`, and not those that the user added."""
     listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
     return [METADATA_FILE, SOURCES_FILE, IMPORTED_FROM_FILE, *listed]
 
@@ -119,12 +120,13 @@ def own_files(folder: Path) -> list[str]:
 def _refuse_unknown(content: Content) -> None:
     """Refuse rows and columns that the manifest has no place for, rather than lose them."""
     rows = content.rows
-    for what, found, known in (
+    for what, values, known in (
         ("columns", rows.columns, [*COLUMNS.names, *content.descriptive, "split"]),
         ("splits", rows["split"].unique(), SPLITS),
         ("tasks", rows["task"].unique(), content.letters),
     ):
-        if unexpected := [one for one in found if one not in known]:
+        unexpected = [value for value in values if value not in known]
+        if unexpected:
             raise CvbError(f"A manifest cannot hold the {what} {a_few(unexpected)}. It has {a_few(known, 30)}.")
 
 
@@ -135,15 +137,15 @@ def _tables(content: Content) -> dict[str, pa.Table]:
 
 
 def _tasks(rows: pd.DataFrame, letters: Mapping[str, str]) -> list[Task]:
+    """Return each task with its number of rows per split, and the share of those rows whose answer is unique."""
     sizes = rows.groupby(["task", "split"]).size()
-    scoped = "answer_scope" in rows
-    shares = (rows["answer_scope"] == "unique").groupby([rows["task"], rows["split"]]).mean() if scoped else {}
-    return [
-        Task(
-            task,
-            letter,
-            rows={split: int(sizes.get((task, split), 0)) for split in SPLITS},
-            unique_share={split: float(shares[task, split]) for split in SPLITS if (task, split) in shares},
-        )
-        for task, letter in letters.items()
-    ]
+    shares: Any = {}
+    if "answer_scope" in rows:
+        is_unique = rows["answer_scope"] == "unique"
+        shares = is_unique.groupby([rows["task"], rows["split"]]).mean()
+    tasks: list[Task] = []
+    for task, letter in letters.items():
+        split_sizes = {split: int(sizes.get((task, split), 0)) for split in SPLITS}
+        unique_share = {split: float(shares[task, split]) for split in SPLITS if (task, split) in shares}
+        tasks.append(Task(task, letter, rows=split_sizes, unique_share=unique_share))
+    return tasks
