@@ -19,27 +19,34 @@ from benchmark_builder.cli import building, manifests, scoring, sharing
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)
 
 
 class _Commands(click.Group):
-    """Other packages add commands through the entry point group `cvb.commands`, as the reference models do."""
+    """The group of cvb's commands.
+
+    Other packages add commands through the entry point group `cvb.commands`, as the reference models do.
+    """
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*self.commands, *entry_points(group="cvb.commands").names})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands:
+            return self.commands[cmd_name]
         added = (entry.load() for entry in entry_points(group="cvb.commands", name=cmd_name))
-        return self.commands.get(cmd_name) or next(added, None)
+        return next(added, None)
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.set_threshold(200_000)  # with its default of 700, the collector would walk millions of records many times
-        atexit.register(gc.freeze)  # and all of them once more, on the way out
+        atexit.register(gc.freeze)  # otherwise the collector would walk all of them once more at exit
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
-        log, notices = logging.getLogger("benchmark_builder"), _StderrHandler()
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding cannot show
+        log = logging.getLogger("benchmark_builder")
+        handler = _StderrHandler()
         log.setLevel(logging.INFO)
-        log.addHandler(notices)
+        log.addHandler(handler)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -49,11 +56,11 @@ class _Commands(click.Group):
         except (CvbError, OSError) as error:
             raise click.ClickException(_explained(error)) from None
         finally:
-            log.removeHandler(notices)
+            log.removeHandler(handler)
 
 
 def _explained(error: Exception) -> str:
-    """The error's message, with a remedy for a full disk or a refused file."""
+    """Return the error's message, with a remedy for a full disk or a refused file."""
     if os.strerror(errno.ENOSPC) in str(error):
         return f"{error}\nFree some space and run the command again. Finished work is kept."
     if not isinstance(error, OSError) or not isinstance(error.filename, str | os.PathLike):

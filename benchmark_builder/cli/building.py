@@ -30,9 +30,10 @@ def build(
 
     NAME is clove-scene, clove-function, vqacl, vqg23, vqg16 or visual7w.
     """
-    skipping = {"photos.skip_missing": "true"} if skip_missing else {}
+    if skip_missing:
+        settings = settings | {"photos.skip_missing": "true"}
     cluster = cvb.Cluster(workers, address) if workers or address else None
-    print_summary(cvb.build(name, settings=settings | skipping, cluster=cluster, **options))
+    print_summary(cvb.build(name, settings=settings, cluster=cluster, **options))
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Tables on standard output."""
+"""Prints tables on standard output."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_co
     for position, name in enumerate(header):
         table.add_column(name, justify="left" if position < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
+        texts = [f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row]
+        table.add_row(*texts)
+    width = None if sys.stdout.isatty() else 1000
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
     console.print(table)
     console.print()

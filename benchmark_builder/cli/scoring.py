@@ -1,6 +1,7 @@
 """`cvb score`, `compare` and `report`."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -92,25 +93,12 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     A and B are predictions files, or run folders, on one manifest. With --pattern they are folders. For several seeds
     or orders of each, give two folders of runs, two quoted globs, or all the runs with the word vs between the sides.
     """
-    if len(runs) != 2 and (runs.count("vs") != 1 or "vs" in (runs[0], runs[-1])):
-        raise click.UsageError("Give A and B; or for several runs of each, A1 A2 ... vs B1 B2 ...")
-    a, b = (runs[:1], runs[1:]) if len(runs) == 2 else (runs[: runs.index("vs")], runs[runs.index("vs") + 1 :])
-    result = cvb.compare([[run] for run in a], [[run] for run in b], **options)
+    runs_a, runs_b = _two_sides(runs)
+    result = cvb.compare([[run] for run in runs_a], [[run] for run in runs_b], **options)
     if as_json:
         click.echo(json.dumps(result.to_dict()))
-        return
-    rows = [
-        (
-            name,
-            *map(_cell, (result.a.metrics[name], result.b.metrics[name], one["difference"], one["interval"])),
-            f"{one['p']:.3f}",
-        )
-        for name, one in result.metrics.items()
-        if name in result.a.shown_metrics
-    ]
-    sides = (f"{name.upper()}, {len(its)} runs" if len(its) > 1 else name.upper() for name, its in result.runs.items())
-    print_table(["Metric", *sides, "B - A", "95% interval", "p"], rows)
-    click.echo("\n".join(dict.fromkeys([result.a.signature, result.b.signature])))
+    else:
+        _print_comparison(result)
 
 
 @click.command()
@@ -151,30 +139,73 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
     click.echo(f"Wrote {cvb.write_report(paths, **options)}")
 
 
+def _two_sides(runs: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the runs of side A and the runs of side B, from the arguments `A B` or `A... vs B...`."""
+    if len(runs) == 2:
+        return runs[:1], runs[1:]
+    if runs.count("vs") != 1 or "vs" in (runs[0], runs[-1]):
+        raise click.UsageError("Give A and B; or for several runs of each, A1 A2 ... vs B1 B2 ...")
+    position = runs.index("vs")
+    return runs[:position], runs[position + 1 :]
+
+
+def _print_comparison(result: "cvb.Comparison") -> None:
+    rows: list[list[object]] = []
+    for name, test in result.metrics.items():
+        if name in result.a.shown_metrics:
+            values = (result.a.metrics[name], result.b.metrics[name], test["difference"], test["interval"])
+            cells = [_cell(value) for value in values]
+            rows.append([name, *cells, f"{test['p']:.3f}"])
+    side_headings: list[str] = []
+    for side, runs in result.runs.items():
+        heading = side.upper()
+        if len(runs) > 1:
+            heading += f", {len(runs)} runs"
+        side_headings.append(heading)
+    print_table(["Metric", *side_headings, "B - A", "95% interval", "p"], rows)
+    click.echo(result.a.signature)
+    if result.b.signature != result.a.signature:
+        click.echo(result.b.signature)
+
+
 def _print(result: "cvb.Score") -> None:
+    """Print a score's tables, by stage, by task, by slice and by metric, and then its signature."""
     if result.order and result.matrix:
         stages = list(zip(result.order, result.matrix, strict=True))
         if result.untrained:
             stages.insert(0, ("no training", result.untrained))
-        rows = ([task, *map(_figure, row)] for task, row in stages)
-        print_table(["After", *result.order], rows)
+        stage_rows = [[task, *map(_figure, scores)] for task, scores in stages]
+        print_table(["After", *result.order], stage_rows)
     if len(result.tasks) > 1:
+        heading = "After the last, on" if result.order else "Task"
         columns = next(iter(result.tasks.values()))
-        rows = ([task, *map(_cell, row.values())] for task, row in result.tasks.items())
-        print_table(["After the last, on" if result.order else "Task", *columns], rows)
+        task_rows = [[task, *map(_cell, figures.values())] for task, figures in result.tasks.items()]
+        print_table([heading, *columns], task_rows)
     for column, slices in (result.by or {}).items():
-        names = list(dict.fromkeys(name for figures in slices.values() for name in figures))
-        print_table(
-            [column, *names], ([value, *(_cell(its.get(name)) for name in names)] for value, its in slices.items())
-        )
+        _print_slices(column, slices)
     shown = result.shown_metrics
-    metrics = [(name, _figure(value), _interval(result.intervals.get(name))) for name, value in shown.items()]
-    print_table(["Metric", "Value", "95% interval"], metrics)
+    metric_rows = [(name, _figure(value), _interval(result.intervals.get(name))) for name, value in shown.items()]
+    print_table(["Metric", "Value", "95% interval"], metric_rows)
     click.echo(result.signature)
 
 
+def _print_slices(column: str, slices: Mapping[str, Mapping[str, Any]]) -> None:
+    """Print a row for each value of the manifest's `column`. `slices` maps each value to its figures by name."""
+    names = list(dict.fromkeys(name for figures in slices.values() for name in figures))
+    rows: list[list[object]] = []
+    for value, figures in slices.items():
+        cells = [_cell(figures.get(name)) for name in names]
+        rows.append([value, *cells])
+    print_table([column, *names], rows)
+
+
 def _cell(value: Any) -> Any:
-    return value if isinstance(value, int) else _figure(value) if isinstance(value, float) else _interval(value)
+    """Return a count, a figure or an interval as a table's cell. `print_table` formats a count itself."""
+    if isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return _figure(value)
+    return _interval(value)
 
 
 def _figure(value: float | None) -> str:

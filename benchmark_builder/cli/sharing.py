@@ -34,15 +34,15 @@ def images(manifest: str, **options: Any) -> None:
     Only the archives that hold missing or corrupt images are downloaded. The images in use go into the manifest's
     photos/ folder, and each archive is then deleted. Run the command again to resume.
     """
-    found = cvb.fetch_images(manifest, **options)
-    if not found.total:
+    result = cvb.fetch_images(manifest, **options)
+    if not result.total:
         click.echo("The manifest names no images.")
-    elif options["dry_run"] and found.missing:
+    elif options["dry_run"] and result.missing:
         click.echo(
-            f"Missing or corrupt: {len(found.missing):,} of {counted(found.total, 'image')}. Nothing was fetched."
+            f"Missing or corrupt: {len(result.missing):,} of {counted(result.total, 'image')}. Nothing was fetched."
         )
     else:
-        click.echo(f"No image is missing: the manifest has {found.total:,}.")
+        click.echo(f"No image is missing: the manifest has {result.total:,}.")
 
 
 @click.command("import")
