@@ -1,4 +1,4 @@
-"""What a model is built from."""
+"""The base class of all models, and the context that a model is built from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ M = TypeVar("M", bound="Model")
 
 @dataclass(frozen=True)
 class Context:
-    """A run, as its model sees it. A model is built again whenever the run resumes or predicts."""
+    """A context is a run as its model sees it. A model is built again whenever the run resumes or predicts."""
 
     reader: SampleReader  # of the manifest in use
     settings: Settings  # every section
@@ -34,7 +34,7 @@ class Context:
     training_reader: Callable[[], SampleReader] = field(repr=False)  # of the manifest that the run was trained on
     note: Callable[..., None] = field(default=lambda **notes: None, repr=False)  # adds its arguments to `run.json`
     is_training: bool = True  # False when a checkpoint is about to be loaded
-    notes: Mapping[str, Any] = field(default_factory=dict, repr=False)  # that `run.json` had when the command began
+    notes: Mapping[str, Any] = field(default_factory=dict, repr=False)  # those in `run.json` when the command began
     marks: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for each prediction, as `skipped_images`
     inputs_digest: str = field(default="", repr=False)  # of the images and pretrained weights
     pools_tasks: bool = False  # whether the run has one stage, with all the tasks of its order
@@ -45,26 +45,28 @@ class Context:
 
     @property
     def features(self) -> Features:
-        """The feature store. Only a model with a section `features` has one."""
+        """Return the feature store. Only a model with a section `features` has a store."""
         if self.reader.features is None:
             raise AttributeError("This model has no feature store. Its samples' `image()` gives the images.")
         return self.reader.features
 
     @property
     def stages(self) -> int:
-        """How many stages the run trains in."""
-        return len(self.order) if self.order and not self.pools_tasks else 1
+        """Return the number of stages that the run trains in."""
+        if self.pools_tasks or not self.order:
+            return 1
+        return len(self.order)
 
     @property
     def lookahead(self) -> bool:
-        """Whether `samples` has every training row, as in a few-shot run or with `training.lookahead`."""
+        """Return whether `samples` has every training row, as in a few-shot run or with `training.lookahead`."""
         return not self.order or self.settings.training.lookahead
 
     @cached_property
     def samples(self) -> list[Sample]:
-        """The training samples of the first stage, such as to build a vocabulary from.
+        """Return the training samples of the first stage, for example to build a vocabulary from.
 
-        A `VqaModel` gets those of the later stages in `extend_vocabulary`.
+        A `VqaModel` gets the samples of the later stages in `extend_vocabulary`.
         """
         if self.lookahead:
             return self._training_rows
@@ -73,24 +75,30 @@ class Context:
 
     @cached_property
     def _training(self) -> dict[str, list[Sample]]:
-        """The training samples of each task of the order. Only the first task keeps those of the novel group."""
-        novel, first = self.settings.training.novel_group, self.order[0]
-        allowed = [one for one in self._training_rows if not novel or one.group != novel or one.task == first]
-        return {task: [sample for sample in allowed if sample.task == task] for task in self.order}
+        """Return the training samples of each task of the order. Only the first task keeps the novel group."""
+        novel_group = self.settings.training.novel_group
+        first_task = self.order[0]
+        allowed = self._training_rows
+        if novel_group:
+            allowed = [sample for sample in allowed if sample.group != novel_group or sample.task == first_task]
+        samples_by_task: dict[str, list[Sample]] = {}
+        for task in self.order:
+            samples_by_task[task] = [sample for sample in allowed if sample.task == task]
+        return samples_by_task
 
     @cached_property
     def _training_rows(self) -> list[Sample]:
         return self.training_reader().read("train")
 
     def stored(self, name: str, kind: type[T], make: Callable[[], T]) -> T:
-        """The content of a JSON file in the run's folder. `make` gives it the first time."""
+        """Return the content of a JSON file in the run's folder. A missing file is first written from `make()`."""
         if not (self.folder / name).exists():
             write_json(self.folder / name, make())
         return read_json(self.folder / name, kind)
 
 
 class Model(Configurable):
-    """What the models of both families have in common."""
+    """This is the base class of the models of both families, continual and few-shot."""
 
     def __init__(self, settings: Any, context: Context) -> None:
         """`settings` is an instance of the class's own `Settings`, or None if it declares none."""
@@ -103,12 +111,14 @@ class Model(Configurable):
 
     @classmethod
     def _feature_settings(cls, settings: Settings) -> FeatureSettings | None:
-        """The features to extract for it, or None if it opens the images itself."""
-        return settings.features.for_store() if hasattr(settings, "features") else None
+        """Return the settings of the features to extract, or None if the model opens the images itself."""
+        if not hasattr(settings, "features"):
+            return None
+        return settings.features.for_store()
 
 
 def build_model(cls: type[M], context: Context) -> M:
-    """Seed torch, and build the model. Of several processes the first goes ahead, since building may write files."""
+    """Seed torch, and build the model. The first process builds before the others, since building may write files."""
     with processes.main_first():
         torch.manual_seed(seed_of(context.seed, "model"))
         return cls.build(getattr(context.settings, "model", None), context)
@@ -117,10 +127,14 @@ def build_model(cls: type[M], context: Context) -> M:
 def open_images(
     cls: type[Model], settings: Settings, manifest: Manifest, skip_missing: bool, needed: Iterable[str] | None = None
 ) -> SampleReader:
-    """Extract the model's features; or, if it has none, check that the `needed` images (by default, all) open."""
-    if (wanted := cls._feature_settings(settings)) is not None:
+    """Return a reader of the manifest's samples, after extracting the model's features.
+
+    For a model without features, check instead that the `needed` images (by default, all) can be opened.
+    """
+    feature_settings = cls._feature_settings(settings)
+    if feature_settings is not None:
         with processes.main_first():
-            return SampleReader(manifest, prepare(manifest, wanted, skip_missing))
+            return SampleReader(manifest, prepare(manifest, feature_settings, skip_missing))
     listed = image_paths_of(manifest) if needed is None else list(dict.fromkeys(needed))
     paths = [path for path in listed if isinstance(path, str) and path]  # a row may be only text
     if listed and not paths:

@@ -1,4 +1,4 @@
-"""What a continual method may add to plain training."""
+"""The base class of continual methods, with the hooks that add to plain training, and the stage that a hook gets."""
 
 import random
 import threading
@@ -27,7 +27,7 @@ _COLLATING = threading.RLock()
 
 
 def collated(collate: Collate, samples: Sequence[Sample], rng: random.Random) -> Any:
-    """`collate`'s batch, on the device. Threads take turns here, so a model's `collate` need not be safe for them."""
+    """Return `collate`'s batch, on the device. Threads take turns here, so `collate` need not be thread-safe."""
     with _COLLATING:
         batch = collate(samples, rng)
     return to_device(batch)
@@ -35,7 +35,7 @@ def collated(collate: Collate, samples: Sequence[Sample], rng: random.Random) ->
 
 @dataclass(frozen=True)
 class Stage:
-    """The part of a run that trains on one task, as a method sees it."""
+    """A stage is the part of a run that trains on one task, as a method sees it."""
 
     number: int  # from 1
     order: Sequence[str]
@@ -58,6 +58,7 @@ class Stage:
 
     @property
     def earlier(self) -> list["Stage"]:
+        """Return the stages before this one, in order."""
         return [replace(self, number=number) for number in range(1, self.number)]
 
     @property
@@ -66,23 +67,24 @@ class Stage:
 
     @property
     def stages_left(self) -> int:
-        """How many stages are still to be trained, with this one."""
+        """Return the number of stages that are still to be trained, including this one."""
         return len(self.order) - self.number + 1
 
     def stored(self, name: str, kind: type[R], make: Callable[[], R]) -> R:
-        """The content of a JSON file in the stage's folder. `make` gives it the first time."""
+        """Return the content of a JSON file in the stage's folder. A missing file is first written from `make()`."""
         if not (self.folder / name).exists():
             write_json(self.folder / name, make())
         return read_json(self.folder / name, kind)
 
     def batch(self, samples: Sequence[Sample], rng: random.Random | None = None) -> Any:
-        """These samples as one of the model's batches, on the device. Any thread may call it."""
+        """Return the samples as one of the model's batches, on the device. Any thread may call this method."""
         collate = self.collate or self.dataset([]).collate_samples
         return collated(collate, samples, rng or self.random("batches"))
 
     def batches(self, samples: Sequence[Sample], size: int | None = None) -> Iterator[Any]:
-        """One pass over the samples, in order, in batches of `size`: by default, `training.eval_batch_size`."""
-        rng, size = self.random("batches"), size or self.settings.training.eval_batch_size
+        """Go through the samples once, in order, in batches of `size` (by default, `training.eval_batch_size`)."""
+        rng = self.random("batches")
+        size = size or self.settings.training.eval_batch_size
         return (self.batch(samples[start : start + size], rng) for start in range(0, len(samples), size))
 
     def map_batches(
@@ -92,56 +94,62 @@ class Stage:
         size: int | None = None,
         rng: random.Random | None = None,
     ) -> Iterator[R]:
-        """`work`'s result for each of the `batches`. When memory runs out, it goes on with batches of half the size."""
+        """Yield `work`'s result for each of the `batches`. When memory runs out, go on with half the batch size."""
         batches = ShrinkingBatches(size or self.settings.training.eval_batch_size, f"going through {self.task}")
-        draws = rng or self.random("batches")
-        return batches.map(lambda some: work(self.batch(some, draws)), samples)
+        batch_rng = rng or self.random("batches")
+        return batches.map(lambda batch_samples: work(self.batch(batch_samples, batch_rng)), samples)
 
     def dataset(self, samples: Sequence[Sample], image_masking: float = 0.0) -> QuestionDataset:
-        """The samples as a torch `Dataset`, for UniVQA only."""
+        """Return the samples as a torch `Dataset`. This works only for UniVQA."""
         return QuestionDataset(samples, self.features, self.vocabulary, self.settings, image_masking)
 
     def quota(self, share: float, earlier: "Stage") -> int:
-        """How many samples an earlier task gets of a memory of `share` times this task's size. It never grows."""
-        stages = [*self.earlier, self][earlier.number :]
-        return min(ceil(share * len(stage.samples) / (stage.number - 1)) for stage in stages)
+        """Return how many samples an earlier task gets of a memory of `share` times this task's size.
+
+        A task's quota never grows from one stage to the next.
+        """
+        later_stages = [*self.earlier, self][earlier.number :]
+        return min(ceil(share * len(stage.samples) / (stage.number - 1)) for stage in later_stages)
 
     def random(self, purpose: str) -> random.Random:
-        """A generator that depends only on the run's seed, the stage and the purpose."""
+        """Return a random generator that depends only on the run's seed, the stage and the purpose."""
         return random.Random(seed_of(self.seed, self.number, purpose))
 
 
 class Method(Configurable):
-    """As it stands, this is Finetune. A method overrides what differs.
+    """This base class is the method Finetune. Any other method overrides the hooks in which it differs.
 
-    A resumed run makes a new instance and skips the finished stages. So keep what must last in `stage.folder`, and draw
-    from `stage.random`; or in `extra_loss` from torch, which is seeded for each update.
+    A resumed run makes a new instance and skips the finished stages. So keep what must last in `stage.folder`. Draw
+    random numbers from `stage.random`, or, in `extra_loss`, from torch, which is seeded for each update.
     """
 
     needs: ClassVar[Sequence[str]] = ()  # optional members of `VqaModel`. A model that lacks one is refused.
     pools_tasks = False  # one stage, with the samples of all tasks
 
     def check(self, manifest: Manifest, settings: Settings) -> None:
-        """Raise a `CvbError`, before any work, if it cannot run on these."""
+        """Raise a `CvbError`, before any work, if the method cannot run with this manifest and these settings."""
 
     def extend_model(self, stage: Stage, model: Any) -> VqaModel:
-        """The model for this stage, with any new layers. Also called for finished stages, and before predicting."""
+        """Return the model for this stage, with any new layers.
+
+        This hook is also called for finished stages, and before predicting.
+        """
         return model
 
     def before_task(self, stage: Stage, model: Any) -> Sequence[Sample]:
-        """Samples to train on besides the task's own. The model has the weights that the last stage left."""
+        """Return samples to train on besides the task's own. The model has the weights that the last stage left."""
         return []
 
     def extra_loss(self, model: Any, batch: Any) -> Tensor | float:
-        """What to add to the loss of a batch."""
+        """Return the term to add to the loss of a batch."""
         return 0.0
 
     def after_task(self, stage: Stage, model: Any) -> None:
-        """Keep what later tasks need. Not called after the last."""
+        """Keep what later tasks need. This hook is not called after the last task."""
 
     def stored_between_tasks(self, stage: Stage, model: Any) -> Stored | None:
-        """The samples, tensors and files that it has of earlier tasks, for the size in reports; None if not known.
+        """Return the samples, tensors and files that the method keeps of earlier tasks, or None if they are not known.
 
-        It is called after `before_task`, from the second stage on.
+        Reports show their size. This hook is called after `before_task`, from the second stage on.
         """
         return [] if type(self) is Method else None

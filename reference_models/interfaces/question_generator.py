@@ -9,30 +9,34 @@ from reference_models.interfaces.context import Model
 
 
 class QuestionGenerator(Model):
-    """A subclass has `__init__(settings, context)` and `generate`. The other members are optional."""
+    """A question generator writes questions about images, after seeing a few examples.
+
+    A subclass has `__init__(settings, context)` and `generate`. The other members are optional.
+    """
 
     _presets: ClassVar[str] = ""  # the folder of its presets
     _model_name: ClassVar[str] = ""  # the `--model` that it is built on
 
     def fit(self, train: Sequence[Sample], val: Sequence[Sample], folder: Path) -> None:
-        """Learn from the training categories, and save the result in `folder`. A model that only prompts does not."""
+        """Learn from the training categories, and save the result in `folder`. A model that only prompts skips this."""
 
     def load(self, folder: Path) -> bool:
         """Restore what a finished `fit` saved, and say whether it was there. If not, `fit` is called again."""
         return False
 
     def generate(self, support: Sequence[Sample], query: Sequence[Sample], seed: int) -> list[str]:
-        """One question for each query. A query has its image, answer and category (`task`), but never its question.
+        """Return one question for each query.
 
-        `seed` is the run's seed plus the episode's number.
+        A query has its image, answer and category (`task`), but never its question. `seed` is the run's seed plus the
+        episode's number.
         """
         raise NotImplementedError
 
     def generate_after(
         self, steps: Sequence[int], support: Sequence[Sample], query: Sequence[Sample], seed: int
     ) -> Iterator[list[str]]:
-        """What `generate` would give after each of these rising numbers of steps on the support.
+        """Yield what `generate` would return after each number of `steps` on the support. The numbers rise.
 
-        A model that has this gets the section `adaptation`, and the runner can select the number of steps for it.
+        A model with this method gets the section `adaptation`, and the runner can select its number of steps.
         """
         raise NotImplementedError

@@ -12,19 +12,29 @@ Stored = Iterable[Sample | Tensor | Path]
 
 
 def size_in_bytes(stored: Stored, features: Features | None) -> int:
-    """A sample counts as its text in UTF-8 and, once per image, as what the model reads: features, or else the file."""
-    total, images = 0, dict[str, Sample]()
+    """Return the total size of the stored samples, tensors and files.
+
+    A sample counts as its text in UTF-8. Each image counts once, as what the model reads: features, or else the file.
+    """
+    total = 0
+    sample_by_image: dict[str, Sample] = {}
     for item in stored:
         if isinstance(item, Sample):
-            total += len("".join([item.question, *item.answers, *item.graph, item.fact, *item.ocr]).encode())
+            text = "".join([item.question, *item.answers, *item.graph, item.fact, *item.ocr])
+            total += len(text.encode())
             if item.image_path:
-                images[item.image_path] = item
+                sample_by_image[item.image_path] = item
+        elif isinstance(item, Path):
+            total += item.stat().st_size
         else:
-            total += item.stat().st_size if isinstance(item, Path) else item.nbytes
-    return total + sum(_image_size(sample, features) for sample in images.values())
+            total += item.nbytes
+    return total + sum(_image_size(sample, features) for sample in sample_by_image.values())
 
 
 def _image_size(sample: Sample, features: Features | None) -> int:
     if features is not None and sample.photo is not None:
-        return sum(part.nbytes for part in (*features.regions(sample.photo), features.ocr_appearance(sample.photo)))
-    return sample.manifest.image_file_size(sample.image_path) if sample.manifest and sample.image_path else 0
+        regions, boxes = features.regions(sample.photo)
+        return regions.nbytes + boxes.nbytes + features.ocr_appearance(sample.photo).nbytes
+    if sample.manifest and sample.image_path:
+        return sample.manifest.image_file_size(sample.image_path)
+    return 0

@@ -27,7 +27,7 @@ OPTIONAL = {
 
 
 class VqaModel(Model, nn.Module):
-    """A model that answers questions about images. Tokens and tensors are its own business.
+    """A VQA model answers questions about images. Only the model itself deals with tokens and tensors.
 
     A subclass has `__init__(settings, context)`, `collate`, `loss` and `generate`. The other members are optional.
     """
@@ -41,49 +41,49 @@ class VqaModel(Model, nn.Module):
     _checkpoint_name: ClassVar[str] = "model.safetensors"
 
     def collate(self, samples: Sequence[Sample], rng: random.Random) -> Any:
-        """A batch on the CPU: a tensor, or a tuple, list, dictionary or dataclass of them. cvb moves it to the device.
+        """Return a batch on the CPU: a tensor, or a tuple, list, dictionary or dataclass of tensors.
 
-        Draw anything random from `rng`, such as one of a sample's answers by `rng.choice`. It may run in another
-        thread or process, so it must not use or change the weights. cvb never runs it at the same time as `loss`, a
-        method's `extra_loss`, or itself.
+        cvb moves the batch to the device. Draw anything random from `rng`, such as one of a sample's answers by
+        `rng.choice`. This method may run in another thread or process, so it must not use or change the weights. cvb
+        never runs it at the same time as `loss`, a method's `extra_loss`, or another call of `collate`.
         """
         raise NotImplementedError
 
     def loss(self, batch: Any) -> Tensor:
-        """The mean training loss of a batch, as a scalar."""
+        """Return the mean training loss of a batch, as a scalar."""
         raise NotImplementedError
 
     def generate(self, samples: Sequence[Sample]) -> list[str]:
-        """One answer for each sample. It is called in evaluation mode and without gradients."""
+        """Return one answer for each sample. This method is called in evaluation mode and without gradients."""
         raise NotImplementedError
 
     def extend_vocabulary(self, stage: "Stage") -> None:
         """Learn the words and answers of `stage.samples`. `context.samples` has only those of the first stage.
 
-        It is called as each later stage begins, also for finished stages and before predicting. Give the new words rows
-        that `__init__` has left free: methods that compare weights between stages need their shapes to stay.
+        This method is called as each later stage begins, also for finished stages and before predicting. Give the new
+        words rows that `__init__` has left free: methods that compare weights between stages need fixed shapes.
         """
 
     def scores(self, batch: Any) -> Tensor:
-        """The logits under teacher forcing: (samples, answer positions, outputs). A classifier has one position.
+        """Return the logits under teacher forcing, as (samples, answer positions, outputs).
 
-        Padded positions and outputs come after the real ones, and are -inf.
+        A classifier has one position. Padded positions and outputs come after the real ones, and are -inf.
         """
         raise NotImplementedError
 
     def probabilities(self, scores: Tensor) -> Tensor:
-        """What the model takes its `scores` to mean, in the same shape."""
+        """Return the probabilities that the model's `scores` stand for, in the same shape."""
         return scores.softmax(-1)
 
     def sample_embeddings(self, batch: Any) -> Tensor:
-        """(samples, width), in which similar samples lie close together."""
+        """Return embeddings of shape (samples, width), in which similar samples lie close together."""
         raise NotImplementedError
 
     def frozen_features(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """For a classifier over `answers`: the questions' features, the images', and the targets.
+        """Return the questions' features, the images' features and the targets, for a classifier over `answers`.
 
-        Each is (samples, width). Training must not change them. The features' rows have unit length, and the questions'
-        may be sparse.
+        Each tensor is (samples, width), and training must not change it. The features' rows have unit length, and the
+        questions' features may be sparse.
         """
         raise NotImplementedError
 
@@ -92,24 +92,25 @@ class VqaModel(Model, nn.Module):
         raise NotImplementedError
 
     def adapter_inputs(self) -> list[list[Tensor]]:
-        """For each adapted layer, the A matrix of each adapter, (rank, inputs), from the oldest to the newest."""
+        """Return, for each adapted layer, the A matrix (rank, inputs) of each adapter, from oldest to newest."""
         raise NotImplementedError
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
-        """The optimizer's groups, given `training.lr`."""
-        return [{"params": [one for one in self.parameters() if one.requires_grad], "lr": lr}]
+        """Return the optimizer's parameter groups. `lr` is the setting `training.lr`."""
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return [{"params": trained, "lr": lr}]
 
     def frozen_to_keep(self) -> list[nn.Parameter]:
-        """Frozen parameters that a checkpoint must hold too, because building the model does not bring them back."""
+        """Return the frozen parameters that a checkpoint must hold too, because building does not bring them back."""
         return []
 
     def _expect_answers(self, answers: Collection[str]) -> None:
-        """Allow outputs as long as these references. Only an untrained model is told them, and only for that."""
+        """Allow outputs as long as these reference answers. Only an untrained model gets them, and only for this."""
 
     def _loss_terms(self, batch: Any, samples: int) -> Tensor | int:
-        """How many terms `loss` is the mean of, in a batch of so many samples."""
+        """Return the number of terms that `loss` is the mean of. `samples` is the size of the batch."""
         return samples
 
     def _training_collate(self, stage: "Stage") -> Collate:
-        """The `collate` of one stage's training loop, for a model that augments or caches its samples."""
+        """Return the `collate` for one stage's training loop. A model overrides this to augment or cache samples."""
         return self.collate
