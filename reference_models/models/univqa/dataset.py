@@ -1,4 +1,4 @@
-"""Samples as UniVQA's tensors."""
+"""Turns samples into UniVQA's tensors."""
 
 import random
 from collections import Counter
@@ -23,6 +23,8 @@ WORD_WIDTH = VECTOR_WIDTH + PHOC_WIDTH
 
 
 class Padded(NamedTuple):
+    """This holds sequences of different lengths, padded to one length."""
+
     values: Tensor  # (batch, slots, ...)
     mask: Tensor  # (batch, slots); True where a slot is filled
     filled: Tensor  # where the flattened mask is True. On a GPU, finding that out would mean waiting for it.
@@ -36,18 +38,25 @@ class Batch(NamedTuple):
     ocr: Padded  # word vector, PHOC, appearance, then the box
     previous: Padded  # the decoder's inputs; the mask has the steps that the loss counts
     targets: Tensor  # (batch, steps, words + OCR slots)
-    filled: Tensor  # likewise, of all the input slots side by side
+    filled: Tensor  # as `Padded.filled`, for all the input slots side by side
 
     def to(self, device: torch.device) -> "Batch":
+        """Return this batch on the device."""
+
         def move(tensor: Tensor) -> Tensor:
             return to_device(tensor) if device.type == "cuda" else tensor.to(device)
 
-        return Batch._make(Padded(*map(move, part)) if isinstance(part, Padded) else move(part) for part in self)
+        def move_part(part: Padded | Tensor) -> Padded | Tensor:
+            if isinstance(part, Padded):
+                return Padded(move(part.values), move(part.mask), move(part.filled))
+            return move(part)
+
+        return Batch._make(move_part(part) for part in self)
 
 
 @dataclass(frozen=True)
 class Example:
-    """A sample's tokens and targets. Its features stay on disk until it is in a batch."""
+    """An example holds a sample's tokens and targets. The features stay on disk until the example is in a batch."""
 
     sample: Sample
     texts: tuple[Array, ...]  # the ids of question, graph and knowledge
@@ -56,7 +65,7 @@ class Example:
 
 
 class QuestionDataset(Dataset[Example]):
-    """Samples for UniVQA: `DataLoader(dataset, batch_size=32, collate_fn=dataset.collate)`.
+    """This dataset encodes samples for UniVQA: `DataLoader(dataset, batch_size=32, collate_fn=dataset.collate)`.
 
     A batch is padded to its own longest sample. `image_masking` is the chance that a sample's regions are zeroed.
     """
@@ -69,9 +78,14 @@ class QuestionDataset(Dataset[Example]):
         settings: Settings,
         image_masking: float = 0.0,
     ) -> None:
-        self._samples, self._features, self._vocabulary = samples, features, vocabulary
-        self._limits, self._regions, self._image_masking = settings.model, settings.features.regions, image_masking
-        self._masked = slice(None if settings.training.masks_boxes else -4)
+        self._samples = samples
+        self._features = features
+        self._vocabulary = vocabulary
+        self._limits = settings.model
+        self._regions = settings.features.regions
+        self._image_masking = image_masking
+        # The columns that masking sets to zero. The last four columns are the box.
+        self._masked = slice(None) if settings.training.masks_boxes else slice(-4)
         self._examples: dict[int, Example] = {}
 
     def __len__(self) -> int:
@@ -81,33 +95,45 @@ class QuestionDataset(Dataset[Example]):
         return self._example(self._samples[index])
 
     def collate_samples(self, samples: Sequence[Sample], rng: random.Random) -> Batch:
-        """Like `collate`, from any samples. Each is encoded once in this dataset's life."""
-        return self.collate(list(map(self._example, samples)), rng)
+        """Return a batch as `collate` does, from any samples. This dataset encodes each sample only once."""
+        return self.collate([self._example(sample) for sample in samples], rng)
 
     def collate(self, examples: Sequence[Example], rng: random.Random | None = None) -> Batch:
-        """A batch on the CPU. Each time, one of a sample's encoded answers is drawn for teacher forcing."""
+        """Return a batch on the CPU. Each call draws one of a sample's encoded answers for teacher forcing."""
         rng = rng or random.Random(int(torch.randint(2**31, ())))
-        regions, masked = self._regions_of([one.sample for one in examples]), self._image_masking
-        regions.values.numpy()[[rng.random() < masked for _ in examples], :, self._masked] = 0
-        ocr = self._ocr_of([one.sample for one in examples])
+        samples = [example.sample for example in examples]
+        regions = self._regions_of(samples)
+        is_masked = [rng.random() < self._image_masking for _ in examples]
+        regions.values.numpy()[is_masked, :, self._masked] = 0
+        ocr = self._ocr_of(samples)
 
-        drawn = [
-            (*rng.choice(one.encodings), END)[: self._limits.most_steps] if one.encodings else () for one in examples
-        ]
-        previous = _pad([(START, *ids)[: len(ids)] for ids in drawn], least=1)
-        targets = np.zeros((*previous.mask.shape, len(self._vocabulary.words) + ocr.mask.shape[1]), np.float32)
-        for row, (one, ids) in enumerate(zip(examples, drawn, strict=True)):
-            for word, accuracy in one.first_words.items():
+        answers = [self._draw_answer(example, rng) for example in examples]
+        previous = _pad([(START, *ids)[: len(ids)] for ids in answers], least=1)
+        outputs = len(self._vocabulary.words) + ocr.mask.shape[1]
+        targets = np.zeros((*previous.mask.shape, outputs), np.float32)
+        for row, (example, ids) in enumerate(zip(examples, answers, strict=True)):
+            for word, accuracy in example.first_words.items():
                 targets[row, 0, word] = accuracy
             for step, word in enumerate(ids[1:], 1):
                 targets[row, step, word] = 1
-        question, graph, knowledge = (
-            _pad([one.texts[part] for one in examples], least=int(not part)) for part in range(3)
+
+        question = _pad([example.texts[0] for example in examples], least=1)
+        graph = _pad([example.texts[1] for example in examples])
+        knowledge = _pad([example.texts[2] for example in examples])
+        summary_slots = 1 if self._limits.summary_slot else 0
+        summary_mask = np.ones((len(examples), summary_slots), bool)
+        input_masks = [part.mask.numpy() for part in (question, graph, knowledge, regions, ocr)]
+        filled = np.flatnonzero(np.hstack([summary_mask, *input_masks]))
+        return Batch(
+            question, graph, knowledge, regions, ocr, previous, torch.from_numpy(targets), torch.from_numpy(filled)
         )
-        inputs = question, graph, knowledge, regions, ocr
-        summary = np.ones((len(examples), int(self._limits.summary_slot)), bool)
-        filled = np.flatnonzero(np.hstack([summary, *(part.mask.numpy() for part in inputs)]))
-        return Batch(*inputs, previous, torch.from_numpy(targets), torch.from_numpy(filled))
+
+    def _draw_answer(self, example: Example, rng: random.Random) -> tuple[int, ...]:
+        """Return the ids of a random encoded answer with its end, or no ids if no answer could be encoded."""
+        if not example.encodings:
+            return ()
+        ids = (*rng.choice(example.encodings), END)
+        return ids[: self._limits.most_steps]
 
     def _example(self, sample: Sample) -> Example:
         if id(sample) not in self._examples:  # the example holds on to its sample, so no other can get that id
@@ -115,54 +141,67 @@ class QuestionDataset(Dataset[Example]):
         return self._examples[id(sample)]
 
     def _encode(self, sample: Sample) -> Example:
-        limits, vocabulary = self._limits, self._vocabulary
-        texts = (
-            (sample.question, limits.question),
-            (" [SEP] ".join(sample.graph), limits.graph),
-            (sample.fact, limits.knowledge),
-        )
-        answers = Counter(map(clean, sample.answers * 10 if len(sample.answers) == 1 else sample.answers))
+        limits = self._limits
+        answers = sample.answers
+        if len(answers) == 1:  # a single answer counts as that of all ten annotators
+            answers = answers * 10
         encodings: list[tuple[int, ...]] = []
         first_words: dict[int, float] = {}
-        for answer, count in answers.items():
-            for ids in vocabulary.encodings(answer, sample.ocr[: limits.ocr]):
+        for answer, count in Counter(map(clean, answers)).items():
+            accuracy = min(1, 0.3 * count)
+            for ids in self._vocabulary.encodings(answer, sample.ocr[: limits.ocr]):
                 encodings += [ids] * count
-                first_words[ids[0]] = max(first_words.get(ids[0], 0), min(1, 0.3 * count))
-        return Example(
-            sample, tuple(np.array(vocabulary.text_ids(*text), np.int64) for text in texts), encodings, first_words
+                first_words[ids[0]] = max(first_words.get(ids[0], 0), accuracy)
+        texts = (
+            self._text_ids(sample.question, limits.question),
+            self._text_ids(" [SEP] ".join(sample.graph), limits.graph),
+            self._text_ids(sample.fact, limits.knowledge),
         )
+        return Example(sample, texts, encodings, first_words)
+
+    def _text_ids(self, text: str, most: int) -> Array:
+        return np.array(self._vocabulary.text_ids(text, most), np.int64)
 
     def _regions_of(self, samples: Sequence[Sample]) -> Padded:
-        """They are most of a batch's bytes, so each is copied once, from the store to its place."""
-        found = list(map(self._features_and_boxes, samples))
-        lengths = [self._regions if parts is None else len(parts[0]) for parts in found]
+        """Return the samples' regions. They are most of a batch's bytes, so each is copied only once, to its place."""
+        images = [self._features_and_boxes(sample) for sample in samples]
+        lengths = [self._regions if image is None else len(image[0]) for image in images]
         values = np.empty((len(samples), max(lengths), self._features.width + 4), np.float16)
-        for rows, parts, length in zip(values, found, lengths, strict=True):
-            if parts is not None:
-                rows[:length, :-4], rows[:length, -4:] = parts
-            rows[0 if parts is None else length :] = 0
+        for rows, image, length in zip(values, images, lengths, strict=True):
+            if image is None:
+                rows[:] = 0
+            else:
+                features, boxes = image
+                rows[:length, :-4] = features
+                rows[:length, -4:] = boxes
+                rows[length:] = 0
         return _padded(values, lengths)
 
     def _features_and_boxes(self, sample: Sample) -> tuple[Array, Array] | None:
         if sample.photo is not None:
             return self._features.regions(sample.photo)
-        return None if sample.regions is None else (sample.regions[:, :-4], sample.regions[:, -4:])
+        if sample.regions is not None:
+            return sample.regions[:, :-4], sample.regions[:, -4:]
+        return None
 
     def _ocr_of(self, samples: Sequence[Sample]) -> Padded:
         lengths = [min(len(sample.ocr), self._limits.ocr) for sample in samples]
         values = np.zeros((len(samples), max(lengths), WORD_WIDTH + self._features.width + 4), np.float16)
         for rows, sample, length in zip(values, samples, lengths, strict=True):
-            if length:
-                rows[:length, :WORD_WIDTH] = list(map(self._features.word, sample.ocr[:length]))
-            if length and sample.photo is not None:
-                appearance, boxes = self._features.ocr_appearance(sample.photo)[:length], sample.ocr_boxes[:length]
-                rows[: len(appearance), WORD_WIDTH:-4], rows[: len(boxes), -4:] = appearance, np.reshape(boxes, (-1, 4))
+            if not length:
+                continue
+            rows[:length, :WORD_WIDTH] = [self._features.word(token) for token in sample.ocr[:length]]
+            if sample.photo is not None:
+                appearance = self._features.ocr_appearance(sample.photo)[:length]
+                boxes = sample.ocr_boxes[:length]
+                rows[: len(appearance), WORD_WIDTH:-4] = appearance
+                rows[: len(boxes), -4:] = np.reshape(boxes, (-1, 4))
         return _padded(values, lengths)
 
 
 def _pad(rows: Sequence[Array | tuple[int, ...]], least: int = 0) -> Padded:
-    """Ids, with zeros after them."""
-    lengths = list(map(len, rows))
+    """Return the rows of ids, padded with zeros to the longest row, and to `least` slots or more."""
+    lengths = [len(ids) for ids in rows]
     values = np.zeros((len(rows), max(least, *lengths)), np.int64)
     for row, ids in enumerate(rows):
         if len(ids):
@@ -171,5 +210,6 @@ def _pad(rows: Sequence[Array | tuple[int, ...]], least: int = 0) -> Padded:
 
 
 def _padded(values: Array, lengths: Sequence[int]) -> Padded:
+    """Return the already padded values with their mask. `lengths` has each row's number of filled slots."""
     mask = np.arange(values.shape[1]) < np.array(lengths)[:, None]
-    return Padded._make(map(torch.from_numpy, (values, mask, np.flatnonzero(mask))))
+    return Padded(torch.from_numpy(values), torch.from_numpy(mask), torch.from_numpy(np.flatnonzero(mask)))

@@ -27,7 +27,10 @@ _MASKED = -10_000.0
 
 
 class Encoded(NamedTuple):
-    """The transformer's pass over the inputs. They never attend to the decoder's slots, so it serves every step."""
+    """This holds the result of the transformer's pass over the inputs.
+
+    The inputs never attend to the decoder's slots, so one pass serves every step of decoding.
+    """
 
     pasts: list[KeyValues]  # by layer
     mask: Tensor  # (batch, slots)
@@ -38,11 +41,13 @@ class Encoded(NamedTuple):
 
 
 class _RegionEmbedding(nn.Module):
-    """Embeds rows of `extra` ready numbers, a detector's features and a box."""
+    """This module embeds rows that hold `extra` numbers to use as they are, a detector's features, and a box."""
 
     def __init__(self, extra: int, features: int, settings: UniVqaSettings) -> None:
         super().__init__()
-        width, eps, self.sizes = settings.width, settings.input_norm_eps, [extra, features, 4]
+        width = settings.width
+        eps = settings.input_norm_eps
+        self.sizes = [extra, features, 4]
         self.fc7: nn.Module = nn.Linear(features, features) if settings.fc7 else _Centre(features)
         self.content = nn.Sequential(nn.Linear(extra + features, width), nn.LayerNorm(width, eps))
         self.place = nn.Sequential(nn.Linear(4, width), nn.LayerNorm(width, eps))
@@ -50,14 +55,16 @@ class _RegionEmbedding(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         extra, features, box = rows.float().split(self.sizes, -1)
-        appearance = self.fc7(features) if isinstance(self.fc7, _Centre) else self.fc7(features).relu()
+        appearance = self.fc7(features)
+        if not isinstance(self.fc7, _Centre):
+            appearance = appearance.relu()
         # Zeroed features stay zero. Normalised, fc7's bias alone would have a gradient without bound.
         appearance = functional.normalize(appearance, dim=-1, eps=1e-3) * features.any(-1, keepdim=True)
         return self.dropout(self.content(torch.cat([extra, appearance], -1)) + self.place(box))
 
 
 class _Centre(nn.Module):
-    """In place of fc7, for embeddings that need no further layer: takes away what all images have in common."""
+    """This module subtracts what all images have in common. It replaces fc7 for embeddings that need no more layers."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -71,11 +78,12 @@ class UniVQA(VqaModel):
     """`model(batch)` gives the scores under teacher forcing, with padding left in."""
 
     Settings = UniVqaSettings
-    reads_graphs = reads_regions = True
+    reads_graphs = True
+    reads_regions = True
 
     _checkpoint_name = "univqa.safetensors"
     _length_setting = "model.steps"
-    # It has the sections of the CLOVE paper's methods under any method, as its stored runs and commands do.
+    # UniVQA has the sections of the CLOVE paper's methods under any method, as its stored runs and commands do.
     _sections: ClassVar = {
         "features": FeatureSettings,
         "training": UniVqaTraining,
@@ -88,46 +96,55 @@ class UniVQA(VqaModel):
 
     def __init__(self, settings: UniVqaSettings, context: Context) -> None:
         super().__init__(settings, context)
-        if not (path := context.folder / VOCABULARY_FILE).exists():
-            if context.lookahead:
-                Vocabulary.of(context.samples, settings).save(path)
-            else:
-                Vocabulary.of([], settings).extended(context.samples, settings, context.stages).save(path)
-        self.vocabulary = vocabulary = Vocabulary.load(path)
-        self._settings, self._features, feature_width = context.settings, context.features, context.features.width
-        width, dropout = settings.width, settings.dropout
-        self.regions, self.ocr = (_RegionEmbedding(extra, feature_width, settings) for extra in (0, WORD_WIDTH))
-        self.layers = nn.ModuleList(Layer(width, settings.heads, dropout) for _ in range(settings.layers))
-        self.classifier = nn.Linear(width, len(vocabulary.words))
-        self.pointer_query, self.pointer_key = nn.Linear(width, width), nn.Linear(width, width)
-        self.positions, self.kinds = nn.Embedding(settings.most_steps, width), nn.Embedding(2, width)
-        self.word_norm, self.ocr_norm, self.step_norm = norm(width), norm(width), norm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.vocabulary = _first_vocabulary(settings, context)
+        self._settings = context.settings
+        self._features = context.features
+
+        width = settings.width
+        self.regions = _RegionEmbedding(0, context.features.width, settings)
+        self.ocr = _RegionEmbedding(WORD_WIDTH, context.features.width, settings)
+        self.layers = nn.ModuleList(Layer(width, settings.heads, settings.dropout) for _ in range(settings.layers))
+        self.classifier = nn.Linear(width, len(self.vocabulary.words))
+        self.pointer_query = nn.Linear(width, width)
+        self.pointer_key = nn.Linear(width, width)
+        self.positions = nn.Embedding(settings.most_steps, width)
+        self.kinds = nn.Embedding(2, width)
+        self.word_norm = norm(width)
+        self.ocr_norm = norm(width)
+        self.step_norm = norm(width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self._draw_weights(width)  # before the text encoder is added, which may be pretrained
+
+        tokens = self.vocabulary.tokenizer.get_vocab_size()
+        if not context.lookahead and not settings.text_encoder:
+            tokens = max(tokens, settings.text_words)
+        self.text = TextEncoder(settings, tokens)
+        self.from_text = nn.Identity() if self.text.width == width else nn.Linear(self.text.width, width)
+        summary_slots = 1 if settings.summary_slot else 0
+        self.summary_slot = nn.Parameter(torch.ones(1, summary_slots, width))
+        if not settings.fc7 and context.is_training:
+            mean = self._features.mean(sample.photo for sample in context.samples if sample.task == context.order[0])
+            for embedding in (self.regions, self.ocr):
+                embedding.fc7.get_buffer("mean").copy_(torch.from_numpy(mean))
+
+    def _draw_weights(self, width: int) -> None:
+        """Initialise the modules that the model has so far."""
         self.apply(lambda module: initialise(module, width))
         for embedding in (self.regions, self.ocr):
             # Normalising a vector of zeros would blow its gradient up, and a replayed sample's regions are all zeros.
             for linear in (embedding.content[0], embedding.place[0]):
                 nn.init.normal_(linear.get_parameter("bias"), std=0.02)
-        nn.init.constant_(self.classifier.bias, -math.log(len(vocabulary.words)))
-        tokens = vocabulary.tokenizer.get_vocab_size()
-        if not (context.lookahead or settings.text_encoder):
-            tokens = max(tokens, settings.text_words)
-        self.text = TextEncoder(settings, tokens)
-        self.from_text = nn.Identity() if self.text.width == width else nn.Linear(self.text.width, width)
-        self.summary_slot = nn.Parameter(torch.ones(1, int(settings.summary_slot), width))
-        if not settings.fc7 and context.is_training:
-            mean = self._features.mean(one.photo for one in context.samples if one.task == context.order[0])
-            for embedding in (self.regions, self.ocr):
-                embedding.fc7.get_buffer("mean").copy_(torch.from_numpy(mean))
+        nn.init.constant_(self.classifier.bias, -math.log(len(self.vocabulary.words)))
 
     @property
     def steps(self) -> int:
-        """The most that decoding takes."""
+        """Return the largest number of steps that decoding takes."""
         limits = self._settings.model
         return limits.steps or min(self.vocabulary.longest + 1, limits.most_steps)
 
     def extend_vocabulary(self, stage: Stage) -> None:
-        if not (path := stage.folder / VOCABULARY_FILE).exists():
+        path = stage.folder / VOCABULARY_FILE
+        if not path.exists():
             self.vocabulary.extended(stage.samples, self._settings.model, stage.stages_left).save(path)
         self.vocabulary = Vocabulary.load(path)
 
@@ -138,29 +155,36 @@ class UniVQA(VqaModel):
         if self._settings.training.compile:
             for layer in (*self.text.layers, *self.layers):
                 layer.compile(dynamic=True)
-        return stage.dataset([], self._settings.training.image_masking if stage.number > 1 else 0.0).collate_samples
+        image_masking = self._settings.training.image_masking if stage.number > 1 else 0.0
+        return stage.dataset([], image_masking).collate_samples
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
-        """The text encoder and the two fc7 layers learn at `training.pretrained_lr` times the rate."""
-        slow = {*self.text.parameters(), *self.regions.fc7.parameters(), *self.ocr.fc7.parameters()}
-        trained = [one for one in self.parameters() if one.requires_grad]
-        return [
-            {"params": [one for one in trained if one not in slow], "lr": lr},
-            {"params": [one for one in trained if one in slow], "lr": lr * self._settings.training.pretrained_rate},
-        ]
+        """Return two groups. The text encoder and the two fc7 layers learn at `training.pretrained_lr` times `lr`."""
+        pretrained = {*self.text.parameters(), *self.regions.fc7.parameters(), *self.ocr.fc7.parameters()}
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        fast = [parameter for parameter in trained if parameter not in pretrained]
+        slow = [parameter for parameter in trained if parameter in pretrained]
+        return [{"params": fast, "lr": lr}, {"params": slow, "lr": lr * self._settings.training.pretrained_rate}]
 
     def frozen_to_keep(self) -> list[nn.Parameter]:
-        """A frozen text encoder is random, if it is not BERT; and so is the row for [OCR] in BERT's table."""
-        return list((self.text.words if self._settings.model.text_encoder else self.text).parameters())
+        """Return the text encoder's parameters that start at random.
+
+        With BERT, that is the table of words, for its row for [OCR]. Without BERT, it is the whole encoder.
+        """
+        if self._settings.model.text_encoder:
+            return list(self.text.words.parameters())
+        return list(self.text.parameters())
 
     def generate(self, samples: Sequence[Sample]) -> list[str]:
-        decoded = self.decode(to_device(self.collate(samples, random.Random(0)))).tolist()
+        batch = to_device(self.collate(samples, random.Random(0)))
+        decoded = self.decode(batch).tolist()
         return [self.vocabulary.answer(ids, sample.ocr) for sample, ids in zip(samples, decoded, strict=True)]
 
     def scores(self, batch: Batch) -> Tensor:
-        words = batch.ocr.mask.new_ones(len(batch.targets), len(self.classifier.weight))
-        real = batch.previous.mask[..., None] & torch.cat([words, batch.ocr.mask], 1)[:, None]
-        return self(batch).masked_fill(~real, -torch.inf)
+        word_mask = batch.ocr.mask.new_ones(len(batch.targets), len(self.classifier.weight))
+        output_mask = torch.cat([word_mask, batch.ocr.mask], 1)
+        is_real = batch.previous.mask[..., None] & output_mask[:, None]
+        return self(batch).masked_fill(~is_real, -torch.inf)
 
     def probabilities(self, scores: Tensor) -> Tensor:
         return scores.sigmoid()
@@ -169,56 +193,60 @@ class UniVQA(VqaModel):
         return self.encode(batch).summary
 
     def embed(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The input slots, their mask, and the OCR tokens' slots, which are the last."""
-        texts = [text for text in (batch.question, batch.graph, batch.knowledge) if text.mask.shape[1]]
-        summary, ocr = self.summary_slot.expand(len(batch.targets), -1, -1), self.ocr(batch.ocr.values)
-        slots = [
-            summary,
-            *(self.from_text(self.text(*text)) for text in texts),
-            self.regions(batch.regions.values),
-            ocr,
-        ]
-        masks = [
-            torch.ones_like(summary[..., 0], dtype=torch.bool),
-            *(part.mask for part in (*texts, batch.regions, batch.ocr)),
-        ]
+        """Return the input slots, their mask, and the OCR tokens' slots, which are the last of the input slots."""
+        summary = self.summary_slot.expand(len(batch.targets), -1, -1)
+        ocr = self.ocr(batch.ocr.values)
+        slots = [summary]
+        masks = [torch.ones_like(summary[..., 0], dtype=torch.bool)]
+        for text in (batch.question, batch.graph, batch.knowledge):
+            if text.mask.shape[1]:
+                slots.append(self.from_text(self.text(text.values, text.mask, text.filled)))
+                masks.append(text.mask)
+        slots += [self.regions(batch.regions.values), ocr]
+        masks += [batch.regions.mask, batch.ocr.mask]
         mask = torch.cat(masks, 1)
         mask[:, 0] = True  # a sample with nothing in it must attend to something
         return torch.cat(slots, 1), mask, ocr
 
     def encode(self, batch: Batch, summary: bool = True) -> Encoded:
-        """Run the transformer over the inputs. Its last layer's output is computed only if something reads it."""
+        """Run the transformer over the inputs. The last layer's output is computed only for a `summary` or for OCR."""
         x, mask, ocr = self.embed(batch)
-        packing, pasts = Packing(mask, batch.filled), list[KeyValues]()
+        ocr_slots = ocr.shape[1]
+        needs_output = summary or ocr_slots > 0
+        packing = Packing(mask, batch.filled)
+        pasts: list[KeyValues] = []
         x = packing.pack(x)
         for layer in self.layers:
-            if layer is self.layers[-1] and not summary and not ocr.shape[1]:
+            if layer is self.layers[-1] and not needs_output:
                 _, keys, values = cast(Layer, layer).project(x, packing)
-                past = keys, values
+                past = (keys, values)
             else:
                 x, past = layer(x, mask[:, None, None], packing=packing)
             pasts.append(past)
         x = packing.unpack(x)
-        return Encoded(pasts, mask, ocr, self.pointer_key(x[:, x.shape[1] - ocr.shape[1] :]), batch.ocr.mask, x[:, 0])
+        ocr_keys = self.pointer_key(x[:, x.shape[1] - ocr_slots :])
+        return Encoded(pasts, mask, ocr, ocr_keys, batch.ocr.mask, x[:, 0])
 
     def decoder_inputs(self, previous: Tensor, first_step: int, ocr_inputs: Tensor) -> Tensor:
-        """A word comes in as its row of the classifier, and a copied token as its own input."""
-        words = len(self.classifier.weight)
-        copied = previous >= words
-        x = self.word_norm(functional.embedding(previous.clamp(max=words - 1), self.classifier.weight))
+        """Embed the `previous` ids: a word as its row of the classifier, and a copied token as its input slot."""
+        word_count = len(self.classifier.weight)
+        is_copied = previous >= word_count
+        x = self.word_norm(functional.embedding(previous.clamp(max=word_count - 1), self.classifier.weight))
         if ocr_inputs.shape[1]:
-            tokens = ocr_inputs.take_along_dim((previous - words).clamp(min=0)[..., None], 1)
-            x = torch.where(copied[..., None], self.ocr_norm(tokens), x)
+            ocr_slots = (previous - word_count).clamp(min=0)
+            tokens = ocr_inputs.take_along_dim(ocr_slots[..., None], 1)
+            x = torch.where(is_copied[..., None], self.ocr_norm(tokens), x)
         steps = self.positions.weight[first_step : first_step + previous.shape[1]]
-        return x + self.dropout(self.step_norm(steps + self.kinds(copied.long())))
+        return x + self.dropout(self.step_norm(steps + self.kinds(is_copied.long())))
 
     def _logits(self, x: Tensor, ocr_keys: Tensor, ocr_mask: Tensor) -> Tensor:
-        """The scores of the vocabulary's words and of the OCR tokens: (batch, steps, words + tokens)."""
+        """Return the scores of the vocabulary's words and of the OCR tokens, as (batch, steps, words + tokens)."""
         pointed = self.pointer_query(x) @ ocr_keys.mT / math.sqrt(x.shape[-1])
         return torch.cat([self.classifier(x), pointed.masked_fill(~ocr_mask[:, None], _MASKED)], -1)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self._advance(self.encode(batch, summary=False), batch.previous.values, 0)[0]
+        logits, _ = self._advance(self.encode(batch, summary=False), batch.previous.values, 0)
+        return logits
 
     def loss(self, batch: Batch) -> Tensor:
         errors = functional.binary_cross_entropy_with_logits(self(batch), batch.targets, reduction="none")
@@ -229,8 +257,9 @@ class UniVQA(VqaModel):
 
     @torch.inference_mode()
     def decode(self, batch: Batch) -> Tensor:
-        """(batch, steps) ids, by greedy search. What follows a row's END means nothing."""
-        state, ids = self.encode(batch, summary=False), torch.full_like(batch.previous.values[:, :1], START)
+        """Return the ids that greedy search finds, as (batch, steps). The ids after a row's END mean nothing."""
+        state = self.encode(batch, summary=False)
+        ids = torch.full_like(batch.previous.values[:, :1], START)
         for step in range(self.steps):
             scores, state = self._advance(state, ids[:, -1:], step)
             scores[..., self.vocabulary.named : len(self.vocabulary.words)] = -torch.inf
@@ -243,12 +272,27 @@ class UniVQA(VqaModel):
         return ids[:, 1:]
 
     def _advance(self, state: Encoded, previous: Tensor, first_step: int) -> tuple[Tensor, Encoded]:
-        x, (size, steps) = self.decoder_inputs(previous, first_step, state.ocr_inputs), previous.shape
+        """Run the decoder on the `previous` ids, from `first_step` on. Return the logits and the new state."""
+        x = self.decoder_inputs(previous, first_step, state.ocr_inputs)
+        batch_size, steps = previous.shape
         causal = state.mask.new_ones(steps, first_step + steps).tril(first_step)
-        visible = torch.cat([state.mask[:, None].expand(-1, steps, -1), causal.expand(size, -1, -1)], -1)[:, None]
-        pasts = []
+        visible_inputs = state.mask[:, None].expand(-1, steps, -1)
+        visible_steps = causal.expand(batch_size, -1, -1)
+        visible = torch.cat([visible_inputs, visible_steps], -1)[:, None]
+        pasts: list[KeyValues] = []
         for layer, past in zip(self.layers, state.pasts, strict=True):
             x, past = layer(x, visible, past)
             pasts.append(past)
         logits = in_float32(partial(self._logits, ocr_mask=state.ocr_mask), x, state.ocr_keys)
         return logits, state._replace(pasts=pasts)
+
+
+def _first_vocabulary(settings: UniVqaSettings, context: Context) -> Vocabulary:
+    """Return the first stage's vocabulary from the run's folder. A missing one is first built and saved."""
+    path = context.folder / VOCABULARY_FILE
+    if not path.exists():
+        if context.lookahead:
+            Vocabulary.of(context.samples, settings).save(path)
+        else:
+            Vocabulary.of([], settings).extended(context.samples, settings, context.stages).save(path)
+    return Vocabulary.load(path)

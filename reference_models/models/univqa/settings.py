@@ -28,7 +28,7 @@ class UniVqaSettings(Section, frozen=True):
 
     @property
     def most_steps(self) -> int:
-        """How many positions an answer can have, with its end."""
+        """Return how many positions an answer can have, including its end."""
         return self.steps or _MOST_STEPS
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from reference_models.plugins.components import is_reference
 
 
 def split_hub_name(model: Any) -> tuple[Any, dict[str, Any]]:
-    """A model's name, and the settings that it implies. A name on the hub, or a model's folder, stands for `vlm`."""
+    """Return a model's name, and the settings that it implies. A hub name or a model's folder stands for `vlm`."""
     if isinstance(model, str) and not is_reference(model) and not model.lower().endswith(".py"):
         folder = Path(model).expanduser()
         if (folder / "config.json").is_file():

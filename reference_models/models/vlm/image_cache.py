@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 
 class ImageCache:
-    """It holds the vision tower's outputs for the last batch's images.
+    """The cache holds the vision tower's outputs for the last batch's images.
 
     A tower that takes one sequence of all images' patches, as Qwen2-VL's does, is left as it is.
     """
@@ -23,8 +23,9 @@ class ImageCache:
 
     @contextmanager
     def serving(self, network: Any) -> Iterator[None]:
+        """Within this context, the network's vision tower encodes only the images that the cache lacks."""
         tower = network.get_encoder(modality="image")
-        if tower in (network, network.base_model):  # it has none that transformers knows of
+        if tower in (network, network.base_model):  # the network has no tower that transformers knows of
             yield
             return
         with mock.patch.object(tower, "forward", partial(self._encode, tower.forward)):
@@ -33,23 +34,47 @@ class ImageCache:
             self._outputs = {}
 
     def _encode(self, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        tensors = [one for one in tree_leaves((arguments, options)) if isinstance(one, Tensor)]
-        if not any(one.ndim == 4 for one in tensors) or len({one.shape[:1] for one in tensors}) > 1:
+        """Return what the tower's `forward` would return, but call it only for the images that are not cached."""
+        inputs = (arguments, options)
+        tensors = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)]
+        has_images = any(tensor.ndim == 4 for tensor in tensors)
+        batch_sizes = {tensor.shape[:1] for tensor in tensors}
+        if not has_images or len(batch_sizes) > 1:
             return forward(*arguments, **options)
-        layout = repr(tree_map_only(Tensor, lambda one: f"{one.dtype} {one.shape[1:]}", (arguments, options))).encode()
-        keys = [layout + _digest(row) for row in zip(*(one.cpu() for one in tensors), strict=True)]
+
+        keys = _image_keys(inputs, tensors)
         outputs = {key: self._outputs[key] for key in keys if key in self._outputs}
-        if new := {key: row for row, key in enumerate(keys) if key not in outputs}:
-            arguments, options = tree_map_only(Tensor, lambda one: one[list(new.values())], (arguments, options))
-            encoded = forward(*arguments, **options)
-            outputs |= {key: _row(encoded, row, len(new)) for row, key in enumerate(new)}
+        new_rows = {key: row for row, key in enumerate(keys) if key not in outputs}
+        if new_rows:
+            rows = list(new_rows.values())
+            new_arguments, new_options = tree_map_only(Tensor, lambda tensor: tensor[rows], inputs)
+            encoded = forward(*new_arguments, **new_options)
+            for row, key in enumerate(new_rows):
+                outputs[key] = _row(encoded, row, len(new_rows))
         self._outputs = outputs
-        return tree_map(lambda *rows: None if rows[0] is None else torch.cat(rows), *map(outputs.get, keys))
+        image_outputs = [outputs[key] for key in keys]
+        return tree_map(_concatenated, *image_outputs)
+
+
+def _image_keys(inputs: Any, tensors: list[Tensor]) -> list[bytes]:
+    """Return a key for each image, from the layout of the tower's inputs and the image's row in each of the tensors."""
+    layout = tree_map_only(Tensor, lambda tensor: f"{tensor.dtype} {tensor.shape[1:]}", inputs)
+    prefix = repr(layout).encode()
+    on_cpu = [tensor.cpu() for tensor in tensors]
+    return [prefix + _digest(image_parts) for image_parts in zip(*on_cpu, strict=True)]
 
 
 def _digest(parts: tuple[Tensor, ...]) -> bytes:
-    return b"".join(hashlib.sha256(one.reshape(-1).view(torch.uint8).numpy().data).digest() for one in parts)
+    return b"".join(hashlib.sha256(part.reshape(-1).view(torch.uint8).numpy().data).digest() for part in parts)
 
 
 def _row(encoded: Any, row: int, rows: int) -> Any:
-    return tree_map_only(Tensor, lambda one: one.chunk(rows)[row], encoded)
+    """Return one image's part of the tower's output for a batch of `rows` images."""
+    return tree_map_only(Tensor, lambda tensor: tensor.chunk(rows)[row], encoded)
+
+
+def _concatenated(*rows: Any) -> Tensor | None:
+    """Join the images' tensors for one field of the tower's output. A field that is None stays None."""
+    if rows[0] is None:
+        return None
+    return torch.cat(rows)

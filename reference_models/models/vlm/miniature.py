@@ -13,7 +13,9 @@ from reference_models.text.tokenizer import word_tokenizer
 from reference_models.text.vocabulary import add_words, count_words, newcomers
 
 _FOLDER = "base-model"
-_IMAGE_SIZE, _PATCH_SIZE, _WIDTH = 32, 16, 64
+_IMAGE_SIZE = 32
+_PATCH_SIZE = 16
+_WIDTH = 64
 _WORDS = 384  # rows of its embeddings, if it learns words task by task
 _MARKERS = ["<s>", "</s>", "<image>", "<user>", "<assistant>"]
 _TEMPLATE = (
@@ -24,10 +26,11 @@ _TEMPLATE = (
 
 
 def miniature_model(context: Context) -> Path:
-    """The folder that holds the run's own miniature model. Its words are those of `context.samples`."""
+    """Return the folder of the run's own miniature model, which is made on first use from `context.samples`' words."""
     import transformers
 
-    if (folder := context.folder / _FOLDER).exists():
+    folder = context.folder / _FOLDER
+    if folder.exists():
         return folder
     if context.lookahead:
         words = word_tokenizer(_texts(context.samples), _MARKERS)
@@ -50,7 +53,8 @@ def miniature_model(context: Context) -> Path:
         vision_feature_select_strategy="full",
     )
     transformers.logging.disable_progress_bar()
-    shutil.rmtree(draft := folder.with_name(f".{_FOLDER}"), ignore_errors=True)
+    draft = folder.with_name(f".{_FOLDER}")
+    shutil.rmtree(draft, ignore_errors=True)
     with torch.random.fork_rng([]):  # later draws must be the same when the folder is already there
         transformers.LlavaForConditionalGeneration(config).save_pretrained(draft)
     processor.save_pretrained(draft)
@@ -58,9 +62,9 @@ def miniature_model(context: Context) -> Path:
 
 
 def new_words(tokenizer: Tokenizer, samples: Sequence[Sample], stages_left: int) -> list[str]:
-    """The words of a stage's samples that the miniature model's tokenizer is to learn."""
+    """Return the words of a stage's samples that the miniature model's tokenizer should learn."""
     return newcomers(count_words(tokenizer, _texts(samples)), tokenizer.get_vocab(), _WORDS, stages_left)
 
 
 def _texts(samples: Sequence[Sample]) -> Iterator[str]:
-    return (text for one in samples for text in (one.task, one.question, *one.answers))
+    return (text for sample in samples for text in (sample.task, sample.question, *sample.answers))

@@ -35,32 +35,46 @@ Batch = dict[str, Tensor]  # the network's inputs, and `labels`, which are only 
 
 @dataclass(frozen=True)
 class _Prompts:
-    """Samples as conversations. It holds no weights, so a `DataLoader` can send `collate` to its workers."""
+    """This turns samples into conversations. It holds no weights, so a `DataLoader` can send `collate` to workers."""
 
     chat: Chat
     instruction: str
 
     def collate(self, samples: Sequence[Sample], rng: random.Random) -> Batch:
-        batch = self.chat.inputs([self.conversation(one, rng.choice(one.answers or [""])) for one in samples])
-        return batch | {"labels": batch["labels"][:, -int((batch["labels"] != IGNORED).sum(1).max()) :]}
+        conversations = [self.conversation(sample, rng.choice(sample.answers or [""])) for sample in samples]
+        batch = self.chat.inputs(conversations)
+        labels = batch["labels"]
+        longest_answer = int((labels != IGNORED).sum(1).max())
+        return batch | {"labels": labels[:, -longest_answer:]}
 
     def conversation(self, sample: Sample, answer: str | None) -> list[Turn]:
-        return [Turn(self._text(sample), None if sample.image_path == "" else sample.image(), answer)]
+        text = self._text(sample)
+        image = None if sample.image_path == "" else sample.image()
+        return [Turn(text, image, answer)]
 
     def check_length(self, samples: Sequence[Sample]) -> None:
         """Encode the longest sample, which raises an error if it passes `model.max_length`."""
-        pairs = [(one, max(one.answers, key=len, default=None)) for one in samples]
-        lengths = list(map(len, self.chat.token_ids([f"{self._text(one)} {answer}" for one, answer in pairs])))
-        self.chat.inputs([self.conversation(*pairs[lengths.index(max(lengths))])])
+        answers = [max(sample.answers, key=len, default=None) for sample in samples]
+        texts = [f"{self._text(sample)} {answer}" for sample, answer in zip(samples, answers, strict=True)]
+        lengths = [len(ids) for ids in self.chat.token_ids(texts)]
+        longest = lengths.index(max(lengths))
+        self.chat.inputs([self.conversation(samples[longest], answers[longest])])
 
     def _text(self, sample: Sample) -> str:
-        """LLaVA-1.5's wording, as in `cvb export`, with the fact that a knowledge question needs."""
-        hints = {"Reference OCR token": ", ".join(sample.ocr), "Fact": sample.fact}
-        lines = [sample.question, *(f"{kind}: {hint}" for kind, hint in hints.items() if hint)]
-        return "\n".join([*lines, self.instruction]).strip()
+        """Return the prompt in LLaVA-1.5's wording, as in `cvb export`, with the fact of a knowledge question."""
+        lines = [sample.question]
+        ocr_tokens = ", ".join(sample.ocr)
+        if ocr_tokens:
+            lines.append(f"Reference OCR token: {ocr_tokens}")
+        if sample.fact:
+            lines.append(f"Fact: {sample.fact}")
+        lines.append(self.instruction)
+        return "\n".join(lines).strip()
 
 
 class Vlm(VqaModel):
+    """This model is a frozen vision-language network with trainable LoRA adapters. It answers in a chat."""
+
     class Settings(ChatSettings, frozen=True, kw_only=True):
         instruction: str
         lora_rank: Positive
@@ -75,22 +89,25 @@ class Vlm(VqaModel):
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
-        self._settings, (self._chat, self.network) = settings, load(settings, context)
-        self._prompts, self._images = _Prompts(self._chat, settings.instruction), ImageCache()
-        self._targets, self._adapters = _lora_targets(self.network, settings), list[str]()
+        self._settings = settings
+        self._chat, self.network = load(settings, context)
+        self._prompts = _Prompts(self._chat, settings.instruction)
+        self._images = ImageCache()
+        self._targets = _lora_targets(self.network, settings)
+        self._adapters: list[str] = []
         self.add_adapter()
         context.note(adapted_modules=self._targets)
         if settings.gradient_checkpointing:
-            renamed = getattr(self.network, "activation_checkpointing_enable", None)  # in later transformers
-            (renamed or self.network.gradient_checkpointing_enable)({"use_reentrant": False})
-            self.network.disable_input_require_grads()  # which would back-propagate through the frozen vision tower
+            _enable_checkpointing(self.network)
         if context.is_training and settings.max_length:
-            training = [one for samples in context._training.values() for one in samples]
-            for samples in filter(None, (training, context.reader.read("test", context.order, labelled=False))):
-                self._prompts.check_length(samples)
+            training = [sample for samples in context._training.values() for sample in samples]
+            test = context.reader.read("test", context.order, labelled=False)
+            for samples in (training, test):
+                if samples:
+                    self._prompts.check_length(samples)
 
     def extend_vocabulary(self, stage: Stage) -> None:
-        """A pretrained model knows all words, and learns only how long an answer can be. The miniature learns both."""
+        """Learn how long the stage's answers are. The miniature model learns words too; a pretrained one knows all."""
 
         def words() -> list[str]:
             return new_words(self._chat.backend_tokenizer, stage.samples, stage.stages_left)
@@ -106,7 +123,7 @@ class Vlm(VqaModel):
         self._chat.allow_replies_of(self._chat.most_tokens(answers))
 
     def train(self, mode: bool = True) -> Self:
-        """The weights may change between two rounds of answering, so no encoded image is kept."""
+        """Set the mode, and drop the encoded images, since the weights may change between two rounds of answering."""
         self._images = ImageCache()
         return super().train(mode)
 
@@ -115,33 +132,35 @@ class Vlm(VqaModel):
         return self._prompts.collate
 
     def loss(self, batch: Batch) -> Tensor:
-        """Each answer counts the same, however many tokens it has, so that micro-batches add up to the whole one."""
+        """Return the mean loss. Answers of any length count the same, so that micro-batches add up to the batch."""
         labels = batch["labels"]
         errors = functional.cross_entropy(self._logits(batch).flatten(0, 1), labels.flatten(), reduction="none")
         return (errors.view_as(labels).sum(1) / (labels != IGNORED).sum(1)).mean()
 
     def generate(self, samples: Sequence[Sample]) -> list[str]:
-        """A full stop at the end is dropped: a chat model adds it to any answer."""
-        replies = self._chat.replies(
-            self.network, [self._prompts.conversation(one, None) for one in samples], self._images
-        )
-        return [type(reply)(reply.removesuffix(".")) for reply in replies]  # a `CutText` stays one
+        """Return the network's replies without a full stop at the end, which a chat model adds to any answer."""
+        conversations = [self._prompts.conversation(sample, None) for sample in samples]
+        replies = self._chat.replies(self.network, conversations, self._images)
+        return [type(reply)(reply.removesuffix(".")) for reply in replies]  # a `CutText` stays a `CutText`
 
     def scores(self, batch: Batch) -> Tensor:
-        real = batch["labels"] != IGNORED
-        real_first = (~real).byte().argsort(dim=1, stable=True)
-        return self._logits(batch).masked_fill(~real[..., None], -torch.inf).take_along_dim(real_first[..., None], 1)
+        is_padding = batch["labels"] == IGNORED
+        real_first = is_padding.byte().argsort(dim=1, stable=True)
+        logits = self._logits(batch).masked_fill(is_padding[..., None], -torch.inf)
+        return logits.take_along_dim(real_first[..., None], 1)
 
     def sample_embeddings(self, batch: Batch) -> Tensor:
-        """The last layer's output at the end of the prompt."""
+        """Return the last layer's output at the end of the prompt."""
         inputs = network_inputs(self.network, batch)
         hidden = self.network.base_model(**inputs, use_cache=False).last_hidden_state
-        return hidden[range(len(hidden)), -1 - (batch["labels"] != IGNORED).sum(1)]
+        answer_lengths = (batch["labels"] != IGNORED).sum(1)
+        return hidden[range(len(hidden)), -1 - answer_lengths]
 
     def add_adapter(self) -> None:
         from peft import LoraConfig, inject_adapter_in_model
 
-        settings, name = self._settings, f"task{len(self._adapters) + 1}"
+        settings = self._settings
+        name = f"task{len(self._adapters) + 1}"
         shape = {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha, "lora_dropout": settings.lora_dropout}
         vars(self.network).pop("peft_config", None)  # or peft warns of the earlier adapters
         inject_adapter_in_model(LoraConfig(target_modules=self._targets, **shape), self.network, name)
@@ -156,22 +175,34 @@ class Vlm(VqaModel):
         return [[layer.lora_A[name].weight for name in self._adapters] for layer in self._lora_layers()]
 
     def frozen_to_keep(self) -> list[nn.Parameter]:
-        return [one for name, one in self.named_parameters() if ".lora_" in name]
+        return [parameter for name, parameter in self.named_parameters() if ".lora_" in name]
 
     def _lora_layers(self) -> list[Any]:
-        return list(map(self.network.get_submodule, self._targets))
+        return [self.network.get_submodule(name) for name in self._targets]
 
     def _logits(self, batch: Batch) -> Tensor:
-        """(batch, labels, vocabulary). Each label is predicted at the position before its own."""
+        """Return the logits, as (batch, labels, vocabulary). Each label is predicted at the position before its own."""
         return last_logits(self.network, batch, batch["labels"].shape[1] + 1)[:, :-1]
 
 
+def _enable_checkpointing(network: Any) -> None:
+    """Have the network recompute its activations in the backward pass."""
+    enable = getattr(network, "activation_checkpointing_enable", None)  # the name in later versions of transformers
+    if enable is None:
+        enable = network.gradient_checkpointing_enable
+    enable({"use_reentrant": False})
+    network.disable_input_require_grads()  # which would back-propagate through the frozen vision tower
+
+
 def _lora_targets(network: Any, settings: Vlm.Settings) -> list[str]:
-    """The full names of the linear layers to adapt. A short name such as `q_proj` is in the vision tower too."""
-    allowed = set((network if settings.lora_vision else network.get_decoder()).modules())
-    allowed -= {network.get_output_embeddings()}
+    """Return the full names of the linear layers to adapt. A short name such as `q_proj` is in the vision tower too."""
+    adapted_part = network if settings.lora_vision else network.get_decoder()
+    allowed = set(adapted_part.modules()) - {network.get_output_embeddings()}
     linear = [name for name, module in network.named_modules() if isinstance(module, nn.Linear) and module in allowed]
-    short_names = dict.fromkeys(name.rpartition(".")[2] for name in linear)
-    if absent := [name for name in settings.lora_modules if name not in short_names]:
-        raise CvbError(f"model.lora_modules names {absent[0]}, but the linear layers are {', '.join(short_names)}.")
-    return [name for name in linear if name.rpartition(".")[2] in (settings.lora_modules or short_names)]
+    short_names = list(dict.fromkeys(name.rpartition(".")[2] for name in linear))
+    unknown = [name for name in settings.lora_modules if name not in short_names]
+    if unknown:
+        choices = ", ".join(short_names)
+        raise CvbError(f"model.lora_modules names {unknown[0]}, but the linear layers are {choices}.")
+    wanted = settings.lora_modules or short_names
+    return [name for name in linear if name.rpartition(".")[2] in wanted]
