@@ -26,7 +26,7 @@ _SCORES = "scores.safetensors"
 
 
 class _FirstChoice(random.Random):
-    """Makes `collate` force the same answer for a sample in any batch, so that its scores can be compared."""
+    """This generator makes `collate` force the same answer for a sample in any batch, so its scores are comparable."""
 
     def choice(self, items: Any) -> Any:
         return items[0]
@@ -41,9 +41,12 @@ class DerPlusPlus(Method):
         top_k: Positive = 2000  # the highest scores kept per position, which matters only for a large vocabulary
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        self._stage, self._memory, parts = stage, list[Sample](), []
+        self._stage = stage
+        self._memory: list[Sample] = []
+        parts: list[tuple[Tensor, Tensor]] = []
         for earlier in stage.earlier:
-            kept, stored = _kept(stage, earlier), load_tensors(earlier.folder / _SCORES)[0]
+            kept = _kept(stage, earlier)
+            stored, _ = load_tensors(earlier.folder / _SCORES)
             self._memory += kept
             parts.append((stored["scores"][: len(kept)], stored["outputs"][: len(kept)]))
         if self._memory:
@@ -56,30 +59,44 @@ class DerPlusPlus(Method):
     def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
         if not self._memory:
             return 0.0
-        settings, (for_scores, _), (for_labels, rng) = (
-            self._stage.settings.method,
-            *(draw(self._stage, self._memory) for _ in range(2)),
-        )
-        labelled = self._stage.batch([self._memory[at] for at in for_labels], rng)
-        return settings.alpha * self.score_error(model, for_scores) + settings.beta * model.loss(labelled)
+        settings = self._stage.settings.method
+        score_indices, _ = draw(self._stage, self._memory)
+        label_indices, rng = draw(self._stage, self._memory)
+        labelled = self._stage.batch([self._memory[index] for index in label_indices], rng)
+        return settings.alpha * self.score_error(model, score_indices) + settings.beta * model.loss(labelled)
 
     def score_error(self, model: VqaModel, indices: list[int]) -> Tensor:
-        """The mean squared difference between these remembered samples' scores and their stored ones, where real."""
-        now = model.scores(self._stage.batch([self._memory[at] for at in indices], _FirstChoice(0)))
-        stored, outputs = (to_device(part[indices, : now.shape[1]]) for part in (self._scores, self._outputs))
-        real, now = stored.isfinite(), now[:, : stored.shape[1]].float().gather(2, outputs.long())
-        return (now - stored).where(real, 0).square().sum() / real.sum().clamp(min=1)
+        """Return the mean squared difference between the current and the stored scores of these remembered samples.
+
+        Padding does not count.
+        """
+        samples = [self._memory[index] for index in indices]
+        scores = model.scores(self._stage.batch(samples, _FirstChoice(0)))
+        positions = scores.shape[1]
+        stored_scores = to_device(self._scores[indices, :positions])
+        outputs = to_device(self._outputs[indices, :positions])
+        is_real = stored_scores.isfinite()
+        scores = scores[:, : stored_scores.shape[1]].float().gather(2, outputs.long())
+        return (scores - stored_scores).where(is_real, 0).square().sum() / is_real.sum().clamp(min=1)
 
     @torch.no_grad()
     def after_task(self, stage: Stage, model: VqaModel) -> None:
+        """Store the highest scores of this task's samples that the next stage will remember."""
+
         def best_scores(batch: Any) -> tuple[Tensor, Tensor]:
             scores = model.scores(batch).float()
-            best, outputs = scores.topk(min(stage.settings.method.top_k, scores.shape[2]), sorted=False)
+            top_k = min(stage.settings.method.top_k, scores.shape[2])
+            best, outputs = scores.topk(top_k, sorted=False)
             return best.cpu(), outputs.where(best.isfinite(), 0).int().cpu()
 
-        kept = _kept(replace(stage, number=stage.number + 1), stage)
+        next_stage = replace(stage, number=stage.number + 1)
+        kept = _kept(next_stage, stage)
         parts = list(stage.map_batches(best_scores, kept, rng=_FirstChoice(0)))
-        scores, outputs = _stack(parts) if parts else (torch.zeros(0, 1, 1), torch.zeros(0, 1, 1, dtype=torch.int32))
+        if parts:
+            scores, outputs = _stack(parts)
+        else:
+            scores = torch.zeros(0, 1, 1)
+            outputs = torch.zeros(0, 1, 1, dtype=torch.int32)
         save_tensors(stage.folder / _SCORES, {"scores": scores, "outputs": outputs})
 
 
@@ -89,9 +106,12 @@ def _kept(stage: Stage, earlier: Stage) -> list[Sample]:
 
 def _stack(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
     """Join pairs of scores and their outputs' numbers, each (samples, positions, k), padding the last two sizes."""
-    positions, k = (max(scores.shape[axis] for scores, _ in parts) for axis in (1, 2))
+    positions = max(scores.shape[1] for scores, _ in parts)
+    k = max(scores.shape[2] for scores, _ in parts)
 
     def pad(part: Tensor, value: float) -> Tensor:
         return functional.pad(part, [0, k - part.shape[2], 0, positions - part.shape[1]], value=value)
 
-    return torch.cat([pad(one, -torch.inf) for one, _ in parts]), torch.cat([pad(one, 0) for _, one in parts])
+    all_scores = torch.cat([pad(scores, -torch.inf) for scores, _ in parts])
+    all_outputs = torch.cat([pad(outputs, 0) for _, outputs in parts])
+    return all_scores, all_outputs

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmark_builder import progress
 from reference_models.continual.recomputing import checkpointing_as_in_training
@@ -26,20 +26,24 @@ class Ewc(Method):
     _sections: ClassVar = {"penalty": Penalty}
 
     def objective(self, model: VqaModel, batch: Any, as_authors: bool) -> Tensor:
-        """The scalar whose gradient gives the weights' importance."""
+        """Return the scalar whose gradient gives the weights' importance."""
         return model.loss(batch)
 
     def importance(self, gradient: Tensor) -> Tensor:
+        """Return each weight's importance, from the gradient of the `objective`."""
         return gradient.square()
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        """All weights are handled as one vector, so that the penalty takes a few operations and not hundreds."""
+        """Keep the current weights as the penalty's anchor, and load their importance for the earlier tasks.
+
+        All weights are handled as one vector, so that the penalty takes a few operations and not hundreds.
+        """
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._anchor = _as_vector(self._weights.values()).detach()
         self._importance = torch.zeros_like(self._anchor)
         self._strength = stage.settings.penalty.strength if stage.earlier else 0.0
         if stage.earlier:
-            stored = load_tensors(stage.earlier[-1].folder / _IMPORTANCE)[0]
+            stored, _ = load_tensors(stage.earlier[-1].folder / _IMPORTANCE)
             parts = (_grown(stored.get(name), weight) for name, weight in self._weights.items())
             self._importance = _as_vector(parts).to(device())
         return []
@@ -54,26 +58,28 @@ class Ewc(Method):
         return self._strength * (self._importance * moves.square()).sum()
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
-        """Add the mean over samples of each one's importance to that of the earlier tasks.
+        """Add this task's importance, a mean over its samples, to the importance of the earlier tasks.
 
-        The authors' code takes the gradient of a whole batch, in which those of the samples mostly cancel, and still
+        The authors' code takes the gradient of a whole batch, in which the samples' gradients mostly cancel, and still
         divides by the number of samples.
         """
-        settings, samples, weights = stage.settings.penalty, stage.samples, list(self._weights.values())
+        settings = stage.settings.penalty
+        samples = stage.samples
         if 0 < settings.samples < len(samples):
             samples = stage.random("importance").sample(samples, settings.samples)
-        as_authors, total = settings.importance == "authors", self._importance.clone()
-        size = stage.settings.training.batch_size if as_authors else 1
+        as_authors = settings.importance == "authors"
+        total = self._importance.clone()
+        batch_size = stage.settings.training.batch_size if as_authors else 1
         micro_batches = ShrinkingBatches(micro_batch_size(stage), "measuring importance")
         collate = partial(stage.batch, rng=stage.random("batches"))
+
+        def importance_for(batch: Sequence[Sample]) -> Tensor:
+            return self.importance(self._gradient(model, batch, collate, micro_batches, as_authors))
+
         with attention_backends(), checkpointing_as_in_training(model):
-            for start in progress("Importance", " batches", range(0, len(samples), size)):
-                batch = samples[start : start + size]
-                total += self.importance(self._gradient(model, batch, collate, micro_batches, as_authors)) / len(
-                    samples
-                )
-        parts = zip(self._weights.items(), total.split([weight.numel() for weight in weights]), strict=True)
-        save_tensors(stage.folder / _IMPORTANCE, {name: part.view_as(one).clone() for (name, one), part in parts})
+            for start in progress("Importance", " batches", range(0, len(samples), batch_size)):
+                total += importance_for(samples[start : start + batch_size]) / len(samples)
+        save_tensors(stage.folder / _IMPORTANCE, _split_like(total, self._weights))
 
     def _gradient(
         self,
@@ -83,16 +89,19 @@ class Ewc(Method):
         micro_batches: ShrinkingBatches,
         as_authors: bool,
     ) -> Tensor:
-        """The gradient of the objective on these samples as one batch, in one vector. It is computed in parts."""
+        """Return the objective's gradient on these samples as one batch, in one vector. It is computed in parts."""
 
-        def of_part(part: Sequence[Sample]) -> tuple[Tensor, Tensor | int, int]:
+        def gradient_of_part(part: Sequence[Sample]) -> tuple[Tensor, Tensor | int, int]:
             batch = collate(part)
-            terms, outputs = (1, 1) if len(part) == len(samples) else self._mean_over(model, batch, len(part))
+            terms: Tensor | int = 1
+            outputs = 1
+            if len(part) != len(samples):
+                terms, outputs = self._mean_over(model, batch, len(part))
             objective = self.objective(model, batch, as_authors) * terms * outputs
             gradients = torch.autograd.grad(objective, list(self._weights.values()), materialize_grads=True)
             return _as_vector(gradients), terms, outputs
 
-        parts = micro_batches.map(of_part, samples)
+        parts = micro_batches.map(gradient_of_part, samples)
         total, all_terms, most_outputs = next(parts)
         for gradient, terms, outputs in parts:
             total += gradient
@@ -102,7 +111,7 @@ class Ewc(Method):
         return total.div_(max(1, int(all_terms)) * most_outputs)
 
     def _mean_over(self, model: VqaModel, batch: Any, samples: int) -> tuple[Tensor | int, int]:
-        """What the authors' objective is a mean over: a number of terms, and the padded number of outputs of each."""
+        """Return what the authors' objective is a mean over: the number of terms, and each term's padded outputs."""
         return model._loss_terms(batch, samples), 1
 
 
@@ -110,9 +119,19 @@ def _as_vector(tensors: Iterable[Tensor]) -> Tensor:
     return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
+def _split_like(vector: Tensor, weights: dict[str, nn.Parameter]) -> dict[str, Tensor]:
+    """Undo `_as_vector`: return a copy of each weight's part of the vector, under its name and in its shape."""
+    parts = vector.split([weight.numel() for weight in weights.values()])
+    tensors: dict[str, Tensor] = {}
+    for (name, weight), part in zip(weights.items(), parts, strict=True):
+        tensors[name] = part.view_as(weight).clone()
+    return tensors
+
+
 def _grown(importance: Tensor | None, weight: Tensor) -> Tensor:
-    """A weight's stored importance, with zeros for what has been added to the model since."""
+    """Return a weight's stored importance, with zeros for what has been added to the model since."""
     grown = torch.zeros(weight.shape, dtype=weight.dtype)
     if importance is not None:
-        grown[tuple(map(slice, importance.shape))] = importance
+        old_part = tuple(slice(size) for size in importance.shape)
+        grown[old_part] = importance
     return grown

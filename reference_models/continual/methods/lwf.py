@@ -22,7 +22,8 @@ class Lwf(Method):
         temperature: AboveZero = 2.0
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        self._settings, self._teacher = stage.settings.method, Teacher(model) if stage.earlier else None
+        self._settings = stage.settings.method
+        self._teacher = Teacher(model) if stage.earlier else None
         return []
 
     def stored_between_tasks(self, stage: Stage, model: VqaModel) -> Stored:
@@ -31,5 +32,5 @@ class Lwf(Method):
     def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
         if self._teacher is None:
             return 0.0
-        old = self._teacher.scores(batch)
-        return self._settings.weight * distillation_loss(model.scores(batch), old, self._settings.temperature)
+        old_scores = self._teacher.scores(batch)
+        return self._settings.weight * distillation_loss(model.scores(batch), old_scores, self._settings.temperature)

@@ -14,14 +14,18 @@ class Mas(Ewc):
     needs = ("scores",)
 
     def objective(self, model: VqaModel, batch: Any, as_authors: bool) -> Tensor:
-        """The squared length of the model's probabilities, as a mean over the real positions.
+        """Return the squared length of the model's probabilities, as a mean over the real positions.
 
         The authors take a softmax whatever the model, and the mean over the outputs too.
         """
         scores = model.scores(batch)
-        real, scores = scores.isfinite().any(-1), scores.clamp(min=MASKED)
-        lengths = scores.softmax(-1).square().mean(-1) if as_authors else model.probabilities(scores).square().sum(-1)
-        return (lengths * real).sum() / real.sum().clamp(min=1)
+        is_real = scores.isfinite().any(-1)
+        scores = scores.clamp(min=MASKED)
+        if as_authors:
+            squared_lengths = scores.softmax(-1).square().mean(-1)
+        else:
+            squared_lengths = model.probabilities(scores).square().sum(-1)
+        return (squared_lengths * is_real).sum() / is_real.sum().clamp(min=1)
 
     def importance(self, gradient: Tensor) -> Tensor:
         return gradient.abs()

@@ -25,10 +25,15 @@ class OLora(Method):
         return model
 
     def stored_between_tasks(self, stage: Stage, model: VqaModel) -> Stored:
-        return [one for one in model.frozen_to_keep() if not one.requires_grad]  # the earlier adapters
+        return [weight for weight in model.frozen_to_keep() if not weight.requires_grad]  # the earlier adapters
 
     def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
-        """The summed squares of the dot products between the new adapter's input directions and the old ones'."""
-        products = (in_float32(torch.mm, torch.cat(old), new.T) for *old, new in model.adapter_inputs() if old)
-        overlaps = [product.square().sum() for product in products]
-        return self._strength * torch.stack(overlaps).sum() if overlaps else 0.0
+        """Return the penalty on the squared dot products between the new adapter's input directions and the old."""
+        overlaps: list[Tensor] = []
+        for *old_matrices, new_matrix in model.adapter_inputs():
+            if old_matrices:
+                products = in_float32(torch.mm, torch.cat(old_matrices), new_matrix.T)
+                overlaps.append(products.square().sum())
+        if not overlaps:
+            return 0.0
+        return self._strength * torch.stack(overlaps).sum()

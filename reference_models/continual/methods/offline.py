@@ -1,4 +1,4 @@
-"""Offline: all tasks at once. The upper bound, and no continual method."""
+"""Offline: trains on all tasks at once. It gives the upper bound, and is not a continual method."""
 
 from reference_models.interfaces.method import Method
 

@@ -30,29 +30,37 @@ class QuestionReplay(Method):
         images: Positive = 1  # that each old question is asked of
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        """Where images have groups, a question gets an image of its own group. The teacher's answer is then forced."""
-        memory, rng = stage.settings.memory, stage.random("images")
+        """Ask the old questions of this task's images, and keep the teacher's answers for teacher forcing.
+
+        Where images have groups, a question gets an image of its own group.
+        """
+        memory = stage.settings.memory
+        rng = stage.random("images")
         by_group: dict[str, list[Sample]] = {}
         for sample in stage.samples:
             by_group.setdefault(sample.group, []).append(sample)
-        asked = [
-            replace(old, answers=()).with_image_of(rng.choice(by_group.get(old.group, stage.samples)))
-            for old in remembered(stage, memory.share, memory.samples) * stage.settings.method.images
-        ]
+        old_samples = remembered(stage, memory.share, memory.samples)
+        asked: list[Sample] = []
+        for old_sample in old_samples * stage.settings.method.images:
+            image_source = rng.choice(by_group.get(old_sample.group, stage.samples))
+            asked.append(replace(old_sample, answers=()).with_image_of(image_source))
         answers = answer(model, asked, stage.settings.training.eval_batch_size)
         self._asked = [replace(sample, answers=(str(text),)) for sample, text in zip(asked, answers, strict=True)]
-        self._stage, self._teacher = stage, Teacher(model)
+        self._stage = stage
+        self._teacher = Teacher(model)
         save_replayed(stage, self._asked)
         return []
 
     def stored_between_tasks(self, stage: Stage, model: VqaModel) -> Stored:
         kept = remembered(stage, stage.settings.memory.share, stage.settings.memory.samples)
-        return [*(Sample(one.task, one.question) for one in kept), *trained_weights(model).values()]
+        questions = [Sample(sample.task, sample.question) for sample in kept]
+        return [*questions, *trained_weights(model).values()]
 
     def extra_loss(self, model: VqaModel, batch: Any) -> Tensor | float:
         if not self._asked:
             return 0.0
-        settings, (indices, rng) = self._stage.settings.method, draw(self._stage, self._asked)
-        replayed = self._stage.batch([self._asked[at] for at in indices], rng)
-        old = self._teacher.scores(replayed)
-        return settings.weight * distillation_loss(model.scores(replayed), old, settings.temperature)
+        settings = self._stage.settings.method
+        indices, rng = draw(self._stage, self._asked)
+        replayed = self._stage.batch([self._asked[index] for index in indices], rng)
+        old_scores = self._teacher.scores(replayed)
+        return settings.weight * distillation_loss(model.scores(replayed), old_scores, settings.temperature)

@@ -24,7 +24,7 @@ class RealKmeans(Method):
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         kept = read_lines(stage.earlier[-1].folder / _MEMORY) if stage.earlier else []
-        by_id = {(one.task, one.question_id): one for earlier in stage.earlier for one in earlier.samples}
+        by_id = {(sample.task, sample.question_id): sample for earlier in stage.earlier for sample in earlier.samples}
         self._memory = [by_id[record["task"], record["question_id"]] for record in kept]
         return self._memory
 
@@ -32,33 +32,51 @@ class RealKmeans(Method):
         return self._memory
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
+        """Write the next stage's memory: this task's most central samples, and a random part of the old memory."""
+
         def embed(batch: Any) -> torch.Tensor:
-            """A copy, since a model may give a view that keeps all the batch's activations in memory."""
+            """Return a copy, since a model may give a view that keeps all the batch's activations in memory."""
             return model.sample_embeddings(batch).to("cpu", torch.float32, copy=True)
 
         with torch.inference_mode():
             embeddings = torch.cat(list(stage.map_batches(embed, stage.samples)))
-        rng, settings = stage.random("memory"), stage.settings.memory
-        size = settings.samples or int(settings.share * len(stage.samples))
-        part, groups, new = size // stage.number, np.array([sample.group for sample in stage.samples]), []
-        for number, group in enumerate(names := np.unique(groups)):
-            indices, count = np.flatnonzero(groups == group), len(range(number, part, len(names)))
-            new += [stage.samples[at] for at in indices[nearest_to_centres(embeddings.numpy()[indices], count, rng)]]
+        rng = stage.random("memory")
+        settings = stage.settings.memory
+        memory_size = settings.samples or int(settings.share * len(stage.samples))
+        task_quota = memory_size // stage.number
+        kept = _central_samples(stage.samples, embeddings.numpy(), task_quota, rng)
         if settings.samples:
             shuffled = rng.sample(self._memory, len(self._memory))
-            by_task = ([one for one in shuffled if one.task == earlier.task] for earlier in stage.earlier)
-            old = [one for samples in by_task for one in groups_in_turn(samples)[:part]]
+            for earlier in stage.earlier:
+                task_samples = [sample for sample in shuffled if sample.task == earlier.task]
+                kept += groups_in_turn(task_samples)[:task_quota]
         else:
-            old = rng.sample(self._memory, min(size - len(new), len(self._memory)))
-        write_lines(stage.folder / _MEMORY, [{"task": one.task, "question_id": one.question_id} for one in new + old])
+            room = memory_size - len(kept)
+            kept += rng.sample(self._memory, min(room, len(self._memory)))
+        records = [{"task": sample.task, "question_id": sample.question_id} for sample in kept]
+        write_lines(stage.folder / _MEMORY, records)
+
+
+def _central_samples(samples: Sequence[Sample], embeddings: Array, count: int, rng: random.Random) -> list[Sample]:
+    """Return up to `count` samples that are nearest to the centres of clusters. Each group is clustered apart."""
+    groups = np.array([sample.group for sample in samples])
+    group_names = np.unique(groups)
+    central: list[Sample] = []
+    for number, group in enumerate(group_names):
+        indices = np.flatnonzero(groups == group)
+        clusters = len(range(number, count, len(group_names)))  # `count` is dealt out to the groups in turn
+        nearest = nearest_to_centres(embeddings[indices], clusters, rng)
+        central += [samples[index] for index in indices[nearest]]
+    return central
 
 
 def nearest_to_centres(points: Array, clusters: int, rng: random.Random) -> list[int]:
-    """The indices of the points nearest to the centres that k-means finds. Two centres may share one."""
+    """Return the indices of the points nearest to the centres that k-means finds. Two centres may share a point."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import euclidean_distances
 
-    if not (clusters := min(clusters, len(points))):
+    clusters = min(clusters, len(points))
+    if not clusters:
         return []
     centres = KMeans(clusters, random_state=rng.getrandbits(31)).fit(points).cluster_centers_
     distances = euclidean_distances(points.astype(np.float64), centres.astype(np.float64))

@@ -26,17 +26,21 @@ _BATCH = 2048
 
 
 class _Regression(VqaModel):
-    """A linear classifier on random features of another model's frozen ones. That model's own head goes unused."""
+    """This is a linear classifier on random features of a base model's frozen features. The base's head goes unused."""
 
     def __init__(self, base: VqaModel, features: int, seed: int) -> None:
         nn.Module.__init__(self)
-        self.base, self.weight = base.requires_grad_(False), nn.Buffer(torch.zeros(features, len(base.answers)))
-        question, image, _ = base.frozen_features(to_device(self.collate([Sample("", "")], random.Random(0))))
-        normal = np.random.RandomState(seed).standard_normal  # the same in every NumPy, so no checkpoint need hold them
-        self.of_question, self.of_image = (
-            nn.Buffer(torch.from_numpy(normal(shape)).float(), persistent=False)
-            for shape in ((question.shape[1], features), (image.shape[1], features * 3 // 5))
-        )
+        self.base = base.requires_grad_(False)
+        self.weight = nn.Buffer(torch.zeros(features, len(base.answers)))
+        blank_batch = to_device(self.collate([Sample("", "")], random.Random(0)))
+        question, image, _ = base.frozen_features(blank_batch)
+        rng = np.random.RandomState(seed)  # draws the same in every NumPy, so no checkpoint need hold the projections
+
+        def projection(inputs: int, outputs: int) -> Tensor:
+            return torch.from_numpy(rng.standard_normal((inputs, outputs))).float()
+
+        self.of_question = nn.Buffer(projection(question.shape[1], features), persistent=False)
+        self.of_image = nn.Buffer(projection(image.shape[1], features * 3 // 5), persistent=False)
 
     def collate(self, samples: Sequence[Sample], rng: random.Random) -> Any:
         return self.base.collate(samples, rng)
@@ -44,18 +48,22 @@ class _Regression(VqaModel):
     def generate(self, samples: Sequence[Sample]) -> list[str]:
         with mixed_precision(False):
             features, _ = self.features_and_targets(to_device(self.collate(samples, random.Random(0))))
-            named = [at for at, answer in enumerate(self.base.answers) if answer != ""] or [0]
-            best = (features @ self.weight)[:, named].argmax(-1)
-            return [self.base.answers[named[at]] for at in best.tolist()]
+            named_classes = [index for index, answer in enumerate(self.base.answers) if answer != ""]
+            if not named_classes:
+                named_classes = [0]
+            best_columns = (features @ self.weight)[:, named_classes].argmax(-1)
+            return [self.base.answers[named_classes[column]] for column in best_columns.tolist()]
 
     def features_and_targets(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """Two fifths of the features project the question. The rest are products of that and the image's projection.
+        """Return the batch's random features, and its targets.
 
-        RanPAC's ReLU of one projection could hardly let the question choose what to read from the image.
+        Two fifths of the features project the question. The rest are products of the question's projection and the
+        image's. RanPAC's ReLU of one projection could hardly let the question choose what to read from the image.
         """
         question, image, targets = self.base.frozen_features(batch)
-        features, products = question @ self.of_question, self.of_image.shape[1]
-        features[:, :products] *= image @ self.of_image
+        features = question @ self.of_question
+        product_count = self.of_image.shape[1]
+        features[:, :product_count] *= image @ self.of_image
         return features / features.shape[1] ** 0.5, targets
 
 
@@ -72,11 +80,11 @@ class Ridge(Method):
         return _Regression(model, stage.settings.method.features, seed_of(stage.seed, "ridge"))
 
     def before_task(self, stage: Stage, model: _Regression) -> Sequence[Sample]:
-        """Solves for the weights. The model has nothing left for the trainer to learn."""
+        """Solve for the weights. The model has nothing left for the trainer to learn."""
         gram, correlation = _sums(stage, model)
         if stage.number < len(stage.order):
             save_tensors(stage.folder / _SUMS, {"gram": gram, "correlation": correlation})
-        for earlier in stage.earlier[:-1]:  # they are large
+        for earlier in stage.earlier[:-1]:  # the sums are large
             (earlier.folder / _SUMS).unlink(missing_ok=True)
         gram.diagonal().add_(stage.settings.method.penalty)
         model.weight.copy_(torch.cholesky_solve(correlation, torch.linalg.cholesky(gram)))
@@ -87,16 +95,8 @@ class Ridge(Method):
 
 
 def _sums(stage: Stage, model: _Regression) -> tuple[Tensor, Tensor]:
-    """XᵀX and XᵀY in float64, over the features X and targets Y of the tasks up to this one."""
-    if stage.earlier and (path := stage.earlier[-1].folder / _SUMS).exists():
-        stored = load_tensors(path)[0]
-        gram, correlation = stored["gram"].to(device()), stored["correlation"].to(device())
-    elif stage.earlier:
-        gram, correlation = _sums(stage.earlier[-1], model)
-    else:
-        gram, correlation = (
-            torch.zeros(len(model.weight), size, device=device()).double() for size in model.weight.shape
-        )
+    """Return XᵀX and XᵀY in float64, over the features X and targets Y of the tasks up to this one."""
+    gram, correlation = _earlier_sums(stage, model)
 
     def in_float64(batch: Any) -> list[Tensor]:
         return [part.double() for part in model.features_and_targets(batch)]
@@ -105,3 +105,18 @@ def _sums(stage: Stage, model: _Regression) -> tuple[Tensor, Tensor]:
         gram.addmm_(features.T, features)
         correlation.addmm_(features.T, targets)
     return gram, correlation
+
+
+def _earlier_sums(stage: Stage, model: _Regression) -> tuple[Tensor, Tensor]:
+    """Return the two sums over the tasks before this one. They are computed again if their file is gone."""
+    if not stage.earlier:
+        feature_count, answer_count = model.weight.shape
+        gram = torch.zeros(feature_count, feature_count, device=device()).double()
+        correlation = torch.zeros(feature_count, answer_count, device=device()).double()
+        return gram, correlation
+    previous = stage.earlier[-1]
+    path = previous.folder / _SUMS
+    if not path.exists():
+        return _sums(previous, model)
+    stored, _ = load_tensors(path)
+    return stored["gram"].to(device()), stored["correlation"].to(device())

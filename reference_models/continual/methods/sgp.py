@@ -41,7 +41,8 @@ class Sgp(GenerativeReplay[ReplayModel, ReplayRecord]):
 
     def real(self, stage: Stage) -> Sequence[ReplayRecord]:
         records = read_records(stage, [stage.task])
-        return stage.random("annotations").sample(records, max(1, ceil(stage.settings.sgp.annotations * len(records))))
+        count = max(1, ceil(stage.settings.sgp.annotations * len(records)))
+        return stage.random("annotations").sample(records, count)
 
     def own_replay(self, stage: Stage) -> int:
         return ceil(stage.settings.sgp.annotations * super().own_replay(stage))
@@ -49,28 +50,40 @@ class Sgp(GenerativeReplay[ReplayModel, ReplayRecord]):
     def generate(self, generator: ReplayModel, stage: Stage, earlier: Stage, wanted: int) -> Sequence[ReplayRecord]:
         prompts = read_lines(earlier.folder / _PROMPTS)
         stage.random(f"prompts of {earlier.task}").shuffle(prompts)
-        # The database is a sample of prompts, so going through it again serves a ratio that it is too small for.
-        seed, saved = seed_of(stage.seed, stage.number, "replay"), stage.folder / f"replay-{earlier.number}.partial"
+        seed = seed_of(stage.seed, stage.number, "replay")
+        saved = stage.folder / f"replay-{earlier.number}.partial"
         records = generator.replay(earlier.task, prompts, wanted, seed, saved)
-        return (list(records) * ceil(wanted / len(records)))[:wanted] if records else []
+        if not records:
+            return []
+        # The database is a sample of prompts, so going through it again serves a ratio that it is too small for.
+        passes = ceil(wanted / len(records))
+        return (list(records) * passes)[:wanted]
 
     def as_sample(self, made: ReplayRecord, stage: Stage) -> Sample:
         items = [*made.related, *made.others]
         stage.random(made.question).shuffle(items)
-        tokens = [word for item in items if OCR in item for word in clean(item.rpartition(OCR)[2]).split()[:1]]
+        tokens: list[str] = []
+        for item in items:
+            if OCR in item:
+                _, _, text = item.rpartition(OCR)
+                words = clean(text).split()
+                if words:
+                    tokens.append(words[0])
         graph = tuple(items) if stage.settings.sgp.graph_replay else ()
         return Sample(made.task, made.question, made.answers, graph, ocr=tuple(tokens))
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
         if not stage.settings.sgp.stored_qa:
             return super().before_task(stage, model)
-        save_replayed(stage, samples := _stored_qa(stage))
+        samples = _stored_qa(stage)
+        save_replayed(stage, samples)
         return samples
 
     def stored_between_tasks(self, stage: Stage, model: VqaModel) -> Stored:
         if stage.settings.sgp.stored_qa:
             return _stored_qa(stage)
-        return [*super().stored_between_tasks(stage, model), *(one.folder / _PROMPTS for one in stage.earlier)]
+        prompt_files = [earlier.folder / _PROMPTS for earlier in stage.earlier]
+        return [*super().stored_between_tasks(stage, model), *prompt_files]
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
         settings = stage.settings.sgp
@@ -86,11 +99,13 @@ class Sgp(GenerativeReplay[ReplayModel, ReplayRecord]):
 
 
 def _stored_qa(stage: Stage) -> list[Sample]:
+    """Return the real samples that the stage keeps of the earlier tasks, without their images."""
     kept = remembered(stage, stage.settings.replay.ratio, stage.settings.replay.samples)
     return [replace(sample, photo=None, image_path=None) for sample in kept]
 
 
 def _facts(stage: Stage) -> list[list[str]]:
+    """Return the knowledge facts of the task's training rows, or none if the manifest has no facts."""
     if "facts" not in stage.manifest.columns():
         return []
     column = training_rows(stage, [stage.task], ["facts"])["facts"]

@@ -1,6 +1,6 @@
 """VQG replay: keeps a few images with their answers and tasks, and has a generator write their questions again.
 
-The paper gives no more. This one uses IQ, with the task as the category, and Real-rnd's memory.
+The paper gives no more. This version uses IQ, with the task as the category, and Real-rnd's memory.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,9 @@ from reference_models.settings.continual import VqgSettings
 from reference_models.storage.checkpoints import load_tensors, load_weights
 from reference_models.training.loop import Plan, fit
 
-_BATCH, _RATE, _LENGTH = 128, 1e-3, 20
+_BATCH = 128
+_RATE = 1e-3
+_LENGTH = 20
 _DECODED_AT_ONCE = 1024
 
 
@@ -38,28 +40,38 @@ class VqgReplay(Method):
     _sections: ClassVar = {"vqg": VqgSettings}
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
-        self._build(stage, [one.task for one in stage.earlier] or [stage.task])
+        earlier_tasks = [earlier.task for earlier in stage.earlier]
+        self._build(stage, earlier_tasks or [stage.task])
         self._replayed: list[Sample] = []
         if stage.earlier:
             load_weights(self._iq, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
-        if kept := remembered(stage, stage.settings.memory.share, stage.settings.memory.samples):
+        kept = remembered(stage, stage.settings.memory.share, stage.settings.memory.samples)
+        if kept:
             questions = self._questions_for(kept, stage)
-            self._replayed = [replace(one, question=question) for one, question in zip(kept, questions, strict=True)]
+            for sample, question in zip(kept, questions, strict=True):
+                self._replayed.append(replace(sample, question=question))
         save_replayed(stage, self._replayed)
         return self._replayed
 
     def stored_between_tasks(self, stage: Stage, model: VqaModel) -> Stored:
-        return [*(replace(one, question="") for one in self._replayed), stage.earlier[-1].folder / GENERATOR_FILE]
+        without_questions = [replace(sample, question="") for sample in self._replayed]
+        return [*without_questions, stage.earlier[-1].folder / GENERATOR_FILE]
 
     def after_task(self, stage: Stage, model: VqaModel) -> None:
-        learnt = self._iq.state_dict()
+        """Give the generator this task's words, and train it on this task's samples and the replayed ones."""
+        old_weights = self._iq.state_dict()
         self._build(stage, stage.order[: stage.number])
-        for name, weight in self._iq.state_dict().items():  # the new words' rows come last
-            weight[tuple(map(slice, learnt[name].shape))] = learnt[name]
+        iq = self._iq
+        for name, weight in iq.state_dict().items():
+            old_part = tuple(slice(size) for size in old_weights[name].shape)  # the new words' rows come last
+            weight[old_part] = old_weights[name]
         examples = self._examples([*stage.samples, *self._replayed], stage)
-        updates = stage.settings.vqg.epochs * ceil(len(examples) / _BATCH) if len(examples) > 1 else 0  # a batch norm
-        plan, iq = Plan(updates, _BATCH, seed_of(stage.seed, stage.number, "iq"), mixed_precision=False), self._iq
-        optimizer, path = torch.optim.Adam(iq.parameters(), _RATE, fused=True), stage.folder / GENERATOR_FILE
+        updates = 0
+        if len(examples) > 1:  # a batch norm cannot train on one sample
+            updates = stage.settings.vqg.epochs * ceil(len(examples) / _BATCH)
+        plan = Plan(updates, _BATCH, seed_of(stage.seed, stage.number, "iq"), mixed_precision=False)
+        optimizer = torch.optim.Adam(iq.parameters(), _RATE, fused=True)
+        path = stage.folder / GENERATOR_FILE
         fit(iq, optimizer, range(len(examples)), lambda rows, _: examples.batch(rows), iq, plan, path)
 
     def _build(self, stage: Stage, tasks: Sequence[str]) -> None:
@@ -73,26 +85,36 @@ class VqgReplay(Method):
         self._iq = Iq(settings, self._vocabularies, stage.features.width).to(device())
 
     def _questions_for(self, samples: Sequence[Sample], stage: Stage) -> list[str]:
-        """The question that the generator writes for each sample's image, answer and task."""
+        """Return the question that the generator writes for each sample's image, answer and task."""
         examples = self._examples(samples, stage)
 
         def decode(rows: Sequence[int]) -> list[list[int]]:
             return beam_search(self._iq, examples.batch(rows), 1, _LENGTH).tolist()
 
-        found = ShrinkingBatches(_DECODED_AT_ONCE, "writing questions").map(decode, range(len(examples)))
-        return [self._vocabularies.question_words.text(ids) for batch in found for ids in batch]
+        decoded = ShrinkingBatches(_DECODED_AT_ONCE, "writing questions").map(decode, range(len(examples)))
+        return [self._vocabularies.question_words.text(ids) for batch in decoded for ids in batch]
 
     def _examples(self, samples: Sequence[Sample], stage: Stage) -> Examples:
-        def mean_regions(some: Sequence[Sample]) -> Tensor:
-            regions = [stage.features.regions(one.photo)[0] for one in some]
-            return torch.from_numpy(np.stack([[rows.sum(0, np.float32) / max(1, len(rows))] for rows in regions]))
+        def mean_regions(batch: Sequence[Sample]) -> Tensor:
+            """Return the mean of each image's regions, as (samples, 1, width)."""
+            means: list[np.ndarray] = []
+            for sample in batch:
+                regions, _ = stage.features.regions(sample.photo)
+                means.append(regions.sum(0, np.float32) / max(1, len(regions)))
+            return torch.from_numpy(np.stack([[mean] for mean in means]))
 
         return Examples(samples, self._vocabularies, mean_regions, _LENGTH)
 
 
 def _vocabularies_of(parts: Sequence[Sequence[Sample]], tasks: Sequence[str]) -> Vocabularies:
-    """The words of the samples, part by part, so that a further part changes no word's id."""
-    each = [Vocabularies.of([one.question for one in part], [one.answer for one in part], tasks) for part in parts]
-    question_words = dict.fromkeys(word for one in each for word in one.question_words.words)
-    answer_words = dict.fromkeys(word for one in each for word in one.answer_words.words)
-    return Vocabularies(Vocabulary(list(question_words)), Vocabulary(list(answer_words)), each[0].answers, list(tasks))
+    """Return the vocabularies of the samples. Words come part by part, so that a further part changes no word's id."""
+    by_part: list[Vocabularies] = []
+    for samples in parts:
+        questions = [sample.question for sample in samples]
+        answers = [sample.answer for sample in samples]
+        by_part.append(Vocabularies.of(questions, answers, tasks))
+    question_words = dict.fromkeys(word for part in by_part for word in part.question_words.words)
+    answer_words = dict.fromkeys(word for part in by_part for word in part.answer_words.words)
+    return Vocabularies(
+        Vocabulary(list(question_words)), Vocabulary(list(answer_words)), by_part[0].answers, list(tasks)
+    )
