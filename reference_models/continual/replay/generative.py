@@ -20,28 +20,28 @@ GENERATOR_FILE = "generator.safetensors"
 
 
 class GenerativeReplay(Method, Generic[G, T]):
-    """A method that replays generated records, of type `T`, from a language model of type `G`. It keeps no sample."""
+    """This method replays generated records, of type `T`, from a language model of type `G`. It keeps no sample."""
 
     _generator: G | None = None
 
     def new_generator(self, stage: Stage) -> G:
-        """The language model before any task."""
+        """Return the language model as it is before any task."""
         raise NotImplementedError
 
     def real(self, stage: Stage) -> Sequence[T]:
-        """The current task's training samples, as records for the generator to learn from."""
+        """Return the current task's training samples, as records for the generator to learn from."""
         raise NotImplementedError
 
     def generate(self, generator: G, stage: Stage, earlier: Stage, wanted: int) -> Sequence[T]:
-        """Up to `wanted` records of the `earlier` stage's task."""
+        """Return up to `wanted` generated records of the `earlier` stage's task."""
         raise NotImplementedError
 
     def as_sample(self, made: T, stage: Stage) -> Sample:
-        """A generated record as a sample for the VQA model."""
+        """Return a generated record as a sample for the VQA model."""
         raise NotImplementedError
 
     def own_replay(self, stage: Stage) -> int:
-        """How many generated records of each earlier task go into the generator's own training."""
+        """Return how many generated records of each earlier task go into the generator's own training."""
         return stage.settings.replay.own_replay
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
@@ -52,16 +52,16 @@ class GenerativeReplay(Method, Generic[G, T]):
         generator = self._generator
         if stage.earlier:
             load_weights(generator, load_tensors(stage.earlier[-1].folder / GENERATOR_FILE)[0])
-        own = self.own_replay(stage) if stage.number < len(stage.order) else 0
+        wanted_by_generator = self.own_replay(stage) if stage.number < len(stage.order) else 0
         samples: list[Sample] = []
         self._made: list[T] = []
         for earlier in stage.earlier:
             wanted = quota(stage, earlier, stage.settings.replay.ratio, stage.settings.replay.samples)
-            made = self.generate(generator, stage, earlier, max(wanted, own))
-            if len(made) < wanted:
-                log.warning(f"{earlier.task} is replayed with {len(made):,} samples, not {wanted:,}.")
-            samples += [self.as_sample(one, stage) for one in made[:wanted]]
-            self._made += made[:own]
+            records = self.generate(generator, stage, earlier, max(wanted, wanted_by_generator))
+            if len(records) < wanted:
+                log.warning(f"{earlier.task} is replayed with {len(records):,} samples, not {wanted:,}.")
+            samples += [self.as_sample(record, stage) for record in records[:wanted]]
+            self._made += records[:wanted_by_generator]
         save_replayed(stage, samples)
         return samples
 
@@ -79,7 +79,7 @@ def save_replayed(stage: Stage, samples: Sequence[Sample]) -> None:
     """List the samples in the stage's `replayed.jsonl`, for people to read."""
     if stage.earlier:
         records = (
-            {"task": one.task, "question": one.question, "answer": one.answers[0], "graph": one.graph}
-            for one in samples
+            {"task": sample.task, "question": sample.question, "answer": sample.answers[0], "graph": sample.graph}
+            for sample in samples
         )
         write_lines(stage.folder / "replayed.jsonl", records)

@@ -23,26 +23,33 @@ from reference_models.training.loop import Plan, fit
 
 T = TypeVar("T")
 
-SEP, QUE, ANS, EOS, PAD = "[SEP]", "[que]", "[ans]", "<|endoftext|>", "[pad]"
+SEP = "[SEP]"
+QUE = "[que]"
+ANS = "[ans]"
+EOS = "<|endoftext|>"
+PAD = "[pad]"
+
 _LONGEST = 512
-_UPDATES_PER_EPOCH, _WARM_UP = 1500, 0.005
+_UPDATES_PER_EPOCH = 1500
+_WARM_UP = 0.005
 
 
 class Targets(NamedTuple):
-    """They are found on the CPU. On a GPU, finding them would mean waiting for it."""
+    """Targets are the ids that a loss counts. They are found on the CPU, since on a GPU that would mean waiting."""
 
     places: Tensor  # in the flattened batch, of the positions that predict them
     ids: Tensor
 
 
 class ReplayLM(nn.Module, Generic[T]):
-    """A GPT-2, pretrained or new. A new one knows the words of the tasks that `extend_vocabulary` has been given."""
+    """This is a GPT-2, pretrained or new. A new GPT-2 knows the words of the tasks given to `extend_vocabulary`."""
 
     def __init__(self, stage: Stage) -> None:
         import transformers  # takes seconds, which the other methods are spared
 
         super().__init__()
-        self.settings = settings = stage.settings.replay
+        settings = stage.settings.replay
+        self.settings = settings
         self._batches = ShrinkingBatches(settings.batch_size, "generating")
         self._starts = {task: f"[task{number}]" for number, task in enumerate(stage.manifest.tasks)}
         markers = [SEP, QUE, ANS, OCR, EOS, PAD, *self._starts.values()]
@@ -67,14 +74,19 @@ class ReplayLM(nn.Module, Generic[T]):
         self.token_weights = nn.Buffer(weights)
 
     def texts(self, stage: Stage, tasks: Sequence[str]) -> list[str]:
-        """All the text that it learns from in these tasks."""
-        return [text for task in tasks for one in stage.training[task] for text in (one.question, *one.answers)]
+        """Return all the texts that the model learns from in these tasks."""
+        texts: list[str] = []
+        for task in tasks:
+            for sample in stage.training[task]:
+                texts += [sample.question, *sample.answers]
+        return texts
 
     def extend_vocabulary(self, stage: Stage) -> None:
-        """Add the words of the stage's task that it lacks, with new rows in its embeddings."""
+        """Add the new words of the stage's task to the tokenizer, and give them new rows in the embeddings."""
         if self.settings.language_model or stage.settings.training.lookahead:
             return
-        add_words(self.tokenizer, sorted(count_words(self.tokenizer, self.texts(stage, [stage.task]))))
+        word_counts = count_words(self.tokenizer, self.texts(stage, [stage.task]))
+        add_words(self.tokenizer, sorted(word_counts))
         size = len(self.tokenizer.get_vocab())
         torch.manual_seed(seed_of(stage.seed, stage.number, "language"))
         self.gpt.resize_token_embeddings(size, mean_resizing=False)
@@ -82,56 +94,62 @@ class ReplayLM(nn.Module, Generic[T]):
         self.token_weights = nn.Buffer(functional.pad(self.token_weights, (0, new_words), value=1.0))
 
     def id(self, marker: str) -> int:
+        """Return a marker's token id."""
         return self.tokenizer.token_to_id(marker)
 
     def start(self, task: str) -> str:
-        """The marker that begins a task's sequences."""
+        """Return the marker that begins a task's sequences."""
         return self._starts[task]
 
     def ids(self, text: str) -> list[int]:
+        """Return a text's token ids. A very long text is cut."""
         return self.tokenizer.encode(text, add_special_tokens=False).ids[:_LONGEST]
 
     def text(self, ids: Sequence[int]) -> str:
-        pad = self.id(PAD)
-        return self.tokenizer.decode([number for number in ids if number != pad], skip_special_tokens=False)
+        """Return the text that the ids spell, with its markers but without padding."""
+        pad_id = self.id(PAD)
+        return self.tokenizer.decode([token_id for token_id in ids if token_id != pad_id], skip_special_tokens=False)
 
     def padded(self, rows: Sequence[Sequence[int]], side: str = "right") -> Tensor:
-        """The rows as one tensor, on the CPU."""
-        return nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], True, self.id(PAD), padding_side=side)
+        """Return the rows of ids as one tensor on the CPU, padded on this `side`."""
+        tensors = [torch.tensor(row) for row in rows]
+        return nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=self.id(PAD), padding_side=side)
 
     def targets(self, ids: Tensor, after: str | None = None) -> Targets:
-        """The ids that a loss counts: those `after` a marker, or all but each row's first."""
+        """Return the ids that a loss counts: those `after` a marker, or else all but each row's first."""
         counted = ids != self.id(PAD)
         if after is not None:
-            counted &= (found := ids == self.id(after)).cumsum(1) > found
+            is_marker = ids == self.id(after)
+            counted &= is_marker.cumsum(1) > is_marker  # the first marker itself does not count
         rows, columns = counted[:, 1:].nonzero().T
         return Targets(rows * ids.shape[1] + columns, ids[rows, columns + 1])
 
     def hidden(self, embedded: Tensor) -> Tensor:
-        """The last layer's output. The mask is given whole, since GPT-2 would wait for the GPU while it made one."""
+        """Return the last layer's output. The mask is given whole, since GPT-2 would wait for the GPU to make one."""
         visible = embedded.new_ones(1, 1, embedded.shape[1], embedded.shape[1], dtype=torch.bool).tril()
         return self.gpt.transformer(inputs_embeds=embedded, attention_mask=visible, use_cache=False).last_hidden_state
 
     def token_loss(self, hidden: Tensor, targets: Targets) -> Tensor:
-        """The weighted cross-entropy of the targets. Only their logits are computed."""
+        """Return the weighted cross-entropy of the targets. Only the targets' logits are computed."""
         logits = in_float32(self.gpt.lm_head, hidden.flatten(0, 1).index_select(0, targets.places))
-        return functional.cross_entropy(logits, targets.ids, self.token_weights) if len(logits) else logits.sum()
+        if not len(logits):
+            return logits.sum()  # a zero that has a gradient
+        return functional.cross_entropy(logits, targets.ids, self.token_weights)
 
     def generate(self, prompts: Tensor, tokens: int, embedded: Tensor | None = None, **search: int) -> list[str]:
-        """The text that follows each prompt. `search` has the other fields of `Search`."""
+        """Return the text that follows each prompt. `search` has the other fields of `Search`."""
         options = Search(tokens, self.id(EOS), self.id(PAD), **search)
 
         def continued(rows: Sequence[int]) -> list[list[int]]:
             part = slice(rows[0], rows[-1] + 1)
-            return decode(
-                self.gpt, to_device(prompts[part]), options, None if embedded is None else embedded[part]
-            ).tolist()
+            embedded_part = None if embedded is None else embedded[part]
+            return decode(self.gpt, to_device(prompts[part]), options, embedded_part).tolist()
 
         with attention_backends(), mixed_precision():
             return [self.text(ids) for batch in self._batches.map(continued, range(len(prompts))) for ids in batch]
 
     def collate(self, samples: list[T], rng: random.Random) -> Any:
-        """A batch on the CPU."""
+        """Return the samples as a batch on the CPU."""
         raise NotImplementedError
 
     def loss(self, batch: Any) -> Tensor:
@@ -140,19 +158,29 @@ class ReplayLM(nn.Module, Generic[T]):
     def learn(self, samples: Sequence[T], seed: int, path: Path) -> None:
         """Train on the samples, with the checkpoint at `path`."""
         settings = self.settings
-        size = max(settings.least_batch, len(samples) // _UPDATES_PER_EPOCH)
-        updates, warm_up = ceil(settings.epochs * len(samples) / size), _WARM_UP * len(samples) / size
-        groups = [
-            {"params": [one for one in self.parameters() if (one.ndim > 1) == decays], "weight_decay": 0.01 * decays}
-            for decays in (True, False)
-        ]
+        batch_size = max(settings.least_batch, len(samples) // _UPDATES_PER_EPOCH)
+        updates = ceil(settings.epochs * len(samples) / batch_size)
+        warm_up = _WARM_UP * len(samples) / batch_size
+
+        def lr_factor(update: int) -> float:
+            return min((update + 1) / warm_up, 1 - update / updates)
+
+        def collate_on_device(batch: list[T], rng: random.Random) -> Any:
+            return to_device(self.collate(batch, rng))
+
+        matrices = [parameter for parameter in self.parameters() if parameter.ndim > 1]
+        vectors = [parameter for parameter in self.parameters() if parameter.ndim <= 1]
+        groups = [{"params": matrices, "weight_decay": 0.01}, {"params": vectors, "weight_decay": 0.0}]
         optimizer = torch.optim.AdamW(groups, settings.rate, eps=1e-4, fused=True)
-        plan = Plan(updates, size, seed, 1.0, lambda update: min((update + 1) / warm_up, 1 - update / updates))
-        fit(self, optimizer, samples, lambda some, rng: to_device(self.collate(some, rng)), self.loss, plan, path)
+        plan = Plan(updates, batch_size, seed, clip=1.0, lr_factor=lr_factor)
+        fit(self, optimizer, samples, collate_on_device, self.loss, plan, path)
 
 
 def question_and_answer(text: str) -> tuple[str, str] | None:
-    """Split the text after [que]. Returns None unless it has one [ans], then an end, and no other [que]."""
+    """Split the text after [que] into a question and an answer.
+
+    Return None unless the text has one [ans], then an end, and no other [que].
+    """
     body, end, _ = text.partition(EOS)
     if not end or QUE in body or body.count(ANS) != 1:
         return None
