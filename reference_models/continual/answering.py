@@ -24,22 +24,27 @@ from reference_models.storage.resumable import resumable_map
 
 _MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth of the work, or one batch.
 
+_Line = str | dict[str, str]  # an answer in the file of a finished part: its text, or {"cut": text} for a `CutText`
+
 
 def answer(model: VqaModel, samples: Sequence[Sample], batch_size: int) -> list[str]:
-    """The model's answer to each sample, in smaller batches if memory runs out. It is left in evaluation mode."""
+    """Return the model's answer to each sample, and leave the model in evaluation mode.
+
+    If memory runs out, the batches become smaller.
+    """
     return _answer(model, samples, ShrinkingBatches(batch_size, "answering"))
 
 
 def _answer(model: VqaModel, samples: Sequence[Sample], batches: ShrinkingBatches) -> list[str]:
-    def generate(some: Sequence[Sample]) -> list[str]:
-        found = model.generate(some)
-        if isinstance(found, str) or len(found) != len(some) or not all(isinstance(one, str) for one in found):
+    def generate(batch: Sequence[Sample]) -> list[str]:
+        texts = model.generate(batch)
+        if isinstance(texts, str) or len(texts) != len(batch) or not all(isinstance(text, str) for text in texts):
             raise CvbError(f"{type(model).__name__}.generate must return one string for each sample.")
-        return found
+        return texts
 
     model.eval()
     with torch.no_grad(), attention_backends(), mixed_precision():
-        return [text for found in batches.map(generate, samples) for text in found]
+        return [text for texts in batches.map(generate, samples) for text in texts]
 
 
 def write_answers(
@@ -50,35 +55,52 @@ def write_answers(
     label = label | dict(context.marks)
     order = list(range(len(samples)))
     if model._answers_by_image:
-        order.sort(key=lambda at: samples[at].image_path or "")
-    folder = out.with_name(f".predictions-{_digest(model, [samples[at] for at in order], context, out)}")
+        order.sort(key=lambda index: samples[index].image_path or "")
+    ordered_samples = [samples[index] for index in order]
+    digest = _digest(model, ordered_samples, context, out)
+    folder = out.with_name(f".predictions-{digest}")
     with processes.main_first():
-        step = _part_size(folder, len(samples), batches.size)
-    parts = [[samples[at] for at in order[start : start + step]] for start in range(0, len(samples), step)]
+        part_size = _part_size(folder, len(samples), batches.size)
+    parts = [ordered_samples[start : start + part_size] for start in range(0, len(samples), part_size)]
 
-    def answer_part(part: Sequence[Sample]) -> list[list[str | dict[str, str]]]:
+    def answer_part(part: Sequence[Sample]) -> list[list[_Line]]:
         torch.manual_seed(seed_of(context.seed, part[0].question_id))
-        return [[{"cut": str(text)} if isinstance(text, CutText) else text for text in _answer(model, part, batches)]]
+        return [[_as_line(text) for text in _answer(model, part, batches)]]
 
     files = [[folder / f"{number}.jsonl"] for number in range(len(parts))]
-    found = [one for part in resumable_map(answer_part, parts, files, "Answering", " parts") for one in part]
+    lines_by_part = resumable_map(answer_part, parts, files, "Answering", " parts")
     if not processes.rank():
-        answers = [one["cut"] if isinstance(one, dict) else one for one in found]
-        if cut := sum(isinstance(one, dict) for one in found):
-            log.warning(
-                f"{cut:,} of {len(found):,} answers were cut before they ended, in {out}. "
-                f"For longer ones, set a higher {model._length_setting} in a new run."
-            )
-        pairs = ((samples[at], text) for at, text in sorted(zip(order, answers, strict=True)))
-        write_lines(
-            out, ({"question_id": one.question_id, "task": one.task, "answer": text} | label for one, text in pairs)
-        )
+        lines = [line for part_lines in lines_by_part for line in part_lines]
+        _warn_of_cut_answers(model, lines, out)
+        line_by_index = dict(zip(order, lines, strict=True))
+        predictions = (_prediction(sample, line_by_index[index], label) for index, sample in enumerate(samples))
+        write_lines(out, predictions)
         shutil.rmtree(folder, ignore_errors=True)
     processes.wait()
 
 
+def _as_line(text: str) -> _Line:
+    if isinstance(text, CutText):
+        return {"cut": str(text)}
+    return text
+
+
+def _prediction(sample: Sample, line: _Line, label: dict[str, Any]) -> dict[str, Any]:
+    text = line["cut"] if isinstance(line, dict) else line
+    return {"question_id": sample.question_id, "task": sample.task, "answer": text} | label
+
+
+def _warn_of_cut_answers(model: VqaModel, lines: Sequence[_Line], out: Path) -> None:
+    cut_count = sum(isinstance(line, dict) for line in lines)
+    if cut_count:
+        log.warning(
+            f"{cut_count:,} of {len(lines):,} answers were cut before they ended, in {out}. "
+            f"For longer ones, set a higher {model._length_setting} in a new run."
+        )
+
+
 def _digest(model: VqaModel, samples: Sequence[Sample], context: Context, out: Path) -> str:
-    """Text that tells this work from any other that may have been left unfinished beside `out`."""
+    """Return a hash that tells this work from any other work that may have been left unfinished beside `out`."""
     run = [out.name, str(context.folder.resolve()), context.seed, context.manifest.fingerprint, context.inputs_digest]
     settings = without_memory_settings(as_json(context.settings), method="")
     digest = hashlib.sha256(repr([run, settings, checksum(trained_weights(model))]).encode())
@@ -88,15 +110,19 @@ def _digest(model: VqaModel, samples: Sequence[Sample], context: Context, out: P
 
 
 def _part_size(folder: Path, samples: int, batch_size: int) -> int:
-    """How many answers go into each file. Work that has begun keeps its number, though the batch size has changed."""
-    if (first := folder / "0.jsonl").exists():
-        return len(read_lines(first))
+    """Return how many answers go into each file. Work that has begun keeps its size, even with another batch size."""
+    first_file = folder / "0.jsonl"
+    if first_file.exists():
+        return len(read_lines(first_file))
     for file in folder.glob("*.jsonl"):  # of other processes. Without the first, nothing says where these begin.
         file.unlink()
-    return batch_size * ceil(samples / batch_size / _MOST_FILES) or 1
+    batches_per_file = ceil(samples / batch_size / _MOST_FILES)
+    return max(1, batch_size * batches_per_file)
 
 
 def protocol(context: Context) -> dict[str, Any]:
-    """The keys by which a prediction says that it follows the novel-composition protocol, if it does."""
+    """Return the keys that mark a prediction as following the novel-composition protocol, or none if it does not."""
     group = context.settings.training.novel_group
-    return {"novel_group": group} if group and "group" in context.manifest.columns() else {}
+    if group and "group" in context.manifest.columns():
+        return {"novel_group": group}
+    return {}

@@ -1,4 +1,4 @@
-"""What the methods that match an earlier model's scores share."""
+"""Code shared by the methods that match an earlier model's scores."""
 
 import random
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ MASKED = -1e4  # stands for -inf, which has no gradient, in a softmax
 
 
 class Teacher(nn.Module):
-    """The model as it was when this was made. Only the trained weights are copied, so a large model costs little."""
+    """A teacher is the model as it was when the teacher was made.
+
+    Only the trained weights are copied, so a large model costs little.
+    """
 
     def __init__(self, model: VqaModel) -> None:
         super().__init__()
@@ -29,27 +32,34 @@ class Teacher(nn.Module):
 
     @torch.no_grad()
     def scores(self, batch: Any) -> Tensor:
-        """The old model's scores, without dropout."""
-        was_training, weights = self.model.training, {f"model.{name}": one for name, one in self._weights.items()}
+        """Return the old model's scores, without dropout."""
+        was_training = self.model.training
+        weights = {f"model.{name}": weight for name, weight in self._weights.items()}
         scores = functional_call(self.eval(), weights, (batch,))
         self.model.train(was_training)
         return scores
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
-    """The KL divergence from the teacher's softened outputs to the student's, as a mean over the real positions.
+    """Return the KL divergence from the teacher's softened outputs to the student's, as a mean over real positions.
 
-    Both are a model's `scores`. The factor of the temperature squared keeps the gradient's size the same at any one.
+    Both tensors are a model's `scores`. The factor of the temperature squared keeps the gradient's size the same at
+    any temperature.
     """
-    real = teacher.isfinite()
-    student, teacher = (
-        (one.float() / temperature).masked_fill(~real, MASKED).log_softmax(-1) for one in (student, teacher)
-    )
+    is_real = teacher.isfinite()
+
+    def log_probabilities(scores: Tensor) -> Tensor:
+        return (scores.float() / temperature).masked_fill(~is_real, MASKED).log_softmax(-1)
+
+    student = log_probabilities(student)
+    teacher = log_probabilities(teacher)
     divergence = (teacher.exp() * (teacher - student)).sum(-1).clamp(min=0)
-    return temperature**2 * divergence.sum() / real.any(-1).sum().clamp(min=1)
+    real_positions = is_real.any(-1).sum().clamp(min=1)
+    return temperature**2 * divergence.sum() / real_positions
 
 
 def draw(stage: Stage, memory: Sequence[object]) -> tuple[list[int], random.Random]:
-    """The indices of a micro-batch from a memory, and a generator to collate it with. torch's seed decides both."""
+    """Return the indices of a micro-batch from a memory, and a generator to collate with. torch's seed decides both."""
     rng = random.Random(int(torch.randint(2**31, ())))
-    return rng.sample(range(len(memory)), min(micro_batch_size(stage), len(memory))), rng
+    size = min(micro_batch_size(stage), len(memory))
+    return rng.sample(range(len(memory)), size), rng

@@ -10,65 +10,91 @@ from reference_models.interfaces.method import Method
 from reference_models.plugins.components import Component
 
 _OPENINGS = ("before_", "after_", "begin_", "end_", "on_", "pre_", "post_")  # of hooks, here and in other libraries
-# Without any other of a model's members, a run is refused.
+# Only these members of a model can be misspelt unnoticed. A run is refused if any other that it needs is missing.
 _OPTIONAL_OF_MODELS = ("parameter_groups", "frozen_to_keep", "extend_vocabulary", "probabilities", "default_settings")
-_MISSPELT, _SIMILAR = 0.85, 0.7  # how alike two names are, by `difflib`
+# Two thresholds on how alike two names are, by `difflib`.
+_MISSPELT = 0.85
+_SIMILAR = 0.7
 
 
 def refuse_unknown_hooks(method: Component, model: Component) -> None:
-    """Raise a `CvbError` that names the nearest hook, for a member that is probably meant as one.
+    """Raise a `CvbError` that names the nearest hook, for a member that is probably meant as a hook.
 
     That is a public member that nothing uses, and whose name is nearly a hook's. In a method it is also any unused
-    function whose name begins as hooks do, or any at all if the class overrides nothing.
+    function whose name begins as hooks do, or any unused function at all if the class overrides nothing.
     """
-    members = [name for name in dir(Method) if not name.startswith("_")]
-    hooks = [name for name in members if inspect.isfunction(getattr(Method, name))]
-    own = _own_members(method.cls)
     used = {*_names_used(method.cls), *_names_used(model.cls)}
-    inherited = _inherited_names(method.cls)
-    overrides_nothing = not any(name in inherited and inspect.isfunction(value) for name, value in own.items())
+    _check_method(method, used)
+    _check_model(model, used)
 
-    for name in sorted(own.keys() - used - inherited):
-        if inspect.isfunction(own[name]):
+
+def _check_method(method: Component, used: set[str]) -> None:
+    base_members = [name for name in dir(Method) if not name.startswith("_")]
+    hooks = [name for name in base_members if inspect.isfunction(getattr(Method, name))]
+    user_members = _own_members(method.cls)
+    user_functions = {name for name, member in user_members.items() if inspect.isfunction(member)}
+    inherited = _inherited_names(method.cls)
+    overrides_nothing = user_functions.isdisjoint(inherited)
+
+    for name in sorted(user_members.keys() - used - inherited):
+        if name in user_functions:
             if overrides_nothing or name.startswith(_OPENINGS) or get_close_matches(name, hooks, 1, _SIMILAR):
                 raise _refusal(method, name, hooks)
-        elif get_close_matches(name, members, 1, _MISSPELT):
-            raise _refusal(method, name, members)
-    for name in sorted(_own_members(model.cls).keys() - used - _inherited_names(model.cls)):
+        elif get_close_matches(name, base_members, 1, _MISSPELT):
+            raise _refusal(method, name, base_members)
+
+
+def _check_model(model: Component, used: set[str]) -> None:
+    unused = _own_members(model.cls).keys() - used - _inherited_names(model.cls)
+    for name in sorted(unused):
         if get_close_matches(name, _OPTIONAL_OF_MODELS, 1, _MISSPELT):
             raise _refusal(model, name, list(_OPTIONAL_OF_MODELS))
 
 
 def _refusal(component: Component, name: str, hooks: list[str]) -> CvbError:
     [nearest] = get_close_matches(name, hooks, 1, 0)
+    others = ", ".join(hook for hook in hooks if hook != nearest)
     return CvbError(
         f"{component.name} has `{name}`, which is no hook, so training would never use it. The nearest is `{nearest}`; "
-        f"the others are {', '.join(hook for hook in hooks if hook != nearest)}. "
+        f"the others are {others}. "
         "If it is not meant as a hook, begin its name with an underscore."
     )
 
 
 def _is_users(cls: type) -> bool:
+    """Return whether the class is a user's, and not from cvb, torch or Python."""
     return cls.__module__.partition(".")[0] not in ("reference_models", "torch", "builtins", "typing")
 
 
 def _own_members(cls: type) -> dict[str, object]:
-    """The public members that the user's classes define."""
-    classes = filter(_is_users, reversed(cls.__mro__))
-    return {name: value for one in classes for name, value in vars(one).items() if not name.startswith("_")}
+    """Return the public members that the user's classes define, by name."""
+    members: dict[str, object] = {}
+    for user_class in filter(_is_users, reversed(cls.__mro__)):
+        for name, member in vars(user_class).items():
+            if not name.startswith("_"):
+                members[name] = member
+    return members
 
 
 def _inherited_names(cls: type) -> set[str]:
-    return {name for one in cls.__mro__ if not _is_users(one) for name in vars(one)}
+    """Return the names that the class inherits from classes that are not the user's."""
+    names: set[str] = set()
+    for parent in cls.__mro__:
+        if not _is_users(parent):
+            names.update(vars(parent))
+    return names
 
 
 def _names_used(cls: type) -> Iterator[str]:
-    """The attributes and the strings that the functions of the user's classes mention, each but for its own name."""
-    for one in filter(_is_users, cls.__mro__):
-        for name, member in vars(one).items():
+    """Yield the attributes and strings that each function of the user's classes mentions, except its own name."""
+    for user_class in filter(_is_users, cls.__mro__):
+        for name, member in vars(user_class).items():
             function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            if inspect.isfunction(function):
-                yield from (found for found in _names_in(inspect.unwrap(function).__code__) if found != name)
+            if not inspect.isfunction(function):
+                continue
+            for mentioned in _names_in(inspect.unwrap(function).__code__):
+                if mentioned != name:
+                    yield mentioned
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -8,12 +8,17 @@ from reference_models.interfaces.method import Stage
 
 
 def quota(stage: Stage, earlier: Stage, share: float, total: int) -> int:
-    """An earlier task's part of `total` samples; or, if that is 0, of `share` times the current task's size."""
-    return total // len(stage.earlier) if total else stage.quota(share, earlier)
+    """Return how many samples an earlier task gets of a memory of `total` samples.
+
+    If `total` is 0, the memory has `share` times the current task's size.
+    """
+    if total:
+        return total // len(stage.earlier)
+    return stage.quota(share, earlier)
 
 
 def groups_in_turn(samples: Sequence[Sample]) -> list[Sample]:
-    """The samples, taking one of each group in turn. So the first N, for any N, are spread evenly over the groups."""
+    """Return the samples, one of each group in turn. So the first N, for any N, are spread evenly over the groups."""
     counts: Counter[str] = Counter()
 
     def turn(sample: Sample) -> int:
@@ -24,11 +29,11 @@ def groups_in_turn(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def remembered(stage: Stage, share: float, total: int) -> list[Sample]:
-    """The real samples that a stage has of all earlier tasks. `share` and `total` are as in `quota`."""
+    """Return the real samples that a stage keeps of all earlier tasks. `share` and `total` are as in `quota`."""
     return [sample for earlier in stage.earlier for sample in remembered_of(stage, earlier, share, total)]
 
 
 def remembered_of(stage: Stage, earlier: Stage, share: float, total: int) -> list[Sample]:
-    """The samples that a stage has of one earlier task. They are always among those that the stage before had."""
+    """Return the samples that a stage keeps of one earlier task. They are always among those of the stage before."""
     shuffled = earlier.random("memory").sample(earlier.samples, len(earlier.samples))
     return groups_in_turn(shuffled)[: quota(stage, earlier, share, total)]

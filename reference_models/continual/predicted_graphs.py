@@ -15,11 +15,12 @@ from reference_models.storage.json_files import read_json, write_json
 
 
 def with_graphs_from(task: str, reader: SampleReader, settings: FeatureSettings) -> SampleReader:
-    """The reader, with graphs from a predictor that has learnt only from this task's training graphs.
+    """Return the reader with graphs from a predictor that has learnt only from this task's training graphs.
 
-    In another manifest that lacks the task, its own first task stands in.
+    If the reader's manifest lacks the task, the manifest's first task is used.
     """
-    manifest, features = reader.manifest, reader.features
+    manifest = reader.manifest
+    features = reader.features
     if features is None or "scene_graph" not in manifest.columns():
         return reader
     rows = range(len(features.graphs))
@@ -27,20 +28,24 @@ def with_graphs_from(task: str, reader: SampleReader, settings: FeatureSettings)
     boxes = [features.regions(row)[1] for row in rows]
     if settings.detector == OWN:
         predicted = predict_graphs(labels, boxes, training_graphs(manifest).values(), settings.same_name_relations)
-        if list(map(tuple, predicted)) != features.graphs:  # so the user has brought them
+        if [tuple(graph) for graph in predicted] != features.graphs:  # so the user has brought the store's graphs
             return reader
-    known = training_graphs(manifest, [task if task in manifest.tasks else next(iter(manifest.tasks))])
+    if task not in manifest.tasks:
+        task = next(iter(manifest.tasks))
+    known = training_graphs(manifest, [task])
     if settings.detector == grid.NAME:
-        labels = _tagged(features, {features.row_of[path]: graph for path, graph in known.items()}, settings.confidence)
+        known_by_row = {features.row_of[path]: graph for path, graph in known.items()}
+        labels = _tagged(features, known_by_row, settings.confidence)
     graphs = predict_graphs(labels, boxes, known.values(), settings.same_name_relations)
-    return replace(reader, graphs=list(map(tuple, graphs)))
+    return replace(reader, graphs=[tuple(graph) for graph in graphs])
 
 
 def _tagged(features: Features, known: Mapping[int, Sequence[str]], confidence: float) -> list[list[str]]:
-    """Each image's labels from the grid's tagger. Training that takes seconds, so the labels are kept in the store."""
+    """Return each image's labels from the grid's tagger. Training it takes seconds, so the store keeps the labels."""
     regions = features.maps(range(len(features.graphs)))
     digest = hashlib.sha256(regions.tobytes() + repr([known, confidence]).encode()).hexdigest()
-    if (path := features.folder / f"labels-{digest[:16]}.json").exists():
+    path = features.folder / f"labels-{digest[:16]}.json"
+    if path.exists():
         return read_json(path, list[list[str]])
     labels = grid.tag(regions, known, confidence, scale_by_known=True)
     with suppress(OSError):  # a finished store may be read-only

@@ -11,11 +11,13 @@ from torch import nn
 
 @contextmanager
 def checkpointing_as_in_training(model: nn.Module) -> Iterator[None]:
-    """Within this, the layers of transformers that recompute their activations in training do so in evaluation too.
+    """Within this context, the layers of transformers that recompute activations in training do so in evaluation too.
 
     Only the layer's test of whether to recompute sees training mode. So there is no dropout, and no batch norm learns.
     """
-    layers: list[Any] = [one for one in model.modules() if getattr(one, "gradient_checkpointing", False) is True]
+    layers: list[Any] = [
+        module for module in model.modules() if getattr(module, "gradient_checkpointing", False) is True
+    ]
     with ExitStack() as patches:
         for layer in filter(_is_transformers_layer, layers):
             checkpoint = partial(_checkpoint_in_evaluation_mode, layer, layer._gradient_checkpointing_func)

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from math import ceil
 
 from reference_models.data.samples import Sample
@@ -13,14 +13,21 @@ from reference_models.interfaces.method import Stage
 from reference_models.settings.continual import Training
 from reference_models.training.loop import Plan, shuffled_batch
 
-_WARM_FROM, _DECAY = 0.2, 0.1
+_WARM_FROM = 0.2
+_DECAY = 0.1
 
 
 def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Plan:
-    """With `training.by_group`, one task is a series of sub-stages, each with its share of updates and own schedule."""
-    settings, seed = stage.settings.training, seed_of(stage.seed, stage.number, "univqa")
-    parts = _sub_stages(stage, samples) if settings.by_group and not pools_tasks else [range(len(samples))]
-    lengths = _lengths(list(map(len, parts)), settings)
+    """Return the plan for training a stage on the samples.
+
+    With `training.by_group`, a task is a series of sub-stages, each with its share of the updates and its own schedule.
+    """
+    settings = stage.settings.training
+    seed = seed_of(stage.seed, stage.number, "univqa")
+    sub_stages: Sequence[Sequence[int]] = [range(len(samples))]
+    if settings.by_group and not pools_tasks:
+        sub_stages = _sub_stages(stage, samples)
+    lengths = _lengths([len(indices) for indices in sub_stages], settings)
     task_length: float = sum(lengths)
     if pools_tasks and settings.updates_per == "task":
         lengths = [sum(_updates_alone(stage.training[task], settings) for task in stage.order)]
@@ -28,26 +35,35 @@ def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Pl
     starts = [0, *accumulate(lengths)]
 
     def batch(update: int) -> list[int]:
-        at = bisect_right(starts, update) - 1
-        indices = shuffled_batch(len(parts[at]), settings.batch_size, seed + at, update - starts[at])
-        return [parts[at][index] for index in indices]
+        sub_stage = bisect_right(starts, update) - 1
+        indices = sub_stages[sub_stage]
+        positions = shuffled_batch(len(indices), settings.batch_size, seed + sub_stage, update - starts[sub_stage])
+        return [indices[position] for position in positions]
 
     def lr_factor(update: int) -> float:
-        at = bisect_right(starts, update) - 1
-        return _schedule(update - starts[at], lengths[at], task_length, settings)
+        sub_stage = bisect_right(starts, update) - 1
+        return _schedule(update - starts[sub_stage], lengths[sub_stage], task_length, settings)
 
-    options = {"accumulation": settings.accumulation, "batch": batch, "distributed": True}
-    return Plan(starts[-1], settings.batch_size, seed, settings.clip or None, lr_factor, **options)
+    return Plan(
+        updates=starts[-1],
+        batch_size=settings.batch_size,
+        seed=seed,
+        clip=settings.clip or None,
+        lr_factor=lr_factor,
+        accumulation=settings.accumulation,
+        batch=batch,
+        distributed=True,
+    )
 
 
 def micro_batch_size(stage: Stage) -> int:
-    """The most samples of its own that one process trains on at a time."""
+    """Return the largest number of samples that one process trains on at a time."""
     settings = stage.settings.training
     return ceil(settings.batch_size / settings.accumulation / processes.count())
 
 
 def _lengths(sizes: Sequence[int], settings: Training) -> list[int]:
-    """The updates of each of a task's sub-stages, given their numbers of samples."""
+    """Return the number of updates of each of a task's sub-stages. `sizes` has their numbers of samples."""
     updates = ceil(settings.epochs * sum(sizes) / settings.batch_size)
     if not (settings.exact_epochs and updates):
         updates = max(updates, settings.updates)
@@ -55,34 +71,54 @@ def _lengths(sizes: Sequence[int], settings: Training) -> list[int]:
 
 
 def _updates_alone(samples: Sequence[Sample], settings: Training) -> int:
-    """The updates that a task with these samples gets under `finetune`."""
-    sizes = list(Counter(sample.group for sample in samples).values()) if settings.by_group else [len(samples)]
+    """Return the number of updates that a task with these samples gets under `finetune`."""
+    sizes = [len(samples)]
+    if settings.by_group:
+        sizes = list(Counter(sample.group for sample in samples).values())
     return sum(_lengths(sizes, settings))
 
 
 def _schedule(update: int, length: int, task_length: float, settings: Training) -> float:
-    """The factor on the learning rate at one of `length` updates: a linear warm-up, then a tenth at each of `decay_at`.
+    """Return the factor on the learning rate at one of `length` updates.
 
-    Those two settings count out of `training.updates`; or, if they are `unstretched`, out of the `task_length`.
+    The factor rises linearly until `warm_up`, and then falls to a tenth at each of `decay_at`. These two settings count
+    out of `training.updates`; or, if they are `unstretched`, out of the `task_length`.
     """
 
-    def position(name: str) -> float:
-        return update * (task_length if name in settings.unstretched else settings.updates) / length
+    def position(setting: str) -> float:
+        scale = task_length if setting in settings.unstretched else settings.updates
+        return update * scale / length
 
     if position("warm_up") < settings.warm_up:
         return _WARM_FROM + (1 - _WARM_FROM) * position("warm_up") / settings.warm_up
-    return _DECAY ** sum(position("decay_at") >= at for at in settings.decay_at)
+    decays = sum(position("decay_at") >= milestone for milestone in settings.decay_at)
+    return _DECAY**decays
 
 
 def _sub_stages(stage: Stage, samples: Sequence[Sample]) -> Sequence[Sequence[int]]:
-    """The indices of each group's samples, in a shuffled order of groups. Replayed ones are dealt out in proportion."""
-    groups: dict[str, list[int]] = {}
+    """Return the indices of each group's samples, in a shuffled order of groups.
+
+    The replayed samples are dealt out to the groups in proportion to the groups' sizes.
+    """
+    indices_by_group: dict[str, list[int]] = {}
     replayed: list[int] = []
+    for index, sample in enumerate(samples):
+        if sample.task == stage.task:
+            indices_by_group.setdefault(sample.group, []).append(index)
+        else:
+            replayed.append(index)
     rng = stage.random("groups")
-    for at, sample in enumerate(samples):
-        (groups.setdefault(sample.group, []) if sample.task == stage.task else replayed).append(at)
-    parts = [groups[name] for name in rng.sample(sorted(groups), len(groups))]
+    group_order = rng.sample(sorted(indices_by_group), len(indices_by_group))
     rng.shuffle(replayed)
-    own = len(samples) - len(replayed)
-    cuts = [0, *(len(replayed) * size // own for size in accumulate(map(len, parts)))]
-    return [part + replayed[start:end] for part, (start, end) in zip(parts, pairwise(cuts), strict=True)]
+
+    task_size = len(samples) - len(replayed)
+    sub_stages: list[list[int]] = []
+    size_so_far = 0
+    start = 0
+    for group in group_order:
+        indices = indices_by_group[group]
+        size_so_far += len(indices)
+        end = len(replayed) * size_so_far // task_size
+        sub_stages.append(indices + replayed[start:end])
+        start = end
+    return sub_stages

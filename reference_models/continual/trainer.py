@@ -31,7 +31,8 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
 
     With `stage_zero`, a model that is to learn a sequence is first tested untrained.
     """
-    order, model = context.order, build_model(model_class, context).to(device())
+    order = context.order
+    model = build_model(model_class, context).to(device())
     _require_growing_vocabulary(model, context)
     test = context.reader.read("test", order, labelled=False)
     built = BuiltWeights(model)
@@ -42,8 +43,10 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
         write_answers(model, test, context, protocol(context) | {"trained_on": []}, untrained)
         monitor().scores(0, [untrained], context.manifest)
         model.train()
-    predictions = [untrained] * untrained.exists()
-    for number in range(1, 2 if method.pools_tasks else len(order) + 1):
+
+    predictions = [untrained] if untrained.exists() else []
+    stage_count = 1 if method.pools_tasks else len(order)
+    for number in range(1, stage_count + 1):
         stage, model = _enter_stage(number, method, model, context)
         predictions.append(stage.folder / PREDICTIONS_FILE)
         if predictions[-1].exists():  # written last
@@ -66,15 +69,16 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
 
 
 def restore(method: Method, model_class: type[VqaModel], context: Context, number: int) -> VqaModel:
-    """The model as it was after this many stages."""
+    """Return the model as it was after stage `number`."""
     if not (context.folder / f"stage-{number}" / model_class._checkpoint_name).exists():
         raise CvbError(f"{context.folder} has not finished a stage {number}. Choose another with --stage, or train on.")
     model = build_model(model_class, context).to(device())
-    for at in range(1, number + 1):
-        stage, model = _enter_stage(at, method, model, context)
+    extends_model = type(method).extend_model is not Method.extend_model
+    for stage_number in range(1, number + 1):
+        stage, model = _enter_stage(stage_number, method, model, context)
         path = _checkpoint(model, stage)
         # As in training, a method extends the model that the stage before has left.
-        if at == number or (type(method).extend_model is not Method.extend_model and path.exists()):
+        if stage_number == number or (extends_model and path.exists()):
             load_stage(model, path)
     return model
 
@@ -93,7 +97,7 @@ def _require_growing_vocabulary(model: VqaModel, context: Context) -> None:
 
 
 class _TrainingSamples(Mapping[str, Sequence[Sample]]):
-    """Each task's samples. They are read on first use, since predicting seldom needs them."""
+    """This maps each task to its samples. They are read on first use, since predicting seldom needs them."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -109,9 +113,19 @@ class _TrainingSamples(Mapping[str, Sequence[Sample]]):
 
 
 def _enter_stage(number: int, method: Method, model: VqaModel, context: Context) -> tuple[Stage, VqaModel]:
-    """A stage, and the model with that stage's words and with whatever the method adds to it."""
-    run = (context.order, _TrainingSamples(context), context.folder, context.seed, context.settings, context.manifest)
-    stage = Stage(number, *run, context.reader.features, getattr(model, "vocabulary", None), model.collate)
+    """Return a stage, and the model with that stage's words and with whatever the method adds to the model."""
+    stage = Stage(
+        number=number,
+        order=context.order,
+        training=_TrainingSamples(context),
+        run=context.folder,
+        seed=context.seed,
+        settings=context.settings,
+        manifest=context.manifest,
+        features=context.reader.features,
+        vocabulary=getattr(model, "vocabulary", None),
+        collate=model.collate,
+    )
     if number > 1 and not context.lookahead:
         torch.manual_seed(seed_of(context.seed, number, "new words"))
         with processes.main_first():
@@ -129,13 +143,19 @@ def _checkpoint(model: VqaModel, stage: Stage) -> Path:
 
 
 def _train_stage(model: VqaModel, method: Method, stage: Stage, built: BuiltWeights) -> None:
-    """The method's preparation, the updates, and then what the method keeps."""
-    own = [sample for task in stage.order for sample in stage.training[task]] if method.pools_tasks else stage.samples
+    """Let the method prepare the stage, train the model, and then let the method keep what it needs."""
+    samples: Sequence[Sample]
+    if method.pools_tasks:
+        samples = [sample for task in stage.order for sample in stage.training[task]]
+    else:
+        samples = stage.samples
     with processes.main_first():
         replayed = method.before_task(stage, model)
-    if stage.earlier and (stored := method.stored_between_tasks(stage, model)) is not None:
-        monitor().stored(size_in_bytes(stored, stage.features))
-    _learn(model, method, stage, [*own, *replayed])
+    if stage.earlier:
+        stored = method.stored_between_tasks(stage, model)
+        if stored is not None:
+            monitor().stored(size_in_bytes(stored, stage.features))
+    _learn(model, method, stage, [*samples, *replayed])
     if not processes.rank():
         if stage.number < len(stage.order):
             method.after_task(stage, model.eval())
@@ -146,11 +166,17 @@ def _train_stage(model: VqaModel, method: Method, stage: Stage, built: BuiltWeig
 
 
 def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Sample]) -> None:
-    """Only the weights carry over from task to task. The last update's are kept: nothing is chosen by a score."""
-    settings, path, collate = stage.settings.training, _checkpoint(model, stage), model._training_collate(stage)
-    if any(one.requires_grad for one in model.parameters()):
+    """Train the model on the samples, and write the stage's checkpoint.
+
+    Only the weights carry over from task to task. The last update's weights are kept: nothing is chosen by a score.
+    """
+    settings = stage.settings.training
+    path = _checkpoint(model, stage)
+    collate = model._training_collate(stage)
+    if any(parameter.requires_grad for parameter in model.parameters()):
         monitor().trains(model)
-        groups, plan = model.parameter_groups(settings.rate), plan_stage(stage, samples, method.pools_tasks)
+        groups = model.parameter_groups(settings.rate)
+        plan = plan_stage(stage, samples, method.pools_tasks)
         if type(model)._loss_terms is not VqaModel._loss_terms:
             plan = replace(plan, loss_terms=model._loss_terms)
         extra_loss = partial(method.extra_loss, model)
@@ -162,9 +188,14 @@ def _learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Samp
 
 
 def _label(method: Method, stage: Stage, context: Context) -> dict[str, Any]:
-    """What each of a stage's predictions tells the scorer."""
-    label, order, every_task = protocol(context), list(context.order), list(context.manifest.tasks)
+    """Return the keys that each of a stage's predictions has for the scorer."""
+    label = protocol(context)
+    order = list(context.order)
+    all_tasks = list(context.manifest.tasks)
     if not method.pools_tasks:
         return label | {"trained_on": order[: stage.number]}
     # A scorer must know the first task, which the novel-composition test leaves out.
-    return label | ({"trained_on": order} if len(order) < len(every_task) or (label and order != every_task) else {})
+    has_novel_group = bool(label)
+    if len(order) < len(all_tasks) or (has_novel_group and order != all_tasks):
+        return label | {"trained_on": order}
+    return label
