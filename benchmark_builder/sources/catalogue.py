@@ -30,21 +30,23 @@ class Download(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def checksum(self) -> str:
-        """Its SHA-256 or else its git blob id, or "" if neither is known."""
+        """Return the file's SHA-256 or else its git blob id, or "" if neither is known."""
         return self.sha256 or self.git_blob
 
     @property
     def expected_bytes(self) -> int | None:
-        """Its exact size or else its approximate one, or None if neither is known."""
+        """Return the file's exact size or else its approximate size, or None if neither is known."""
         if self.size is None and self.megabytes is not None:
             return self.megabytes * 1_000_000
         return self.size
 
     def provides(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.holds or [self.name])
+        """Return whether the download is the file `name`, or is an archive that holds the file."""
+        patterns = self.holds or (self.name,)
+        return any(fnmatchcase(name, pattern) for pattern in patterns)
 
     def addresses(self) -> list[str]:
-        """The URLs to try, in order. If `CVB_MIRROR` is set, `$CVB_MIRROR/dataset/name` is the only one."""
+        """Return the URLs to try, in order. If `CVB_MIRROR` is set, `$CVB_MIRROR/dataset/name` is the only one."""
         mirror = os.environ.get("CVB_MIRROR")
         if mirror:
             return [f"{mirror.rstrip('/')}/{self.dataset}/{self.name}"]
@@ -52,6 +54,8 @@ class Download(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Dataset(msgspec.Struct, frozen=True):
+    """A data set in the catalogue. `by_request` says how to get a data set that cannot be downloaded."""
+
     title: str
     licence: str
     citation: str
@@ -59,29 +63,30 @@ class Dataset(msgspec.Struct, frozen=True):
     by_request: str = ""
 
     def providers(self, name: str) -> list[Download]:
-        """The downloads that hold a file."""
-        singles = (
-            msgspec.structs.replace(item, url=item.url.format(number))
-            for item in self.downloads
-            for number in range(1, max(item.numbered, 1) + 1)
-        )
-        return [item for item in singles if item.provides(name)]
+        """Return the downloads that hold the file `name`. A `numbered` entry gives one download for each number."""
+        downloads = []
+        for item in self.downloads:
+            for number in range(1, max(item.numbered, 1) + 1):
+                download = msgspec.structs.replace(item, url=item.url.format(number))
+                if download.provides(name):
+                    downloads.append(download)
+        return downloads
 
 
 @cache
 def catalogue() -> dict[str, Dataset]:
-    """Every source data set and authors' release, by the name of its folder."""
-    found: dict[str, Dataset] = {}
+    """Return every source data set and authors' release, by the name of its folder."""
+    datasets: dict[str, Dataset] = {}
     for package in (__package__, "benchmark_builder.manifests"):
-        found |= msgspec.toml.decode((files(package) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])
-    for name, entry in found.items():
-        downloads = tuple(msgspec.structs.replace(item, dataset=name) for item in entry.downloads)
-        found[name] = msgspec.structs.replace(entry, downloads=downloads)
-    return found
+        datasets |= msgspec.toml.decode((files(package) / "catalogue.toml").read_bytes(), type=dict[str, Dataset])
+    for name, dataset in datasets.items():
+        downloads = tuple(msgspec.structs.replace(item, dataset=name) for item in dataset.downloads)
+        datasets[name] = msgspec.structs.replace(dataset, downloads=downloads)
+    return datasets
 
 
 def image_archives(image_path: str, origin: str) -> list[Download]:
-    """The archives that may hold an image of a manifest of this `origin`, the likeliest first."""
+    """Return the archives that may hold an image of a manifest of this `origin`, the likeliest first."""
     dataset = image_path.partition("/")[0]
     folder, _, name = image_path.rpartition("/")
     if dataset not in catalogue():

@@ -19,7 +19,10 @@ from benchmark_builder.sources.downloads import refused
 
 @dataclass
 class Sources:
-    """Files are asked for as `dataset/.../name`, and found by name anywhere under the data set's folder."""
+    """A folder of source files, and the checksums of the files that have been read.
+
+    A file is asked for as `dataset/.../name`, and is found by its name anywhere under the data set's folder.
+    """
 
     root: Path
     managed: bool = False
@@ -31,7 +34,7 @@ class Sources:
 
     @classmethod
     def at(cls, folder: PathLike | None) -> "Sources":
-        """The user's `folder`, or for None cvb's own data folder, into which missing files are downloaded."""
+        """Return the user's `folder`, or for None cvb's own data folder, into which missing files are downloaded."""
         if folder is None:
             return cls(data_folder(), managed=True)
         root = Path(folder).expanduser()
@@ -41,39 +44,44 @@ class Sources:
 
     @classmethod
     def within(cls, path: PathLike) -> "Sources":
-        """Sources that look for every data set's files in the one folder or zip at `path`."""
+        """Return sources that look for every data set's files in the one folder or zip at `path`."""
         only = Path(path).expanduser()
         if not only.exists():
             raise CvbError(f"{only} does not exist.")
         return cls(only if only.is_dir() else only.parent, only=only)
 
     def find(self, path: str) -> SourceFile | None:
-        """The file at `path`, else the one loose file of that name, else the one in a zip.
+        """Return the file at `path`, else the only loose file of that name, else the only one in a zip, else None.
 
-        Without `by_name`, only a file in a zip that would unpack to `path` stands in.
+        Without `by_name`, only a file in a zip that would unpack to `path` can stand in for the file at `path`.
         """
         if self.only is None and (self.root / path).is_file():
             return LooseFile(self.root / path)
         dataset, name = _parts(path)
         if not self.by_name:
-            return next(
-                (file for file in self._zipped_files(dataset).get(name, []) if self._unpacks_to(file, path)), None
-            )
-        found: list[SourceFile] = [LooseFile(self.root / at) for at in self._loose_files(dataset).get(name, [])]
-        found = found or list(self._zipped_files(dataset).get(name, []))
-        if len(found) > 1:  # a repository can hold namesakes; the folder's name may tell them apart
-            found = [file for file in found if file.folder == PurePosixPath(path).parent.name] or found
-        if len(found) > 1:
-            raise CvbError(f"There are two files named {name}: {found[0]} and {found[1]}. Keep one.")
-        return found[0] if found else None
+            for zipped_file in self._zipped_files(dataset).get(name, []):
+                if self._unpacks_to(zipped_file, path):
+                    return zipped_file
+            return None
+        places = self._loose_files(dataset).get(name, [])
+        matches: list[SourceFile] = [LooseFile(self.root / place) for place in places]
+        if not matches:
+            matches = list(self._zipped_files(dataset).get(name, []))
+        if len(matches) > 1:  # a repository can hold files of the same name; the folder's name may tell them apart
+            in_same_folder = [file for file in matches if file.folder == PurePosixPath(path).parent.name]
+            if in_same_folder:
+                matches = in_same_folder
+        if len(matches) > 1:
+            raise CvbError(f"There are two files named {name}: {matches[0]} and {matches[1]}. Keep one.")
+        return matches[0] if matches else None
 
     def names(self, dataset: str, pattern: str) -> list[str]:
-        """The sorted names of the data set's files, loose or zipped, that match a shell-style pattern."""
+        """Return the sorted names of the data set's files, loose or zipped, that match a shell-style pattern."""
         names = {*self._loose_files(dataset), *self._zipped_files(dataset)}
         return sorted(name for name in names if fnmatchcase(name, pattern))
 
     def locate(self, path: str) -> str:
-        """Where an image lies relative to the root: `path`, unless it has been unpacked somewhere else."""
+        """Return where an image lies relative to the root: at `path`, unless it has been unpacked somewhere else."""
         dataset, name = _parts(path)
         places = self._loose_files(dataset).get(name, [])
         return places[0] if len(places) == 1 and self.by_name else path
@@ -87,11 +95,9 @@ class Sources:
         if not missing:
             return
         if self.only:
-            raise CvbError(f"{self.only} lacks {', '.join(_parts(path)[1] for path in missing)}.")
-        downloads = dict.fromkeys(
-            item for dataset, name in map(_parts, missing) for item in catalogue()[dataset].providers(name)
-        )
-        by_request = {catalogue()[_parts(path)[0]].by_request: None for path in missing}.keys() - {""}
+            names = [_parts(path)[1] for path in missing]
+            raise CvbError(f"{self.only} lacks {', '.join(names)}.")
+        downloads, by_request = _where_to_get(missing)
         absent = [item for item in downloads if not (self.root / item.dataset / item.name).exists()]
         advice = _advice(self.root, missing, downloads, by_request)
         if not self.managed or by_request or not absent:
@@ -112,12 +118,15 @@ class Sources:
         dataset, name = _parts(path)
         if "*" not in name:
             return self.find(path) is not None
-        return any(fnmatchcase(loose, name) for loose in self._loose_files(dataset)) or bool(self.names(dataset, name))
+        if any(fnmatchcase(loose_name, name) for loose_name in self._loose_files(dataset)):
+            return True
+        return bool(self.names(dataset, name))
 
     def _download(self, items: list[Download]) -> list[refused.RefusedDownload]:
         """Download the items, and return the refusals. A refusal stops no other download: `--sources` needs all."""
         sizes = [checked_download.bytes_to_fetch(item, self.root / item.dataset) for item in items]
-        checked_download.require_room([(self.root, sum(size or 0 for size in sizes))])
+        known_bytes = sum(size for size in sizes if size is not None)
+        checked_download.require_room([(self.root, known_bytes)])
         pending = [size for size in sizes if size != 0]
         if pending:
             log.info(f"Downloading {checked_download.describe_amount(pending)}, into {self.root}.")
@@ -132,43 +141,63 @@ class Sources:
         return refusals
 
     def _loose_files(self, dataset: str) -> dict[str, list[str]]:
-        if dataset not in self._loose:
-            index = self._loose[dataset] = {}
-            if self.only and self.only.is_file():
-                index[self.only.name] = [self.only.name]
-            seen = set()
-            for folder, subfolders, names in os.walk(self.only or self.root / dataset, followlinks=True):
-                subfolders.sort()
-                if (real := Path(folder).resolve()) in seen:
-                    subfolders.clear()
-                    continue
-                seen.add(real)
-                prefix = Path(folder).relative_to(self.root).as_posix()
-                for name in names:
-                    if not name.startswith("."):
-                        index.setdefault(name, []).append(f"{prefix}/{name}")
-        return self._loose[dataset]
+        """Return the paths, relative to the root, of the data set's files that are in no zip, by file name."""
+        if dataset in self._loose:
+            return self._loose[dataset]
+        index: dict[str, list[str]] = {}
+        self._loose[dataset] = index
+        if self.only and self.only.is_file():
+            index[self.only.name] = [self.only.name]
+        visited: set[Path] = set()
+        for folder, subfolders, names in os.walk(self.only or self.root / dataset, followlinks=True):
+            subfolders.sort()
+            real_folder = Path(folder).resolve()
+            if real_folder in visited:
+                subfolders.clear()
+                continue
+            visited.add(real_folder)
+            prefix = Path(folder).relative_to(self.root).as_posix()
+            for name in names:
+                if not name.startswith("."):
+                    index.setdefault(name, []).append(f"{prefix}/{name}")
+        return index
 
     def _zipped_files(self, dataset: str) -> dict[str, list[ZippedFile]]:
-        if dataset not in self._zipped:
-            index: dict[str, list[ZippedFile]] = {}
-            zips = [
-                at
-                for name, places in self._loose_files(dataset).items()
-                if name.lower().endswith(".zip")
-                for at in places
-                if (self.root / at).exists()  # it may be a link to a file that has been deleted
-            ]
-            for archive in (open_archive(self.root / at) for at in sorted(zips)):
-                for member in archive.namelist():
-                    if not (name := member.rpartition("/")[2]).startswith("."):
-                        index.setdefault(name, []).append(ZippedFile(archive, member))
-            self._zipped[dataset] = index
-        return self._zipped[dataset]
+        """Return the files inside the data set's zips, by file name."""
+        if dataset in self._zipped:
+            return self._zipped[dataset]
+        zip_paths: list[str] = []
+        for name, places in self._loose_files(dataset).items():
+            if name.lower().endswith(".zip"):
+                # A zip may be a link to a file that has been deleted.
+                zip_paths += [place for place in places if (self.root / place).exists()]
+        index: dict[str, list[ZippedFile]] = {}
+        for zip_path in sorted(zip_paths):
+            archive = open_archive(self.root / zip_path)
+            for member in archive.namelist():
+                name = member.rpartition("/")[2]
+                if not name.startswith("."):
+                    index.setdefault(name, []).append(ZippedFile(archive, member))
+        self._zipped[dataset] = index
+        return index
 
 
 def _parts(path: str) -> tuple[str, str]:
+    """Return the data set and the file name of a path `dataset/.../name`."""
     return path.partition("/")[0], path.rpartition("/")[2]
+
+
+def _where_to_get(paths: list[str]) -> tuple[list[Download], set[str]]:
+    """Return the distinct downloads that hold the files, and the notes of the data sets that must be requested."""
+    downloads: list[Download] = []
+    by_request: set[str] = set()
+    for path in paths:
+        dataset, name = _parts(path)
+        entry = catalogue()[dataset]
+        downloads += entry.providers(name)
+        if entry.by_request:
+            by_request.add(entry.by_request)
+    return list(dict.fromkeys(downloads)), by_request
 
 
 def _advice(root: Path, missing: list[str], downloads: Collection[Download], notes: Iterable[str]) -> str:

@@ -48,17 +48,21 @@ class _Layout:
     key: str = ""
 
     def decode(self, data: bytes) -> Any:
+        """Return the records of a file, or of a part of a file."""
         if not self.key:
             return msgspec.json.decode(data, type=self.json_type)
-        return getattr(
-            msgspec.json.decode(data, type=msgspec.defstruct("Whole", [(self.key, self.json_type)])), self.key
-        )
+        whole = msgspec.json.decode(data, type=msgspec.defstruct("Whole", [(self.key, self.json_type)]))
+        return getattr(whole, self.key)
 
     def parts(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        """The file, cut near the end of each block at a comma that seems to be between two records."""
-        boundary, pending = re.compile(rb"\}\s*,(?=\s*" + self.opening + rb")"), list[bytes]()
+        """Yield the file in parts, cut near the end of each block at a comma that seems to be between two records."""
+        boundary = re.compile(rb"\}\s*,(?=\s*" + self.opening + rb")")
+        pending: list[bytes] = []
         for block in blocks:
-            if len(block) < _BLOCK or not (cuts := list(boundary.finditer(block, max(0, len(block) - _TAIL)))):
+            cuts: list[re.Match[bytes]] = []
+            if len(block) >= _BLOCK:
+                cuts = list(boundary.finditer(block, max(0, len(block) - _TAIL)))
+            if not cuts:
                 pending.append(block)
                 continue
             comma = cuts[-1].end() - 1
@@ -67,9 +71,11 @@ class _Layout:
         yield b"".join(pending)
 
     def joined(self, parts: list[bytes]) -> bytes:
-        """Undo the cuts between these parts."""
-        ended = [*(part.removesuffix(self.end) for part in parts[:-1]), parts[-1]]
-        return b",".join([ended[0], *(part.removeprefix(self.start) for part in ended[1:])])
+        """Return the parts as one piece, with the cuts between them undone."""
+        without_ends = [part.removesuffix(self.end) for part in parts[:-1]]
+        without_ends.append(parts[-1])
+        later_parts = [part.removeprefix(self.start) for part in without_ends[1:]]
+        return b",".join([without_ends[0], *later_parts])
 
 
 def read_whole(sources: Sources, path: str, json_type: type[T]) -> T:
@@ -93,26 +99,33 @@ def read_keyed(
     convert: Callable[[dict[str, T]], R],
     share: bool = True,
 ) -> Iterator[R]:
-    """Decode a large JSON object of records in batches, and `convert` each.
+    """Decode a large JSON object of records in batches, and yield what `convert` makes of each batch.
 
     `opening` is a regex for a record's start, key included. With `share`, a second process helps with a large file.
     """
-    return _batches(sources, path, _Layout(dict[str, json_type], opening, b"{", b"}"), convert, share)  # type: ignore[valid-type]
+    layout = _Layout(dict[str, json_type], opening, b"{", b"}")  # type: ignore[valid-type]
+    return _batches(sources, path, layout, convert, share)
 
 
 def read_listed(
     sources: Sources, path: str, json_type: type[T], opening: bytes, convert: Callable[[list[T]], R], key: str = ""
 ) -> Iterator[R]:
-    """As `read_keyed`, for a list of records: the whole file, or what it has under `key`.
+    """Do what `read_keyed` does, for a list of records. The list is the whole file, or is the value of `key`.
 
     The sources' lists are too short for a second process to repay its start and its memory.
     """
-    start, end = (b'{"%b":[' % key.encode(), b"]}") if key else (b"[", b"]")
-    return _batches(sources, path, _Layout(list[json_type], opening, start, end, key), convert, False)  # type: ignore[valid-type]
+    if key:
+        start = b'{"%b":[' % key.encode()
+        end = b"]}"
+    else:
+        start = b"["
+        end = b"]"
+    layout = _Layout(list[json_type], opening, start, end, key)  # type: ignore[valid-type]
+    return _batches(sources, path, layout, convert, share=False)
 
 
 def text_table(**columns: list[str] | list[int]) -> pd.DataFrame:
-    """A table of string columns. Integers are converted to their digits."""
+    """Return a table of string columns. Integers are converted to their digits."""
     return pa.table({name: _as_text(values) for name, values in columns.items()}).to_pandas()
 
 
@@ -122,38 +135,43 @@ def _as_text(values: list[str] | list[int]) -> pa.Array:
 
 
 def _batches(sources: Sources, path: str, layout: _Layout, convert: Callable[[Any], R], share: bool) -> Iterator[R]:
-    """Decode a file part by part, in constant memory.
+    """Decode a file part by part, in constant memory, and yield what `convert` makes of each part's records.
 
-    A part that decodes was cut between records. If one does not, the rest of the file is decoded in one piece.
+    A part that decodes was cut between records. If a part does not, the rest of the file is decoded in one piece.
     """
-    file, bytes_done, records_done = _file(sources, path), 0, 0
-    parts, kept = layout.parts(_blocks(sources, path, file)), deque[bytes]()
+    file = _file(sources, path)
+    parts = layout.parts(_blocks(sources, path, file))
+    unfinished_parts: deque[bytes] = deque()
+    bytes_done = 0
+    records_done = 0
 
-    def keep(part: bytes) -> bytes:
-        kept.append(part)
+    def remember(part: bytes) -> bytes:
+        unfinished_parts.append(part)
         return part
 
-    for found in shared_map(partial(_converted, layout, convert), map(keep, parts), share and file.size > _LARGE):
-        if found is None:
+    use_second_process = share and file.size > _LARGE
+    for result in shared_map(partial(_converted, layout, convert), map(remember, parts), use_second_process):
+        if result is None:
             break
-        bytes_done += len(kept.popleft()) + len(b",") - len(layout.start) - len(layout.end)
-        records_done += found[0]
-        yield found[1]
+        record_count, batch = result
+        bytes_done += len(unfinished_parts.popleft()) + len(b",") - len(layout.start) - len(layout.end)
+        records_done += record_count
+        yield batch
     else:
         return
     try:
-        last = layout.decode(rest := layout.joined([*kept, *parts]))
+        rest = layout.joined([*unfinished_parts, *parts])
+        last_records = layout.decode(rest)
     except (ValueError, RecursionError) as error:
-        problem = re.sub(r"(?<=byte )\d+", lambda at: str(int(at[0]) + bytes_done), str(error))
-        problem = re.sub(r"(`\$[.\w]*\[)(\d+)", lambda at: f"{at[1]}{int(at[2]) + records_done}", problem)
-        raise _fault(
-            file, error, _with_key(problem, rest, layout.json_type) if "$[...]" in problem else problem
-        ) from None
-    yield convert(last)
+        problem = _with_file_positions(str(error), bytes_done, records_done)
+        if "$[...]" in problem:
+            problem = _with_key(problem, rest, layout.json_type)
+        raise _fault(file, error, problem) from None
+    yield convert(last_records)
 
 
 def _converted(layout: _Layout, convert: Callable[[Any], R], part: bytes) -> tuple[int, R] | None:
-    """The part's number of records and what `convert` makes of them, or None if it does not decode."""
+    """Return the part's number of records and what `convert` makes of them, or None if the part does not decode."""
     try:
         records = layout.decode(part)
     except (ValueError, RecursionError):
@@ -162,11 +180,12 @@ def _converted(layout: _Layout, convert: Callable[[Any], R], part: bytes) -> tup
 
 
 def _blocks(sources: Sources, path: str, file: SourceFile) -> Iterator[bytes]:
-    """The file's bytes in blocks, with its checksum recorded at the end. A thread reads one block ahead."""
+    """Yield the file's bytes in blocks, and record its checksum at the end. A thread reads one block ahead."""
     checksum = hashlib.sha256()
 
     def read() -> bytes:
-        checksum.update(block := stream.read(_BLOCK))
+        block = stream.read(_BLOCK)
+        checksum.update(block)
         return block
 
     with (
@@ -174,9 +193,9 @@ def _blocks(sources: Sources, path: str, file: SourceFile) -> Iterator[bytes]:
         ThreadPoolExecutor(1) as thread,
         progress(path, "B", total=file.size, unit_scale=True) as bar,
     ):
-        coming = thread.submit(read)
-        while block := coming.result():
-            coming = thread.submit(read)
+        next_block = thread.submit(read)
+        while block := next_block.result():
+            next_block = thread.submit(read)
             bar.update(len(block))
             yield block
     sources.checksums[path] = checksum.hexdigest()
@@ -190,17 +209,33 @@ def _file(sources: Sources, path: str) -> SourceFile:
     return file
 
 
+def _with_file_positions(error: str, bytes_before: int, records_before: int) -> str:
+    """Return the error message about a part, with its byte and record numbers counted from the start of the file."""
+
+    def shift_byte(match: re.Match[str]) -> str:
+        return str(int(match[0]) + bytes_before)
+
+    def shift_record(match: re.Match[str]) -> str:
+        return match[1] + str(int(match[2]) + records_before)
+
+    error = re.sub(r"(?<=byte )\d+", shift_byte, error)
+    return re.sub(r"(`\$[.\w]*\[)(\d+)", shift_record, error)
+
+
 def _with_key(error: str, data: bytes, json_type: Any) -> str:
-    """The error message with the key of the faulty record, which msgspec does not give."""
+    """Return the error message with the key of the faulty record, which msgspec does not give."""
     key = None
     try:
         for key, raw in msgspec.json.decode(data, type=dict[str, msgspec.Raw]).items():  # noqa: B007
             msgspec.json.decode(raw, type=get_args(json_type)[1])
     except ValueError:
         pass
-    return error if key is None else f"record {key!r}: {error}".replace("$[...]", key)
+    if key is None:
+        return error
+    return f"record {key!r}: {error}".replace("$[...]", key)
 
 
 def _fault(file: SourceFile, error: Exception, problem: str) -> CvbError:
     text = problem.replace("Input data was truncated", f"the JSON breaks off at byte {file.size:,}")
-    return CvbError(f"{file}: {text}. {_UNEXPECTED if isinstance(error, msgspec.ValidationError) else _DAMAGED}")
+    advice = _UNEXPECTED if isinstance(error, msgspec.ValidationError) else _DAMAGED
+    return CvbError(f"{file}: {text}. {advice}")

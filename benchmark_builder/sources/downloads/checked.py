@@ -24,15 +24,15 @@ _BLOCK = 1 << 20
 def fetch(item: Download, folder: Path) -> None:
     """Download `item` into `folder`, from the first of its addresses that gives the right file.
 
-    Raises `RefusedDownload` if a file arrived but none had the right checksum. An address whose wrong file is still
-    kept is used again only if it has another file by now.
+    Raise `RefusedDownload` if files arrived but none had the right checksum. An address whose wrong file is still
+    kept is used again only if the address has another file by now.
     """
     target = folder / item.name
     refused.restore_if_right(item, target)
     if target.exists():
         return
     addresses = [address for address in item.addresses() if _needs_download(item, address)]
-    addresses.sort(key=lambda address: address != resumable_address(target))
+    addresses.sort(key=lambda address: address != resumable_address(target))  # an unfinished download goes first
     failures = []
     for address in addresses:
         try:
@@ -52,16 +52,17 @@ def fetch(item: Download, folder: Path) -> None:
 
 
 def bytes_to_fetch(item: Download, folder: Path) -> int | None:
-    """How much of `item` is still to be downloaded into `folder`, or None if its size is unknown."""
-    if (folder / item.name).exists() or refused.kept_files(item).keys() >= set(item.addresses()):
+    """Return how many bytes of `item` are still to be downloaded into `folder`, or None if its size is unknown."""
+    target = folder / item.name
+    if target.exists() or set(item.addresses()).issubset(refused.kept_files(item)):
         return 0
     if item.expected_bytes is None:
         return None
-    return max(0, item.expected_bytes - bytes_held(folder / item.name))
+    return max(0, item.expected_bytes - bytes_held(target))
 
 
 def describe_amount(sizes: Sequence[int | None], noun: str = "file") -> str:
-    """The number of downloads and their total, as in "3 files, 1.4 GB and 1 of unknown size"."""
+    """Return the number of downloads and their total size, as in "3 files, 1.4 GB and 1 of unknown size"."""
     known = [size for size in sizes if size is not None]
     if not known:
         return f"{counted(len(sizes), noun)} of unknown size"
@@ -81,10 +82,11 @@ def require_room(needs: Sequence[tuple[Path, int]]) -> None:
     for folder, size in needs:
         if size:
             by_disk.setdefault(_existing(folder).stat().st_dev, []).append((folder, size))
-    for on_one_disk in by_disk.values():
-        free = shutil.disk_usage(_existing(on_one_disk[0][0])).free
-        if sum(size for _, size in on_one_disk) > free:
-            parts = " and ".join(f"{describe_bytes(size)} in {folder}" for folder, size in on_one_disk)
+    for disk_needs in by_disk.values():
+        first_folder, _ = disk_needs[0]
+        free = shutil.disk_usage(_existing(first_folder)).free
+        if sum(size for _, size in disk_needs) > free:
+            parts = " and ".join(f"{describe_bytes(size)} in {folder}" for folder, size in disk_needs)
             raise CvbError(
                 f"The disk is too small: this needs about {parts}, and {describe_bytes(free)} are free. "
                 "Free some space, or set CVB_DATA to a folder on a larger disk."
@@ -92,12 +94,13 @@ def require_room(needs: Sequence[tuple[Path, int]]) -> None:
 
 
 def _existing(folder: Path) -> Path:
-    """The folder itself, or the nearest one above it that exists."""
-    return next(one for one in (folder.absolute(), *folder.absolute().parents) if one.exists())
+    """Return the folder itself if it exists, or else the nearest existing folder above it."""
+    candidates = [folder.absolute(), *folder.absolute().parents]
+    return next(candidate for candidate in candidates if candidate.exists())
 
 
 def _needs_download(item: Download, address: str) -> bool:
-    """False if the file at `address` is one that was refused and is still kept."""
+    """Return False if the file at `address` was refused, is still kept, and has not changed on the server."""
     kept = refused.kept_files(item).get(address)
     if kept is None:
         return True
@@ -108,7 +111,7 @@ def _needs_download(item: Download, address: str) -> bool:
 
 
 def _check(item: Download, address: str, target: Path, file: Path) -> bool:
-    """True if the downloaded `file` has the item's checksum, or the item has none. Otherwise keep it, and raise."""
+    """Return True if `file` has the item's checksum, or the item has none. Otherwise keep the file aside, and raise."""
     if not item.checksum:
         return True
     size = file.stat().st_size

@@ -20,6 +20,8 @@ _DIGITS = 12  # of a checksum, in a folder's name
 
 
 class KeptFile(msgspec.Struct, frozen=True):
+    """What is noted about a refused file."""
+
     checksum: str
     size: int
     version: str  # the server's ETag or date for it, or ""
@@ -53,7 +55,7 @@ def keep(item: Download, address: str, file: Path, checksum: str, version: str) 
 
 
 def kept_files(item: Download) -> dict[str, KeptFile]:
-    """The refused copies of `item` that are still on disk, by the address that gave them."""
+    """Return the refused copies of `item` that are still on disk, by the address that gave them."""
     if not _record(item).exists():
         return {}
     try:
@@ -64,9 +66,11 @@ def kept_files(item: Download) -> dict[str, KeptFile]:
 
 
 def at_every_address(item: Download) -> bool:
-    """Whether each address of `item` has given a file that is still kept, and that still fails the checksum."""
+    """Return whether each address of `item` has given a file that is still kept, and that still fails the checksum."""
     kept = kept_files(item)
-    return kept.keys() >= set(item.addresses()) and all(file.checksum != item.checksum for file in kept.values())
+    if not set(item.addresses()).issubset(kept):
+        return False
+    return all(file.checksum != item.checksum for file in kept.values())
 
 
 def restore_if_right(item: Download, target: Path) -> None:
@@ -77,11 +81,12 @@ def restore_if_right(item: Download, target: Path) -> None:
 
 
 def sources_path(refusals: Sequence[RefusedDownload]) -> Path:
-    """Where `sources_folder` makes its folder. Nothing is written.
+    """Return the path at which `sources_folder` makes its folder. Nothing is written.
 
-    Its name depends on the files' checksums, so that a user who trusts it trusts no file that is refused later.
+    The name depends on the files' checksums, so that a user who trusts the folder trusts no file that is refused later.
     """
-    identity = hashlib.sha256(" ".join(sorted(map(str, _first_files(refusals)))).encode()).hexdigest()[:_DIGITS]
+    kept_paths = sorted(str(file) for file in _first_files(refusals))
+    identity = hashlib.sha256(" ".join(kept_paths).encode()).hexdigest()[:_DIGITS]
     return _root() / f"sources-{identity}"
 
 
@@ -98,17 +103,18 @@ def sources_folder(refusals: Sequence[RefusedDownload]) -> Path:
 
 
 def explained(refusals: Sequence[RefusedDownload], remedy: str) -> str:
-    """The message for these refusals. `remedy` completes the sentence "If you trust what was kept, ..."."""
+    """Return the message for these refusals. `remedy` completes the sentence "If you trust what was kept, ..."."""
     advice = [
         "cvb's checksums are not the publishers' own, and may be wrong. --sources takes a file that you trust.",
         f"If you trust what was kept, {remedy}",
         "A kept file is downloaded again only if it changes on the server, or if you delete it.",
     ]
-    return "\n".join([*map(str, refusals), *advice])
+    messages = [str(refusal) for refusal in refusals]
+    return "\n".join(messages + advice)
 
 
 def _first_files(refusals: Sequence[RefusedDownload]) -> list[Path]:
-    """The first kept copy of each refused download."""
+    """Return the path of the first kept copy of each refused download."""
     files = []
     for refusal in refusals:
         first = next(iter(kept_files(refusal.item).values()))

@@ -24,6 +24,7 @@ _CHUNK = 1 << 16
 _REFUSED = {401, 403, 404}
 _WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|meta|script|title|\?xml|!--)", re.IGNORECASE)
 _BUSY = {408, 429, 500, 502, 503, 504}
+_RANGE_REPLIES = {206, 416}
 
 
 def download(
@@ -34,9 +35,10 @@ def download(
     headers: Mapping[str, str] | None = None,
     if_refused: str = "",
 ) -> None:
-    """Fetch up to `max_bytes`. The target exists only once it is whole, and a later call resumes a broken download.
+    """Download the file at `url`, of at most `max_bytes`, to `target`.
 
-    `if_refused` is added to the error if the server refuses or lacks the file.
+    The target exists only once it is whole, and a later call resumes a broken download. `if_refused` is added to the
+    error if the server refuses or lacks the file.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     part = _beside(target, "part")
@@ -51,8 +53,8 @@ def download(
                 if _size(part) != held_before and _size(part) > furthest:
                     failures = 0
                     furthest = _size(part)
-                reason, passing = _diagnose(error)
-                if failures == len(_PAUSES) or not passing:
+                reason, retry_may_help = _diagnose(error)
+                if failures == len(_PAUSES) or not retry_may_help:
                     is_refused = error.response is not None and error.response.status_code in _REFUSED
                     remedy = if_refused if is_refused else ""
                     raise CvbError(f"Could not download {url}: {reason}.{remedy}") from error
@@ -64,26 +66,28 @@ def download(
 
 
 def bytes_held(target: Path) -> int:
-    """How many bytes an unfinished download of `target` has."""
+    """Return how many bytes an unfinished download of `target` has."""
     return _size(_beside(target, "part"))
 
 
 def resumable_address(target: Path) -> str | None:
-    """The address that the unfinished download of `target` came from, or None."""
-    address = _beside(target, "address")
-    return address.read_text(encoding="utf-8") if address.exists() and bytes_held(target) else None
+    """Return the address that the unfinished download of `target` came from, or None."""
+    address_file = _beside(target, "address")
+    if address_file.exists() and bytes_held(target):
+        return address_file.read_text(encoding="utf-8")
+    return None
 
 
 def version_held(target: Path) -> str:
-    """The ETag or date of the unfinished download of `target`, or "" if its server gave none."""
+    """Return the ETag or date of the unfinished download of `target`, or "" if its server gave none."""
     version = _beside(target, "version")
     return version.read_text() if version.exists() else ""
 
 
 def has_changed(url: str, version: str, size: int) -> bool:
-    """Whether the server now has another file than the one of this `version` and `size`. The file is not fetched.
+    """Return whether the server now has another file than the one of this `version` and `size`.
 
-    A server that does not answer, or does not tell, counts as unchanged.
+    The file is not fetched. If the server does not answer, or does not tell, the file counts as unchanged.
     """
     headers = {"Accept-Encoding": "identity"}
     if version:
@@ -100,10 +104,10 @@ def has_changed(url: str, version: str, size: int) -> bool:
 
 
 def _fetch(url: str, target: Path, max_bytes: int, headers: dict[str, str]) -> None:
-    """One request, which appends to the hidden part of `target`.
+    """Make one request, and append what arrives to the hidden part of `target`.
 
-    Two more hidden files keep the part's address, and its ETag or date. Those mean nothing to another server, so a part
-    from another address is replaced, though only once this address has begun to send the file.
+    Two more hidden files keep the part's address, and its ETag or date. An ETag or date means nothing to another
+    server, so a part from another address is replaced, though only once this address has begun to send the file.
     """
     part = _beside(target, "part")
     version = _beside(target, "version")
@@ -113,7 +117,7 @@ def _fetch(url: str, target: Path, max_bytes: int, headers: dict[str, str]) -> N
         headers |= {"Range": f"bytes={held}-", "If-Range": version.read_text()}
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
         status = response.status_code
-        served = response.headers.get("Content-Range", "")
+        content_range = response.headers.get("Content-Range", "")
         chunks = response.iter_content(_CHUNK)
         if status == HTTPStatus.OK:
             first_chunk = next(chunks, b"")
@@ -124,12 +128,12 @@ def _fetch(url: str, target: Path, max_bytes: int, headers: dict[str, str]) -> N
             part.write_bytes(b"")
             version.write_text(_version_of(response))
             _beside(target, "address").write_text(url, encoding="utf-8")
-        elif "Range" not in headers or status not in (206, 416):
+        elif "Range" not in headers or status not in _RANGE_REPLIES:
             raise requests.HTTPError(response=response)
-        elif served == f"bytes */{held}":
+        elif content_range == f"bytes */{held}":  # the part is the whole file already
             return
-        elif served.startswith(f"bytes {held}-") and _version_of(response) == headers["If-Range"]:
-            length = served.rpartition("/")[2]
+        elif content_range.startswith(f"bytes {held}-") and _version_of(response) == headers["If-Range"]:
+            length = content_range.rpartition("/")[2]
         else:  # also from a server that ignores If-Range, and sends a part of a newer file
             part.unlink()
             raise requests.ConnectionError
@@ -179,7 +183,10 @@ def _beside(target: Path, suffix: str) -> Path:
 
 
 def _refuse_web_page(url: str, beginning: bytes, target: Path) -> None:
-    """A proxy, a login or a moved site may answer with a page of its own, and call that a success."""
+    """Raise a `CvbError` if the download begins like a web page.
+
+    A proxy, a login or a moved site may answer with a page of its own, and call that a success.
+    """
     if _WEB_PAGE.match(beginning):
         raise CvbError(
             f"{url} gave a web page, and not {target.name}: perhaps a login, a proxy's notice or a moved site. "
@@ -188,7 +195,7 @@ def _refuse_web_page(url: str, beginning: bytes, target: Path) -> None:
 
 
 def _diagnose(error: requests.RequestException) -> tuple[str, bool]:
-    """The reason for a failed request, for a message, and whether a retry may help."""
+    """Return the reason for a failed request, worded for a message, and whether a retry may help."""
     if isinstance(error, requests.TooManyRedirects):
         return "it redirects without end", False
     if error.response is not None:
@@ -201,14 +208,24 @@ def _diagnose(error: requests.RequestException) -> tuple[str, bool]:
 
 
 def _asked_pause(response: requests.Response | None) -> int:
-    seconds = "" if response is None else response.headers.get("Retry-After", "")
+    """Return the seconds that the server asks to wait before the next try, or 0."""
+    if response is None:
+        return 0
+    seconds = response.headers.get("Retry-After", "")
     return min(int(seconds), _MAX_PAUSE) if seconds.isdecimal() else 0
 
 
 def _version_of(response: requests.Response) -> str:
-    """What If-Range needs in order to continue this very file. A weak ETag will not do, nor a compressed body."""
+    """Return the ETag or date that If-Range needs in order to continue this very file, or "" if there is none.
+
+    A weak ETag cannot be used for that, and a compressed body cannot be continued.
+    """
+    if _is_encoded(response):
+        return ""
     etag = response.headers.get("ETag", "")
-    return "" if _is_encoded(response) else etag if etag.startswith('"') else response.headers.get("Last-Modified", "")
+    if etag.startswith('"'):
+        return etag
+    return response.headers.get("Last-Modified", "")
 
 
 def _is_encoded(response: requests.Response) -> bool:
