@@ -37,17 +37,27 @@ def questions_file(split: str) -> str:
 
 
 def read_questions(sources: Sources, split: str) -> pd.DataFrame:
-    """The columns of GQA's questions, with the program in GQA's form, and `facts`."""
+    """Return one row per question, with the columns of GQA's questions and `facts`. The program is in GQA's form."""
     records = read_whole(sources, questions_file(split), list[_Question])
     texts = {
         "question_id": [f"cric:{record.question_id}" for record in records],
         "image_id": [gqa.image_id(str(record.image_id)) for record in records],
         "question": [record.question for record in records],
         "answer": [record.answer for record in records],
-        "program": [msgspec.json.encode(list(map(_as_gqa, record.program))).decode() for record in records],
+        "program": [_program_json(record) for record in records],
     }
-    facts = [[fact.triplet for fact in record.sub_graph.knowledge_items or []] for record in records]
+    facts = [_triplets(record) for record in records]
     return text_table(**texts).assign(facts=pd.Series(facts, dtype=object))
+
+
+def _program_json(record: _Question) -> str:
+    steps = [_as_gqa(step) for step in record.program]
+    return msgspec.json.encode(steps).decode()
+
+
+def _triplets(record: _Question) -> list[list[str]]:
+    facts = record.sub_graph.knowledge_items or []
+    return [fact.triplet for fact in facts]
 
 
 def _as_gqa(step: _Step) -> gqa.Step:

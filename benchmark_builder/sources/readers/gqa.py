@@ -23,12 +23,16 @@ _GRAPH_OPENING = rb'"\w+"\s*:\s*\{\s*"(?:width|height|objects|location|weather)"
 
 
 class Step(Record):
+    """One step of a question's program. `dependencies` are the positions of the steps whose results it uses."""
+
     operation: str
     argument: str
     dependencies: tuple[int, ...] = ()
 
 
 class Relation(Record):
+    """A relation to another object of the scene graph. `object` is the id of that object."""
+
     name: str
     object: str
 
@@ -83,11 +87,12 @@ def graphs_file(split: str) -> str:
 
 
 def unbalanced_files(sources: Sources, split: str) -> list[str]:
+    """Return the paths of the split's `*_all_questions` files that `sources` has."""
     return [f"gqa/{name}" for name in sources.names("gqa", f"{split}_all_questions*.json")]
 
 
 def image_id(upstream: str) -> str:
-    """GQA's numbered images are Visual Genome's, which CRIC uses too."""
+    """Return cvb's id for GQA's id of an image. GQA's numbered images are Visual Genome's, which CRIC uses too."""
     return f"vg:{upstream}" if upstream.isdigit() else f"gqa:{upstream}"
 
 
@@ -96,7 +101,7 @@ def image_path(image_id: str) -> str:
 
 
 def read_questions(sources: Sources, path: str) -> Iterator[pd.DataFrame]:
-    """Batches of `question_id`, `image_id`, `question`, `answer`, and `program` and `types` as undecoded JSON."""
+    """Yield batches of `question_id`, `image_id`, `question`, `answer`, and `program` and `types` as undecoded JSON."""
     return read_keyed(sources, path, _Question, _QUESTION_OPENING, _question_rows)
 
 
@@ -118,43 +123,57 @@ def _question_rows(batch: dict[str, _Question]) -> pd.DataFrame:
 
 
 def _as_text(values: list[msgspec.Raw]) -> pd.api.extensions.ExtensionArray:
-    ends = pa.py_buffer(np.cumsum([0, *map(len, values)], dtype=np.int64))
-    return pd.array(pa.LargeStringArray.from_buffers(len(values), ends, pa.py_buffer(b"".join(values))), "str")
+    """Return undecoded JSON values as a string column, without making a Python string of each value."""
+    offsets = pa.py_buffer(np.cumsum([0, *map(len, values)], dtype=np.int64))
+    data = pa.py_buffer(b"".join(values))
+    return pd.array(pa.LargeStringArray.from_buffers(len(values), offsets, data), "str")
 
 
 def with_types(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows with their `types` decoded into the columns `TYPES`. Those are empty for another source's rows."""
+    """Return the rows with their `types` decoded into the columns `TYPES`, which are null for another source's rows."""
     codes, distinct = rows.get("types", pd.Series("{}", rows.index)).fillna("{}").factorize()
-    try:
-        decoded = [
-            msgspec.structs.astuple(msgspec.json.decode(one, type=_Types | None) or _Types()) for one in distinct
-        ]
-    except ValueError as error:
-        raise CvbError(f"One of GQA's questions has a broken `types` field: {error}.") from None
+    decoded = [msgspec.structs.astuple(_decode_types(text)) for text in distinct]
     types = pd.DataFrame(decoded, columns=TYPES, dtype="str").take(codes).set_axis(rows.index)
     return rows.drop(columns="types", errors="ignore").join(types.mask(types == ""))
 
 
+def _decode_types(text: str) -> _Types:
+    try:
+        types: _Types | None = msgspec.json.decode(text, type=_Types | None)
+    except ValueError as error:
+        raise CvbError(f"One of GQA's questions has a broken `types` field: {error}.") from None
+    return _Types() if types is None else types
+
+
 def program_column(rows: pd.DataFrame) -> pa.ListArray:
-    """The rows' programs, decoded all at once and on every core."""
+    """Return the rows' programs, decoded all at once and on every core."""
+    program_type = _PROGRAMS[0].type
     if rows.empty:
-        return pa.array([], _PROGRAMS[0].type)
-    lines = pa.chunked_array(pa.array('{"program":' + rows["program"] + "}\0")).combine_chunks()
-    text = lines.buffers()[2].to_pybytes()[: pc.sum(pc.binary_length(lines)).as_py()].translate(_ONE_PER_LINE)
+        return pa.array([], program_type)
+    json_lines = _json_lines(rows["program"])
     try:
         options = arrow_json.ParseOptions(_PROGRAMS, unexpected_field_behavior="ignore")
-        programs = arrow_json.read_json(pa.py_buffer(text), parse_options=options)[0].combine_chunks()
-        if not any(part.null_count for part in (programs, *programs.flatten().flatten())):
+        programs = arrow_json.read_json(json_lines, parse_options=options)[0].combine_chunks()
+        step_fields = programs.flatten().flatten()
+        if not programs.null_count and not any(field.null_count for field in step_fields):
             return programs
     except pa.ArrowException:
         pass
     # One by one is slower, but fills in what a step may leave out, and names a question whose program is broken.
-    return pa.array(
-        msgspec.to_builtins(list(map(decode_program, rows["program"], rows["question_id"]))), _PROGRAMS[0].type
-    )
+    decoded = list(map(decode_program, rows["program"], rows["question_id"]))
+    return pa.array(msgspec.to_builtins(decoded), program_type)
+
+
+def _json_lines(programs: pd.Series) -> pa.Buffer:
+    """Return the undecoded programs as JSON Lines, with one object `{"program": ...}` on each line."""
+    lines = pa.chunked_array(pa.array('{"program":' + programs + "}\0")).combine_chunks()
+    _, _, characters = lines.buffers()
+    length = pc.sum(pc.binary_length(lines)).as_py()
+    return pa.py_buffer(characters.to_pybytes()[:length].translate(_ONE_PER_LINE))
 
 
 def decode_program(program: str, question_id: str) -> list[Step]:
+    """Return the steps of a program in JSON. `question_id` names the question in the error for a broken program."""
     try:
         return _PROGRAM.decode(program)
     except ValueError as error:
@@ -162,16 +181,20 @@ def decode_program(program: str, question_id: str) -> list[Step]:
 
 
 def read_object_names(sources: Sources, split: str) -> Iterator[tuple[str, list[str]]]:
-    """Each image's id, and the distinct names in its graph."""
+    """Yield each image's id, and the distinct names of the objects in its scene graph."""
     return chain.from_iterable(read_keyed(sources, graphs_file(split), _NamesOnly, _GRAPH_OPENING, _object_names))
 
 
 def _object_names(batch: dict[str, _NamesOnly]) -> list[tuple[str, list[str]]]:
-    return [(image_id(key), sorted({item.name for item in graph.objects.values()})) for key, graph in batch.items()]
+    images = []
+    for upstream_id, graph in batch.items():
+        names = {scene_object.name for scene_object in graph.objects.values()}
+        images.append((image_id(upstream_id), sorted(names)))
+    return images
 
 
 def read_graphs(sources: Sources, split: str) -> Iterator[dict[str, bytes]]:
-    """Batches of each image's objects, as undecoded JSON."""
+    """Yield batches that map an image's id to the objects of its scene graph, as undecoded JSON."""
     return read_keyed(sources, graphs_file(split), _Graph, _GRAPH_OPENING, _by_image, share=False)
 
 
@@ -180,7 +203,9 @@ def _by_image(batch: dict[str, _Graph]) -> dict[str, bytes]:
 
 
 def decode_objects(objects: bytes, image: str, file: str) -> Objects:
+    """Return a scene graph's objects by id. `image` and `file` name the place in the error for a broken graph."""
     try:
         return _OBJECTS.decode(objects)
     except ValueError as error:
-        raise CvbError(f"{file}: record {image.partition(':')[2]!r}: {error}.") from None
+        upstream_id = image.partition(":")[2]
+        raise CvbError(f"{file}: record {upstream_id!r}: {error}.") from None

@@ -16,5 +16,5 @@ class _Images(Record):
 
 
 def read_splits(sources: Sources) -> dict[str, str]:
-    """The split of each `image_id`: train, restval, val or test."""
+    """Return the split of each `image_id`: train, restval, val or test."""
     return {f"coco:{image.cocoid}": image.split for image in read_whole(sources, FILE, _Images).images}

@@ -48,6 +48,7 @@ class _OcrFile(Record):
 
 
 def files(split: str) -> list[str]:
+    """Return the paths of the split's questions and of its OCR tokens."""
     return [f"textvqa/TextVQA_0.5.1_{split}.json", f"textvqa/TextVQA_Rosetta_OCR_v0.2_{split}.json"]
 
 
@@ -56,14 +57,14 @@ def image_path(image_id: str) -> str:
 
 
 def read_questions(sources: Sources, split: str) -> pd.DataFrame:
-    """One row per question. `answer` is the most frequent of `answers`; a box is left, top, right, bottom."""
+    """Return one row per question. `answer` is the most frequent of `answers`; a box is left, top, right, bottom."""
     questions_file, ocr_file = files(split)
     records = read_whole(sources, questions_file, _Questions).data
     ocr_by_image = {ocr.image_id: ocr for ocr in read_whole(sources, ocr_file, _OcrFile).data}
     if records and ocr_by_image.keys().isdisjoint(record.image_id for record in records):
         images = a_few(sorted({record.image_id for record in records}))
         raise CvbError(f"{sources.find(ocr_file)} has none of the images of {questions_file} ({images}).")
-    found = [ocr_by_image.get(record.image_id) or _Ocr(record.image_id, [], []) for record in records]
+    readings = [ocr_by_image.get(record.image_id) or _Ocr(record.image_id, [], []) for record in records]
     texts = {
         "question_id": [f"textvqa:{record.question_id}" for record in records],
         "image_id": [f"textvqa:{record.image_id}" for record in records],
@@ -72,10 +73,15 @@ def read_questions(sources: Sources, split: str) -> pd.DataFrame:
     }
     return text_table(**texts).assign(
         answers=pd.Series([record.answers for record in records], dtype=object),
-        ocr_tokens=pd.Series([ocr.ocr_tokens for ocr in found], dtype=object),
-        ocr_boxes=pd.Series([[corners(word.bounding_box) for word in one.ocr_info] for one in found], dtype=object),
+        ocr_tokens=pd.Series([ocr.ocr_tokens for ocr in readings], dtype=object),
+        ocr_boxes=pd.Series([_word_boxes(ocr) for ocr in readings], dtype=object),
     )
 
 
+def _word_boxes(ocr: _Ocr) -> list[tuple[float, float, float, float]]:
+    return [corners(word.bounding_box) for word in ocr.ocr_info]
+
+
 def corners(box: Box) -> tuple[float, float, float, float]:
+    """Return the left, top, right and bottom of the box."""
     return box.top_left_x, box.top_left_y, box.top_left_x + box.width, box.top_left_y + box.height

@@ -25,13 +25,13 @@ class _Dataset(Record):
 
 
 def read_questions(sources: Sources) -> pd.DataFrame:
-    """One row per question, from all its splits, with the question word as `task`."""
+    """Return one row per question, from all of Visual7W's splits, with the question word as `task`."""
     images = read_whole(sources, QUESTIONS_FILE, _Dataset).images
     pairs = [(image.image_id, record) for image in images for record in image.qa_pairs]
     return text_table(
         question_id=[f"v7w:{record.qa_id}" for _, record in pairs],
-        image_id=[f"vg:{image}" for image, _ in pairs],
-        image_path=[f"visual7w/images/v7w_{image}.jpg" for image, _ in pairs],
+        image_id=[f"vg:{image_number}" for image_number, _ in pairs],
+        image_path=[f"visual7w/images/v7w_{image_number}.jpg" for image_number, _ in pairs],
         question=[record.question for _, record in pairs],
         answer=[record.answer for _, record in pairs],
         task=[record.type.lower() for _, record in pairs],

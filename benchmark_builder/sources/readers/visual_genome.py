@@ -34,18 +34,18 @@ class _Image(Record):
 
 
 def read_questions(sources: Sources) -> Iterator[pd.DataFrame]:
-    """Batches of one row per question. The answers are not normalised: "A chair." stays as it is."""
+    """Yield batches of one row per question. The answers are not normalised: "A chair." stays as it is."""
     images = _images(sources)
     for rows in read_listed(sources, QUESTIONS_FILE, _Questions, _OPENING, _question_rows):
-        at = images.index.get_indexer(rows.index)
-        if (at < 0).any():
-            unknown_ids = sorted(set(rows.index[at < 0]))
+        image_positions = images.index.get_indexer(rows.index)
+        if (image_positions < 0).any():
+            unknown_ids = sorted(set(rows.index[image_positions < 0]))
             raise CvbError(f"{sources.find(IMAGES_FILE)} lacks images that {QUESTIONS_FILE} has: {a_few(unknown_ids)}.")
-        yield rows.reset_index(drop=True).join(images.take(at).reset_index(drop=True))
+        yield rows.reset_index(drop=True).join(images.take(image_positions).reset_index(drop=True))
 
 
 def _question_rows(batch: list[_Questions]) -> pd.DataFrame:
-    """Indexed by Visual Genome's number for the image."""
+    """Return one row per question, indexed by Visual Genome's number for the question's image."""
     records = [record for group in batch for record in group.qas]
     rows = text_table(
         question_id=[record.qa_id for record in records],
@@ -57,12 +57,15 @@ def _question_rows(batch: list[_Questions]) -> pd.DataFrame:
 
 
 def _images(sources: Sources) -> pd.DataFrame:
-    """`image_id` and `image_path`, indexed by Visual Genome's number for the image."""
+    """Return a table of `image_id` and `image_path`, indexed by Visual Genome's number for the image."""
     images = {image.image_id or image.id: image for image in read_whole(sources, IMAGES_FILE, list[_Image])}
-    return text_table(
-        image_id=[f"coco:{one.coco_id}" if (one.coco_id or 0) > 0 else f"vg:{key}" for key, one in images.items()],
-        image_path=[
-            f"visual_genome/{'VG_100K_2' if '/VG_100K_2/' in one.url else 'VG_100K'}/{key}.jpg"
-            for key, one in images.items()
-        ],
-    ).set_axis(list(images))
+    image_ids = []
+    image_paths = []
+    for number, image in images.items():
+        if image.coco_id is not None and image.coco_id > 0:
+            image_ids.append(f"coco:{image.coco_id}")
+        else:
+            image_ids.append(f"vg:{number}")
+        folder = "VG_100K_2" if "/VG_100K_2/" in image.url else "VG_100K"
+        image_paths.append(f"visual_genome/{folder}/{number}.jpg")
+    return text_table(image_id=image_ids, image_path=image_paths).set_axis(list(images))

@@ -7,10 +7,11 @@ MAP_FILE = "vqacl/ImgId_cate_map.json"
 
 
 def image_path(name: str) -> str:
-    """The `image_path` for a name such as COCO_val2014_000000558840."""
-    return f"coco/{name.removeprefix('COCO_').partition('_')[0]}/{name}.jpg"
+    """Return the `image_path` for a name such as COCO_val2014_000000558840."""
+    split = name.removeprefix("COCO_").partition("_")[0]
+    return f"coco/{split}/{name}.jpg"
 
 
 def read_categories(sources: Sources) -> dict[str, int]:
-    """COCO's category id, by `image_path`."""
+    """Return COCO's category id for each `image_path`."""
     return {image_path(name): category for name, category in read_whole(sources, MAP_FILE, dict[str, int]).items()}
