@@ -21,7 +21,7 @@ _WRITERS = {
 
 
 def miniature_sources() -> Path:
-    """Their folder in the cache. They are drawn on first use, and again when this package's code changes."""
+    """Return the miniatures' folder in the cache. They are drawn on first use, and when this package's code changes."""
     code = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.*")))
     root = cache_folder() / "miniature" / hashlib.sha256(code).hexdigest()[:12]
     make_once(root, is_miniature, _draw)

@@ -11,16 +11,22 @@ _PLATES = {"wood": (205, 165, 115), "metal": (250, 250, 250)}
 
 
 def draw(picture: Picture) -> Image.Image:
-    """The backdrop shows the place. A thing's icon shows its name, colour and size, and its plate the material."""
+    """Return the picture as an image.
+
+    The backdrop shows the place. A thing's icon shows its name, colour and size, and its plate shows the material.
+    """
     image = Image.new("RGB", (SIDE, SIDE), picture.scene.backdrop)
     pen = ImageDraw.Draw(image)
     for thing in picture.things:
-        (left, top, side), dot = thing.box, DOTS[thing.size]
+        left, top, side = thing.box
+        dot_size = DOTS[thing.size]
         pen.rectangle((left - 1, top - 1, left + side, top + side), _PLATES[thing.material])
-        for row, dots in enumerate(thing.sort.icon.split()):
-            for column in (column for column, mark in enumerate(dots) if mark == "#"):
-                x, y = left + column * dot, top + row * dot
-                pen.rectangle((x, y, x + dot - 1, y + dot - 1), world().colours[thing.color])
+        for row, marks in enumerate(thing.sort.icon.split()):
+            for column, mark in enumerate(marks):
+                if mark == "#":
+                    x = left + column * dot_size
+                    y = top + row * dot_size
+                    pen.rectangle((x, y, x + dot_size - 1, y + dot_size - 1), world().colours[thing.color])
     return image
 
 

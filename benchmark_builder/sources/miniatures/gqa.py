@@ -19,7 +19,7 @@ _BALANCED = {
     ask.comparisons: 1,
     ask.conjunctions: 1,
 }
-_OF_TWO = ("same", "common", "choose larger", "and")
+_OF_TWO = ("same", "common", "choose larger", "and")  # the operations that use the results of two steps
 
 # The structural and the semantic type that GQA gives to each detailed type.
 _BROADER_TYPES = {
@@ -38,38 +38,46 @@ _BROADER_TYPES = {
 
 
 def write(root: Path, rng: random.Random) -> None:
-    ids = (f"{number:08d}" for number in count(1))
+    """Write GQA's images, scene graphs and questions under `root`."""
+    question_ids = (f"{number:08d}" for number in count(1))
     for split, numbers in IMAGES.items():
-        pictures = list(map(picture, numbers))
+        images = [picture(number) for number in numbers]
         records: dict[str, dict[str, Any]] = {}
-        for one in pictures:
-            save_image(root / f"gqa/images/{one.id}.jpg", draw(one))
-            for family, balanced in _BALANCED.items():
-                questions = list(family(one, rng))
+        for image in images:
+            save_image(root / f"gqa/images/{image.id}.jpg", draw(image))
+            for family, balanced_count in _BALANCED.items():
+                questions = list(family(image, rng))
                 rng.shuffle(questions)
-                records |= {next(ids): _record(one, question, at < balanced) for at, question in enumerate(questions)}
-        save_json(root / f"gqa/{split}_sceneGraphs.json", {str(one.id): _graph(one) for one in pictures})
-        save_json(root / f"gqa/{split}_balanced_questions.json", {k: v for k, v in records.items() if v["isBalanced"]})
-        shards = (
-            [f"train_all_questions/train_all_questions_{k}" for k in range(2)]
-            if split == "train"
-            else ["val_all_questions"]
-        )
-        for k, name in enumerate(shards):
-            save_json(root / f"gqa/{name}.json", dict(list(records.items())[k :: len(shards)]))
+                for position, question in enumerate(questions):
+                    records[next(question_ids)] = _record(image, question, balanced=position < balanced_count)
+        save_json(root / f"gqa/{split}_sceneGraphs.json", {str(image.id): _graph(image) for image in images})
+        _save_questions(root, split, records)
 
 
-def _record(one: Picture, question: ask.Question, balanced: bool) -> dict[str, Any]:
+def _save_questions(root: Path, split: str, records: dict[str, dict[str, Any]]) -> None:
+    """Save the split's file of balanced questions, and its files of all questions."""
+    balanced = {question_id: record for question_id, record in records.items() if record["isBalanced"]}
+    save_json(root / f"gqa/{split}_balanced_questions.json", balanced)
+    if split == "train":
+        shard_names = [f"train_all_questions/train_all_questions_{shard}" for shard in range(2)]
+    else:
+        shard_names = ["val_all_questions"]
+    entries = list(records.items())
+    for shard, name in enumerate(shard_names):
+        save_json(root / f"gqa/{name}.json", dict(entries[shard :: len(shard_names)]))
+
+
+def _record(image: Picture, question: ask.Question, balanced: bool) -> dict[str, Any]:
     program = [
-        {"operation": operation, "dependencies": _dependencies(operation, at), "argument": argument}
-        for at, (operation, argument) in enumerate(question.steps)
+        {"operation": operation, "dependencies": _dependencies(operation, position), "argument": argument}
+        for position, (operation, argument) in enumerate(question.steps)
     ]
     structural, semantic = _BROADER_TYPES[question.detailed_type]
     return {
         "semantic": program,
         "types": {"structural": structural, "semantic": semantic, "detailed": question.detailed_type},
         "question": question.text,
-        "imageId": str(one.id),
+        "imageId": str(image.id),
         "isBalanced": balanced,
         "groups": {"global": None, "local": None},
         "answer": question.answer,
@@ -77,17 +85,24 @@ def _record(one: Picture, question: ask.Question, balanced: bool) -> dict[str, A
     }
 
 
-def _dependencies(operation: str, at: int) -> list[int]:
+def _dependencies(operation: str, position: int) -> list[int]:
+    """Return the positions of the steps whose results the step at `position` uses."""
     if operation == "select":
         return []
-    return [at - 2, at - 1] if operation.startswith(_OF_TWO) else [at - 1]
+    if operation.startswith(_OF_TWO):
+        return [position - 2, position - 1]
+    return [position - 1]
 
 
-def _graph(one: Picture) -> dict[str, Any]:
+def _graph(image: Picture) -> dict[str, Any]:
     objects = {}
-    for thing in one.things:
+    for thing in image.things:
         left, top, side = thing.box
-        relations = [{"object": other.id, "name": name} for other in one.things if (name := thing.relation_to(other))]
+        relations = []
+        for other in image.things:
+            relation = thing.relation_to(other)
+            if relation:
+                relations.append({"object": other.id, "name": relation})
         objects[thing.id] = {
             "name": thing.name,
             "attributes": [thing.size, thing.color, thing.material],

@@ -17,6 +17,7 @@ class Question:
 
 
 def about_objects(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    """Yield questions on the name of each thing that is the only one of its kind, and sometimes one on the place."""
     if rng.random() < 0.2:
         yield Question("Which place is it?", picture.scene.place, [("select", "scene"), ("query", "place")], "place")
     for thing in picture.things:
@@ -29,6 +30,7 @@ def about_objects(picture: Picture, rng: random.Random) -> Iterator[Question]:
 
 
 def about_attributes(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    """Yield questions on each thing's colour, material and size."""
     for thing in picture.things:
         steps = [_select(thing), ("query", "color")]
         yield Question(f"What color is the {thing.name}?", thing.color, steps, "directOf")
@@ -39,36 +41,45 @@ def about_attributes(picture: Picture, rng: random.Random) -> Iterator[Question]
 
 
 def about_relations(picture: Picture, rng: random.Random) -> Iterator[Question]:
+    """Yield questions on what is beside, above or below a thing, which they identify by its name or its colour."""
     for thing, other in permutations(picture.things, 2):
-        if not (relation := thing.relation_to(other)):
+        relation = thing.relation_to(other)
+        if not relation:
             continue
         ask = [("relate", f"_,{relation},s ({thing.id})"), ("query", "name")]
         yield Question(f"What is {relation} the {other.name}?", thing.name, [_select(other), *ask], "relS")
-        if sum(one.color == other.color for one in picture.things) == 1:
+        if sum(candidate.color == other.color for candidate in picture.things) == 1:
             find = [("select", f"thing ({other.id})"), ("filter color", other.color)]
             yield Question(f"What is {relation} the {other.color} thing?", thing.name, [*find, *ask], "relS")
 
 
 def comparisons(picture: Picture, rng: random.Random) -> Iterator[Question]:
-    for one, other in permutations(picture.things, 2):
-        both, pair = [_select(one), _select(other)], f"the {one.name} and the {other.name}"
-        shared = [feature for feature in ("color", "material") if getattr(one, feature) == getattr(other, feature)]
-        feature = "color" if "color" in shared or rng.random() < 0.2 else "material"
-        steps = [*both, (f"same {feature}", "")]
-        detailed_type = "twoSame" if feature == "color" else "twoSameMaterial"
+    """Yield questions that compare the colour, material or size of two things."""
+    for first, second in permutations(picture.things, 2):
+        select_both = [_select(first), _select(second)]
+        pair = f"the {first.name} and the {second.name}"
+        shared = [feature for feature in ("color", "material") if getattr(first, feature) == getattr(second, feature)]
+        if "color" in shared or rng.random() < 0.2:
+            feature = "color"
+            detailed_type = "twoSame"
+        else:
+            feature = "material"
+            detailed_type = "twoSameMaterial"
+        steps = [*select_both, (f"same {feature}", "")]
         yield Question(f"Do {pair} have the same {feature}?", _yes(feature in shared), steps, detailed_type)
-        if len(shared) == 1 and one.size != other.size:
-            yield Question(f"What do {pair} have in common?", shared[0], [*both, ("common", "")], "twoCommon")
-        if one.size != other.size and rng.random() < 0.3:
-            larger = one if one.size == "large" else other
-            text = f"Which is larger, the {one.name} or the {other.name}?"
-            yield Question(text, larger.name, [*both, ("choose larger", "")], "comparativeChoose")
+        if len(shared) == 1 and first.size != second.size:
+            yield Question(f"What do {pair} have in common?", shared[0], [*select_both, ("common", "")], "twoCommon")
+        if first.size != second.size and rng.random() < 0.3:
+            larger = first if first.size == "large" else second
+            text = f"Which is larger, the {first.name} or the {second.name}?"
+            yield Question(text, larger.name, [*select_both, ("choose larger", "")], "comparativeChoose")
 
 
 def conjunctions(picture: Picture, rng: random.Random) -> Iterator[Question]:
-    """Questions with `and`. They fit no CLOVE-function task, so that the build has something to drop."""
+    """Yield a question with `and`. It fits no CLOVE-function task, so that the build has something to drop."""
     thing = rng.choice(picture.things)
-    colour = rng.choice([thing.color, *rng.sample(list(world().colours), 1)])
+    [random_colour] = rng.sample(list(world().colours), 1)
+    colour = rng.choice([thing.color, random_colour])
     steps = [_select(thing), ("verify color", f"{colour} "), ("verify size", thing.size), ("and", "")]
     yield Question(f"Is the {thing.name} {colour} and {thing.size}?", _yes(colour == thing.color), steps, "verifyAttrs")
 
