@@ -14,88 +14,111 @@ from benchmark_builder.questions.schema import column
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.readers import gqa, textvqa
 
-_MANY = 20_000  # rows, which are worth a second process
+_MANY = 20_000  # more rows than this are worth a second process
 
 
 class _Batch(NamedTuple):
     rows: pd.DataFrame
     graphs: dict[str, bytes]  # undecoded, by image id
-    file: str  # that they are from
+    file: str  # the file that the graphs are from
 
 
 def annotate(rows: pd.DataFrame, sources: Sources) -> pd.DataFrame:
     """Add `source`, `image_path`, `answers`, `scene_graph`, `scene_graph_mask`, GQA's types, and the program or OCR."""
     source = rows["question_id"].str.replace(":.*", "", regex=True)
     is_textvqa = source == "textvqa"
-    parts = [
-        *_with_scene_graphs(rows[~is_textvqa], sources),
-        *([_with_ocr_graphs(rows[is_textvqa])] if is_textvqa.any() else []),
-    ]
+    parts = list(_with_scene_graphs(rows[~is_textvqa], sources))
+    if is_textvqa.any():
+        parts.append(_with_ocr_graphs(rows[is_textvqa]))
     annotated = pd.concat(parts).reindex(rows.index)
     return gqa.with_types(rows).assign(source=source, **annotated)
 
 
 def _with_scene_graphs(rows: pd.DataFrame, sources: Sources) -> Iterator[pd.DataFrame]:
-    """Batches of the new columns for GQA and CRIC rows. The last has the rows whose image has no graph."""
+    """Yield batches of the new columns for GQA and CRIC rows. The last batch has the rows whose image has no graph."""
     if rows.empty:
         return
-    pending = rows.groupby("image_id").indices
+    pending_rows = rows.groupby("image_id").indices  # the positions of each image's rows
 
     def batches() -> Iterator[_Batch]:
         for upstream in ("train", "val"):
             for graphs in gqa.read_graphs(sources, upstream):
-                wanted = {image: objects for image, objects in graphs.items() if image in pending}
-                its = rows.take([row for image in wanted for row in pending.pop(image)])
-                yield _Batch(its, wanted, str(sources.find(gqa.graphs_file(upstream))))
-        yield _Batch(rows.take([row for left in pending.values() for row in left]), {}, "")
+                wanted_graphs = {image: objects for image, objects in graphs.items() if image in pending_rows}
+                positions: list[int] = []
+                for image in wanted_graphs:
+                    positions.extend(pending_rows.pop(image))
+                file = sources.find(gqa.graphs_file(upstream))
+                yield _Batch(rows.take(positions), wanted_graphs, str(file))
+        without_graph = [row for image_rows in pending_rows.values() for row in image_rows]
+        yield _Batch(rows.take(without_graph), {}, "")
 
     yield from shared_map(_with_graphs, batches(), len(rows) > _MANY)
 
 
 def _with_graphs(batch: _Batch) -> pd.DataFrame:
-    """The new columns for the batch's rows. Facts come first in a graph, as in the authors' data."""
+    """Return the new columns for the batch's rows. Facts come first in a graph, as in the authors' data."""
     rows = batch.rows
-    images, asked, answers = (rows[name].tolist() for name in ("image_id", "question", "answer"))
+    images = rows["image_id"].tolist()
+    questions = rows["question"].tolist()
+    answers = rows["answer"].tolist()
     programs = list(map(gqa.decode_program, rows["program"].tolist(), rows["question_id"].tolist()))
-    facts = [found if isinstance(found, list) else None for found in rows.get("facts", [None] * len(rows))]
-    items: list[str] = []
-    relevant, ends = [], [0]
+    facts = _facts(rows)
+    phrases: list[str] = []  # of all the rows, one row after another
+    offsets = [0]  # where each row's phrases begin, and where the last row's end
+    relevant: list[int] = []  # positions in `phrases`
 
     @lru_cache(1)  # an image's rows are neighbours, and its graph is quickest to use while it is new
     def graph_of(image: str) -> GraphText:
         return GraphText.of(gqa.decode_objects(batch.graphs.get(image, b"{}"), image, batch.file))
 
-    for image, question, answer, program, triplets in zip(images, asked, answers, programs, facts, strict=True):
+    for image, question, answer, program, triplets in zip(images, questions, answers, programs, facts, strict=True):
         graph = graph_of(image)
-        items += (" ".join(triplet) for triplet in triplets or ())
-        relevant += [
-            *range(ends[-1], len(items)),
-            *(len(items) + at for at in graph.relevant_items(() if triplets else program, question, answer)),
-        ]
-        items += graph.items
-        ends.append(len(items))
-    mask = np.zeros(len(items), np.int8)
+        if triplets:
+            phrases += [" ".join(triplet) for triplet in triplets]
+            relevant += range(offsets[-1], len(phrases))
+            relevant_in_graph = graph.relevant_items((), question, answer)
+        else:
+            relevant_in_graph = graph.relevant_items(program, question, answer)
+        relevant += [len(phrases) + position for position in relevant_in_graph]
+        phrases += graph.items
+        offsets.append(len(phrases))
+    mask = np.zeros(len(phrases), np.int8)
     mask[relevant] = 1
-    return _frame(
-        rows.index,
-        image_path=list(map(gqa.image_path, images)),
-        answers=[[answer] for answer in answers],
-        scene_graph=pa.ListArray.from_arrays(ends, pa.array(items, pa.string())),
-        scene_graph_mask=pa.ListArray.from_arrays(ends, mask),
-        program=gqa.program_column(rows),
-        **({"facts": facts} if "facts" in rows else {}),
-    )
+    columns: dict[str, object] = {
+        "image_path": [gqa.image_path(image) for image in images],
+        "answers": [[answer] for answer in answers],
+        "scene_graph": pa.ListArray.from_arrays(offsets, pa.array(phrases, pa.string())),
+        "scene_graph_mask": pa.ListArray.from_arrays(offsets, mask),
+        "program": gqa.program_column(rows),
+    }
+    if "facts" in rows:
+        columns["facts"] = facts
+    return _frame(rows.index, **columns)
+
+
+def _facts(rows: pd.DataFrame) -> list[list[list[str]] | None]:
+    """Return each row's list of triplets, or None for a row that is not CRIC's."""
+    if "facts" not in rows:
+        return [None] * len(rows)
+    return [triplets if isinstance(triplets, list) else None for triplets in rows["facts"]]
 
 
 def _with_ocr_graphs(rows: pd.DataFrame) -> pd.DataFrame:
-    """The new columns for TextVQA rows, whose scene graph lists the OCR tokens."""
-    items, masks = zip(*map(ocr_graph, rows["ocr_tokens"], rows["answers"]), strict=True)
+    """Return the new columns for TextVQA rows, whose scene graph lists the OCR tokens."""
+    graphs = []
+    masks = []
+    for tokens, answers in zip(rows["ocr_tokens"], rows["answers"], strict=True):
+        phrases, mask = ocr_graph(tokens, answers)
+        graphs.append(phrases)
+        masks.append(mask)
     return _frame(
         rows.index,
-        image_path=list(map(textvqa.image_path, rows["image_id"])),
-        scene_graph=items,
+        image_path=[textvqa.image_path(image) for image in rows["image_id"]],
+        scene_graph=graphs,
         scene_graph_mask=masks,
-        **{name: rows[name].tolist() for name in ("answers", "ocr_tokens", "ocr_boxes")},
+        answers=rows["answers"].tolist(),
+        ocr_tokens=rows["ocr_tokens"].tolist(),
+        ocr_boxes=rows["ocr_boxes"].tolist(),
     )
 
 

@@ -28,10 +28,11 @@ def choose_answers(rows: pd.DataFrame, owners: Mapping[str, str], answers: Answe
 
 
 def distributions(**stages: pd.DataFrame) -> pd.DataFrame:
-    """The number of questions per task, split, scope and answer, with one column for each table in `stages`."""
+    """Return the number of questions per task, split, scope and answer, with a column for each table in `stages`."""
     counts = {name: rows.groupby(["task", "split", "answer_scope", "answer"]).size() for name, rows in stages.items()}
     return pd.DataFrame(counts).fillna(0).astype(int).sort_index().reset_index()
 
 
 def _listed(rows: pd.DataFrame, listed: list[str]) -> pd.Series:
+    """Return whether each row's answer is one of `listed`, whatever its case."""
     return rows["answer"].str.lower().isin([answer.strip().lower() for answer in listed])

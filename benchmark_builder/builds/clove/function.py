@@ -18,18 +18,19 @@ from benchmark_builder.manifest.writing import Content
 from benchmark_builder.questions.funnel import Funnel
 from benchmark_builder.sources.readers import cric, gqa, textvqa
 
+_HINT = "Leave it out with --tasks, or use fuller sources."
+
 
 def build(recipe: FunctionRecipe, context: BuildContext) -> Content:
+    """Return the content of CLOVE-function's manifest, sampled from GQA, CRIC and TextVQA."""
     refuse_unused_types(recipe)
     tasks = context.tasks(recipe.letters)
-    context.sources.require([path for upstream in reversed(UPSTREAM) for path in _files(upstream, tasks, recipe)])
-    if recipe.programs.keys() & tasks:
+    context.sources.require([*_files("train", tasks, recipe), *_files("val", tasks, recipe)])
+    if _needs_gqa_questions(tasks, recipe):
         refuse_unknown_types(recipe, context.sources)
     test = _sample_upstream_split("val", tasks, set(), recipe, context)
     train = _sample_upstream_split("train", tasks, set(test["image_id"].tolist()), recipe, context)
-    rows = check_and_sort(
-        pd.concat([train, test]), tasks, recipe, context, "Leave it out with --tasks, or use fuller sources."
-    )
+    rows = check_and_sort(pd.concat([train, test]), tasks, recipe, context, _HINT)
     funnel = context.funnel.in_order("assign", "split", "top up", "sample")
     for drop in funnel.dropped:
         if drop.reason == NO_TYPE:
@@ -40,9 +41,13 @@ def build(recipe: FunctionRecipe, context: BuildContext) -> Content:
     return Content("answering", rows, tasks, funnel, warnings=context.warnings, descriptive=gqa.TYPES)
 
 
+def _needs_gqa_questions(tasks: Collection[str], recipe: FunctionRecipe) -> bool:
+    return any(task in recipe.programs for task in tasks)
+
+
 def _files(upstream: str, tasks: Collection[str], recipe: FunctionRecipe) -> Iterator[str]:
-    """The source files that `tasks` need from the upstream split, "train" or "val"."""
-    if recipe.programs.keys() & tasks:
+    """Yield the source files that `tasks` need from the upstream split, "train" or "val"."""
+    if _needs_gqa_questions(tasks, recipe):
         yield gqa.balanced_file(upstream)
     if set(tasks) != {"scenetext"}:
         yield gqa.graphs_file(upstream)
@@ -57,20 +62,20 @@ def _sample_upstream_split(
 ) -> pd.DataFrame:
     """Sample the questions of one upstream split. Short tasks are topped up from GQA's unbalanced questions."""
     candidates = _candidates(upstream, tasks, recipe, context)
-    rows = sample_stream(
-        (split(b, upstream, test_images, recipe, context) for b in candidates), recipe.sizes, context.funnel
-    )
+    batches = (split(batch, upstream, test_images, recipe, context) for batch in candidates)
+    rows = sample_stream(batches, recipe.sizes, context.funnel)
 
-    short = short_splits(rows, [task for task in tasks if task in recipe.programs], UPSTREAM[upstream], recipe)
+    gqa_tasks = [task for task in tasks if task in recipe.programs]
+    short = short_splits(rows, gqa_tasks, UPSTREAM[upstream], recipe)
     if short.empty or not recipe.top_up.enabled:
         return rows
 
-    def useful(batch: pd.DataFrame) -> pd.DataFrame:
+    def keep_for_short_tasks(batch: pd.DataFrame) -> pd.DataFrame:
         batch = split(_assign(batch, recipe, context.funnel), upstream, test_images, recipe, context)
         return context.funnel.keep(batch, in_task_splits(batch, short), "top up", "not for a short task")
 
-    extra = map(useful, questions.unbalanced(upstream, recipe.seed, context))
-    return sample_stream(chain([rows], extra), recipe.sizes, context.funnel)
+    top_up_batches = map(keep_for_short_tasks, questions.unbalanced(upstream, recipe.seed, context))
+    return sample_stream(chain([rows], top_up_batches), recipe.sizes, context.funnel)
 
 
 def _assign(rows: pd.DataFrame, recipe: FunctionRecipe, funnel: Funnel) -> pd.DataFrame:
@@ -83,9 +88,9 @@ def _assign(rows: pd.DataFrame, recipe: FunctionRecipe, funnel: Funnel) -> pd.Da
 def _candidates(
     upstream: str, tasks: Collection[str], recipe: FunctionRecipe, context: BuildContext
 ) -> Iterator[pd.DataFrame]:
-    """Batches of the questions that could be sampled, from GQA, CRIC and TextVQA, with `task` and `sort_key`."""
+    """Yield batches of the questions that could be sampled, from GQA, CRIC and TextVQA, with `task` and `sort_key`."""
     funnel = context.funnel
-    if recipe.programs.keys() & tasks:
+    if _needs_gqa_questions(tasks, recipe):
         for rows in questions.balanced(upstream, recipe.seed, context):
             rows = _assign(rows, recipe, funnel)
             yield funnel.keep(rows, rows["task"].isin(list(tasks)), "assign", "task not asked for")

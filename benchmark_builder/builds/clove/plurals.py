@@ -5,7 +5,7 @@ from functools import cache
 
 @cache
 def with_plurals(name: str) -> frozenset[str]:
-    """The name in lower case, and every plural that a regular rule could give it. Most of those are not words."""
+    """Return the name in lower case, and every plural that a regular rule could give it. Most are not real words."""
     name = name.strip().lower()
     plurals = {
         name + "s",

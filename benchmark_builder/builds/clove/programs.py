@@ -23,21 +23,26 @@ def assign(rows: pd.DataFrame, rules: Mapping[str, Rule], funnel: Funnel) -> pd.
 
 
 def tasks_by_program(rows: pd.DataFrame, rules: Mapping[str, Rule]) -> tuple[pd.Series, np.ndarray]:
-    """For each row, the name of the rule that its program fits (null if none), and whether the program has a step."""
+    """Return each row's task (null if its program fits no rule), and whether each row's program has a step."""
     programs = program_column(rows)
     operations = _operations(programs.flatten()).dictionary_encode()
-    has = np.zeros((len(rows), len(operations.dictionary) + 1), bool)
-    has[programs.value_parent_indices(), operations.indices] = True
-    packed = np.packbits(has, axis=1)
-    _, first, kinds = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    has_operation = np.zeros((len(rows), len(operations.dictionary) + 1), bool)  # (rows, operations + 1)
+    has_operation[programs.value_parent_indices(), operations.indices] = True
+
+    # Many programs have the same set of operations, so each distinct set is judged only once.
+    packed = np.packbits(has_operation, axis=1)
+    operation_sets = packed.view(f"V{packed.shape[1]}").ravel()
+    _, first_rows, set_of_row = np.unique(operation_sets, return_index=True, return_inverse=True)
     names = operations.dictionary.to_pylist()
-    tasks = [_task(frozenset(compress(names, found)), rules) for found in has[first].tolist()]
-    return pd.Series(pd.array(tasks, dtype="str").take(kinds), rows.index), np.any(has, axis=1)
+    task_of_set = [_task(frozenset(compress(names, flags)), rules) for flags in has_operation[first_rows].tolist()]
+    tasks = pd.Series(pd.array(task_of_set, dtype="str").take(set_of_row), rows.index)
+    return tasks, np.any(has_operation, axis=1)
 
 
 def _operations(steps: pa.StructArray) -> pa.StringArray:
-    """Each step as the text that rules match, such as "relate", "query color" or "choose older of two"."""
-    operation, argument = steps.field("operation"), pc.utf8_trim_whitespace(steps.field("argument"))
+    """Return each step as the text that rules match, such as "relate", "query color" or "choose older of two"."""
+    operation = steps.field("operation")
+    argument = pc.utf8_trim_whitespace(steps.field("argument"))
     # The comparatives are an open set, so they are told by their shape: "choose weather" ends in -er too.
     of_two = pc.or_(pc.greater(steps.field("dependencies").value_lengths(), 1), pc.equal(argument, ""))
     comparing = pc.if_else(pc.and_(pc.starts_with(operation, "choose"), of_two), "of two", None)
@@ -46,18 +51,26 @@ def _operations(steps: pa.StructArray) -> pa.StringArray:
 
 
 def _task(operations: frozenset[str], rules: Mapping[str, Rule]) -> str | None:
-    """The first task whose rule has one of the operations. None if no rule does, or that one forbids another."""
-    # An operation belongs to the first rule that has it: "verify rel" is no attribute's "verify*".
-    homes = {
-        operation: next((task for task, rule in rules.items() if _has(rule, operation)), None)
-        for operation in operations
-    }
+    """Return the first task whose rule has one of the operations.
+
+    Return None if no rule has one, or if that task does not allow one of the other operations.
+    """
+    owners = {operation: _owner(operation, rules) for operation in operations}
     tasks = list(rules)
     for level, task in enumerate(tasks):
-        if task in homes.values():
-            extras = [pattern for lower in tasks[level:] for pattern in rules[lower].may_have]
-            fits = all(home is not None or _matches(operation, *extras) for operation, home in homes.items())
+        if task in owners.values():
+            allowed = [pattern for lower_task in tasks[level:] for pattern in rules[lower_task].may_have]
+            unowned = [operation for operation, owner in owners.items() if owner is None]
+            fits = all(_matches(operation, *allowed) for operation in unowned)
             return task if fits else None
+    return None
+
+
+def _owner(operation: str, rules: Mapping[str, Rule]) -> str | None:
+    """Return the first task whose rule has the operation, or None. So "verify rel" is no attribute's "verify*"."""
+    for task, rule in rules.items():
+        if _has(rule, operation):
+            return task
     return None
 
 

@@ -10,14 +10,14 @@ from benchmark_builder.sources.readers import gqa
 
 
 def balanced(upstream: str, seed: int, context: BuildContext) -> Iterator[pd.DataFrame]:
-    """Batches of GQA's balanced questions of the upstream split, "train" or "val", each with its `sort_key`."""
+    """Yield batches of GQA's balanced questions of the upstream split, "train" or "val", with their `sort_key`."""
     for rows in gqa.read_questions(context.sources, gqa.balanced_file(upstream)):
         context.funnel.count_read("GQA", len(rows))
         yield with_sort_keys(rows, seed)
 
 
 def unbalanced(upstream: str, seed: int, context: BuildContext) -> Iterator[pd.DataFrame]:
-    """Batches of GQA's `*_all_questions` files, for topping up short tasks. They include the balanced questions."""
+    """Yield batches of GQA's `*_all_questions` files, to top up short tasks. They include the balanced questions."""
     paths = gqa.unbalanced_files(context.sources, upstream)
     if not paths:
         context.warnings.append(f"Nothing to top up from: the sources have no {upstream}_all_questions files.")

@@ -16,6 +16,7 @@ class Sizes(Section, frozen=True):
     test: Positive
 
     def of(self, split: str) -> int:
+        """Return the number of questions that each task should have in `split`."""
         return getattr(self, split)
 
 
@@ -35,6 +36,8 @@ class TopUp(Section, frozen=True):
 
 
 class Rule(Section, frozen=True):
+    """The patterns of operations that put a program into a task (`has`, `but_not`), and those it allows besides."""
+
     has: list[str]
     but_not: list[str]
     may_have: list[str]

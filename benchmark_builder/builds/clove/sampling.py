@@ -19,7 +19,10 @@ _MAX_BUFFERED = 200_000  # rows that `sample_stream` collects before it prunes t
 
 def with_sort_keys(rows: pd.DataFrame, seed: int, topped_up: bool = False) -> pd.DataFrame:
     """Add `sort_key`: uniform in [0, 1), or in [1, 2) for rows that are `topped_up`."""
-    return rows.assign(sort_key=seeded_hash.uniform(rows["question_id"], seed, "sample") + topped_up)
+    sort_keys = seeded_hash.uniform(rows["question_id"], seed, "sample")
+    if topped_up:
+        sort_keys += 1
+    return rows.assign(sort_key=sort_keys)
 
 
 def sample_stream(batches: Iterable[pd.DataFrame], sizes: Sizes, funnel: Funnel, times: int = 1) -> pd.DataFrame:
@@ -31,15 +34,17 @@ def sample_stream(batches: Iterable[pd.DataFrame], sizes: Sizes, funnel: Funnel,
     def prune(parts: list[pd.DataFrame]) -> pd.DataFrame:
         rows = pd.concat(parts, ignore_index=True)
         if rows["sort_key"].max() >= 1:
-            first = ~rows.sort_values("sort_key")["question_id"].duplicated().sort_index()
-            rows = funnel.keep(rows, first | (rows["sort_key"] < 1), "top up", "repeats another question")
+            is_first_copy = ~rows.sort_values("sort_key")["question_id"].duplicated().sort_index()
+            is_balanced = rows["sort_key"] < 1
+            rows = funnel.keep(rows, is_first_copy | is_balanced, "top up", "repeats another question")
         rank = seeded_hash.rank_within(rows, _TASK_SPLIT, rows["sort_key"].to_numpy())
         return funnel.keep(rows, rank < times * _size(rows, sizes), "sample", "more than the task needs")
 
     parts: list[pd.DataFrame] = []
     for batch in batches:
         parts.append(batch)
-        if sum(map(len, parts[1:])) > _MAX_BUFFERED:
+        buffered_rows = sum(len(part) for part in parts[1:])  # the first part holds what the last pruning kept
+        if buffered_rows > _MAX_BUFFERED:
             parts = [prune(parts)]
     return prune(parts)
 
@@ -50,16 +55,19 @@ def sample_scopes(rows: pd.DataFrame, sizes: Sizes, unique_share: float, funnel:
     Where there are too few unique or too few common answers, the other scope makes up for it.
     """
     size = _size(rows, sizes)
-    unique = rows["answer_scope"] == "unique"
-    cells = [rows[key] for key in _TASK_SPLIT]
-    have_unique, have_common = (scope.groupby(cells).transform("sum") for scope in (unique, ~unique))
-    take_unique = np.minimum(have_unique, np.maximum(np.round(size * unique_share), size - have_common))
+    is_unique = rows["answer_scope"] == "unique"
+    task_and_split = [rows[key] for key in _TASK_SPLIT]
+    unique_count = is_unique.groupby(task_and_split).transform("sum")
+    common_count = (~is_unique).groupby(task_and_split).transform("sum")
+    unique_wanted = np.maximum(np.round(size * unique_share), size - common_count)
+    unique_quota = np.minimum(unique_count, unique_wanted)
     rank = seeded_hash.rank_within(rows, [*_TASK_SPLIT, "answer_scope"], rows["sort_key"].to_numpy())
-    wanted = rank < np.where(unique, take_unique, size - take_unique)
+    wanted = rank < np.where(is_unique, unique_quota, size - unique_quota)
     return funnel.keep(rows, wanted, "sample", "more than the task needs")
 
 
 def _size(rows: pd.DataFrame, sizes: Sizes) -> pd.Series:
-    """For each row, the number of questions per task that its split should have."""
+    """Return, for each row, the number of questions per task that its split should have."""
     codes, splits = rows["split"].factorize()
-    return pd.Series(np.array(list(map(sizes.of, splits)), int)[codes], rows.index)
+    split_sizes = np.array([sizes.of(split) for split in splits], int)
+    return pd.Series(split_sizes[codes], rows.index)

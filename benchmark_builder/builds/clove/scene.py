@@ -23,44 +23,34 @@ _HINT = "Lower scenes.min_confidence, leave it out with --tasks, or use fuller s
 
 
 def build(recipe: SceneRecipe, context: BuildContext) -> Content:
-    tasks, funnel = context.tasks(recipe.letters), context.funnel
-    annotations = [file(upstream) for file in (gqa.balanced_file, gqa.graphs_file) for upstream in reversed(UPSTREAM)]
-    context.sources.require([*annotations, *files_needed(recipe)])
-    # Read before the images are, so that a broken file shows in seconds rather than hours.
-    asked = {upstream: list(questions.balanced(upstream, recipe.seed, context)) for upstream in UPSTREAM}
+    """Return the content of CLOVE-scene's manifest, sampled from GQA."""
+    tasks = context.tasks(recipe.letters)
+    funnel = context.funnel
+    question_files = [gqa.balanced_file("train"), gqa.balanced_file("val")]
+    graph_files = [gqa.graphs_file("train"), gqa.graphs_file("val")]
+    context.sources.require([*question_files, *graph_files, *files_needed(recipe)])
+    # The questions are read before the images, so that a broken file shows in seconds rather than hours.
+    batches = {upstream: list(questions.balanced(upstream, recipe.seed, context)) for upstream in UPSTREAM}
 
     images = classify(_images(context), recipe, context)
     images = keep_confident(images, recipe.scenes.min_confidence)
     images = keep_typical(images, recipe.objects)
-
-    test_images = {*images.index[images["in_val"]], *chain(*(batch["image_id"].tolist() for batch in asked["val"]))}
-    placed = [
-        split(in_scenes(batch, images, funnel), upstream, test_images, recipe, context)
-        for upstream in UPSTREAM
-        for batch in asked.pop(upstream)
-    ]
-    balanced = pd.concat(placed, ignore_index=True)
-    del placed
+    test_images = _test_images(images, batches["val"])
+    balanced = _with_tasks_and_splits(batches, images, test_images, recipe, context)
 
     # Answers are assigned over all six scenes, so that --tasks gives a subset of the whole benchmark.
     owners = unique_answer_tasks(balanced, recipe.answers)
     rows = funnel.keep(balanced, balanced["task"].isin(list(tasks)), "scenes", "task not asked for")
     rows = choose_answers(rows, owners, recipe.answers, funnel)
     if recipe.top_up.enabled:
-        short = short_splits(
-            smooth(rows, recipe.smoothing, recipe.seed, Funnel()), tasks, ("train", "val", "test"), recipe
-        )
-        seen = set(balanced.loc[in_task_splits(balanced, short), "question_id"].tolist())
-        spare = _top_up_candidates(short, seen, owners, images, test_images, recipe, context)
-        extra = sample_stream(chain([balanced.iloc[:0]], spare), recipe.sizes, funnel, recipe.top_up.spare)
-        extra = choose_answers(extra, unique_answer_tasks(extra, recipe.answers) | owners, recipe.answers, funnel)
+        short = _short_after_smoothing(rows, tasks, recipe)
+        extra = _top_up_rows(short, balanced, owners, images, test_images, recipe, context)
         rows = pd.concat([rows, extra], ignore_index=True)
     del balanced
 
     smoothed = smooth(rows, recipe.smoothing, recipe.seed, funnel)
-    sampled = check_and_sort(
-        sample_scopes(smoothed, recipe.sizes, recipe.answers.unique_share, funnel), tasks, recipe, context, _HINT
-    )
+    sampled = sample_scopes(smoothed, recipe.sizes, recipe.answers.unique_share, funnel)
+    sampled = check_and_sort(sampled, tasks, recipe, context, _HINT)
     tables = {
         "images": images.reset_index()[["image_id", "scene", "confidence", "category", "dropped"]],
         "answers": distributions(before=rows, smoothed=smoothed, kept=sampled),
@@ -71,10 +61,66 @@ def build(recipe: SceneRecipe, context: BuildContext) -> Content:
 
 
 def _images(context: BuildContext) -> pd.DataFrame:
-    """The images that have a scene graph, indexed by id: the names of their `objects`, and `in_val`, for GQA's val."""
-    train, val = (dict(gqa.read_object_names(context.sources, upstream)) for upstream in ("train", "val"))
+    """Return the images that have a scene graph, indexed by id.
+
+    The column `objects` has the names of an image's objects, and `in_val` says whether it is in GQA's val split.
+    """
+    train = dict(gqa.read_object_names(context.sources, "train"))
+    val = dict(gqa.read_object_names(context.sources, "val"))
     objects = pd.Series(val | train, dtype=object).sort_index().rename_axis("image_id")
     return pd.DataFrame({"objects": objects, "in_val": objects.index.isin(list(val))})
+
+
+def _test_images(images: pd.DataFrame, val_batches: list[pd.DataFrame]) -> set[str]:
+    """Return the ids of the images that have a scene graph or a balanced question in GQA's val split."""
+    image_ids: set[str] = set(images.index[images["in_val"]])
+    for batch in val_batches:
+        image_ids.update(batch["image_id"].tolist())
+    return image_ids
+
+
+def _with_tasks_and_splits(
+    batches: dict[str, list[pd.DataFrame]],
+    images: pd.DataFrame,
+    test_images: Collection[str],
+    recipe: SceneRecipe,
+    context: BuildContext,
+) -> pd.DataFrame:
+    """Return the questions on the kept images as one table, with `task` and `split`.
+
+    `batches` has the questions of each upstream split. It is emptied on the way, to free its memory.
+    """
+    parts: list[pd.DataFrame] = []
+    for upstream in UPSTREAM:
+        parts += [
+            split(in_scenes(batch, images, context.funnel), upstream, test_images, recipe, context)
+            for batch in batches.pop(upstream)
+        ]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _short_after_smoothing(rows: pd.DataFrame, tasks: Collection[str], recipe: SceneRecipe) -> pd.DataFrame:
+    """Return the tasks and splits that smoothing would leave short of questions. No drop is counted in the build."""
+    smoothed = smooth(rows, recipe.smoothing, recipe.seed, Funnel())
+    return short_splits(smoothed, tasks, ("train", "val", "test"), recipe)
+
+
+def _top_up_rows(
+    short: pd.DataFrame,
+    balanced: pd.DataFrame,
+    owners: dict[str, str],
+    images: pd.DataFrame,
+    test_images: Collection[str],
+    recipe: SceneRecipe,
+    context: BuildContext,
+) -> pd.DataFrame:
+    """Return a sample of GQA's questions that are not in `balanced`, for the tasks and splits in `short`."""
+    seen = set(balanced.loc[in_task_splits(balanced, short), "question_id"].tolist())
+    candidates = _top_up_candidates(short, seen, owners, images, test_images, recipe, context)
+    no_rows = balanced.iloc[:0]  # gives the result its columns even if there is no candidate
+    rows = sample_stream(chain([no_rows], candidates), recipe.sizes, context.funnel, recipe.top_up.spare)
+    all_owners = unique_answer_tasks(rows, recipe.answers) | owners
+    return choose_answers(rows, all_owners, recipe.answers, context.funnel)
 
 
 def _top_up_candidates(
@@ -86,16 +132,17 @@ def _top_up_candidates(
     recipe: SceneRecipe,
     context: BuildContext,
 ) -> Iterator[pd.DataFrame]:
-    """Batches of GQA's unbalanced questions for the tasks and splits in `short`, without the ids in `seen`."""
+    """Yield batches of GQA's unbalanced questions for the tasks and splits in `short`, without the ids in `seen`."""
     funnel = context.funnel
     for upstream, splits in UPSTREAM.items():
         if not short["split"].isin(splits).any():
             continue
         for rows in questions.unbalanced(upstream, recipe.seed, context):
             rows = split(in_scenes(rows, images, funnel), upstream, test_images, recipe, context)
-            in_right_split = [(image in test_images) == (upstream == "val") for image in rows["image_id"].tolist()]
+            is_for_test = upstream == "val"
+            in_right_split = [(image in test_images) == is_for_test for image in rows["image_id"].tolist()]
             rows = funnel.keep(rows, in_right_split, "split", "photo is in the training split")
             rows = funnel.keep(rows, in_task_splits(rows, short), "top up", "not for a short task")
-            new = [question not in seen for question in rows["question_id"].tolist()]
-            rows = funnel.keep(rows, new, "top up", "repeats another question")
+            is_new = [question_id not in seen for question_id in rows["question_id"].tolist()]
+            rows = funnel.keep(rows, is_new, "top up", "repeats another question")
             yield choose_answers(rows, owners, recipe.answers, funnel)

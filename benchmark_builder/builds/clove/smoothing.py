@@ -25,12 +25,13 @@ def smooth(rows: pd.DataFrame, settings: Smoothing, seed: int, funnel: Funnel) -
     targets = counts.astype(float).groupby(_GROUP).transform(lambda group: smoothed_counts(group, settings))
     quota = rows[key].join(targets.round().clip(lower=1).rename("quota"), on=key)["quota"]
     # New keys, with balanced questions still first. Reusing `sort_key` would make sampling favour the thinned answers.
-    fresh = np.floor(rows["sort_key"].to_numpy()) + seeded_hash.uniform(rows["question_id"], seed, "smooth")
-    return funnel.keep(rows, seeded_hash.rank_within(rows, key, fresh) < quota, "smooth", "answer is too frequent")
+    new_keys = np.floor(rows["sort_key"].to_numpy()) + seeded_hash.uniform(rows["question_id"], seed, "smooth")
+    wanted = seeded_hash.rank_within(rows, key, new_keys) < quota
+    return funnel.keep(rows, wanted, "smooth", "answer is too frequent")
 
 
 def smoothed_counts(descending: Sequence[float], settings: Smoothing) -> NDArray[np.float64]:
-    """The target number of questions for each answer, from the counts in descending order.
+    """Return the target number of questions for each answer, from the answers' counts in descending order.
 
     For each cut between the frequent answers (the head) and the rest (the tail), the head's total is capped relative to
     the tail's.

@@ -26,37 +26,48 @@ def split(
         return rows.assign(split="test")
     unseen = [image not in test_images for image in rows["image_id"].tolist()]
     rows = context.funnel.keep(rows, unseen, "split", "photo is in the test split")
-    share = recipe.sizes.val / (recipe.sizes.train + recipe.sizes.val)
-    held_out = seeded_hash.uniform(rows["image_id"], recipe.seed, "validation") < share
+    val_share = recipe.sizes.val / (recipe.sizes.train + recipe.sizes.val)
+    held_out = seeded_hash.uniform(rows["image_id"], recipe.seed, "validation") < val_share
     return rows.assign(split=pd.array(np.where(held_out, "val", "train"), dtype="str"))
 
 
 def short_splits(rows: pd.DataFrame, tasks: Iterable[str], splits: Collection[str], recipe: Recipe) -> pd.DataFrame:
-    """A table of each `task` and `split` that has fewer rows than the recipe asks for, with its number of `rows`."""
+    """Return a table of each `task` and `split` that has fewer rows than the recipe asks for, and how many `rows`."""
     sizes = rows.groupby(["task", "split"]).size()
-    cells = [(task, name, sizes.get((task, name), 0)) for task in tasks for name in splits]
-    return pd.DataFrame(
-        [cell for cell in cells if cell[2] < recipe.sizes.of(cell[1])], columns=["task", "split", "rows"]
-    )
+    short = []
+    for task in tasks:
+        for split_name in splits:
+            size = sizes.get((task, split_name), 0)
+            if size < recipe.sizes.of(split_name):
+                short.append((task, split_name, size))
+    return pd.DataFrame(short, columns=["task", "split", "rows"])
 
 
 def in_task_splits(rows: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
-    """Whether each row's `task` and `split` are one of the pairs in `cells`."""
-    return (rows["task"] + "/" + rows["split"]).isin([f"{cell.task}/{cell.split}" for cell in cells.itertuples()])
+    """Return whether each row's `task` and `split` are one of the pairs in `cells`."""
+    pairs = [f"{cell.task}/{cell.split}" for cell in cells.itertuples()]
+    return (rows["task"] + "/" + rows["split"]).isin(pairs)
 
 
 def check_and_sort(
     rows: pd.DataFrame, tasks: Collection[str], recipe: Recipe, context: BuildContext, hint: str
 ) -> pd.DataFrame:
-    """Sort by task and id. An empty task or a repeated id is an error, and a short task a warning."""
-    if empty := [task for task in tasks if not (rows["task"] == task).any()]:
-        drops = "; ".join(f"{drop.rows:,} {drop.reason}" for drop in context.funnel.dropped)
-        raise CvbError(f"No question is left for {', '.join(empty)}. {hint} Dropped: {drops or 'nothing'}.")
-    if repeated := sorted(rows.loc[rows["question_id"].duplicated(), "question_id"]):
-        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
+    """Return the rows sorted by task and id.
+
+    An empty task or a repeated id is an error, and a short task is a warning. `hint` is the remedy for an empty task.
+    """
+    empty_tasks = [task for task in tasks if not (rows["task"] == task).any()]
+    if empty_tasks:
+        drops = "; ".join(f"{drop.rows:,} {drop.reason}" for drop in context.funnel.dropped) or "nothing"
+        raise CvbError(f"No question is left for {', '.join(empty_tasks)}. {hint} Dropped: {drops}.")
+    repeated_ids = sorted(rows.loc[rows["question_id"].duplicated(), "question_id"])
+    if repeated_ids:
+        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated_ids)}.")
     for task, cells in short_splits(rows, tasks, SPLITS, recipe).groupby("task", sort=False):
-        counts = (f"{cell.split} has {cell.rows:,} of {recipe.sizes.of(cell.split):,}" for cell in cells.itertuples())
-        empty_split = " A split is empty." if (cells["rows"] == 0).any() else ""
-        context.warnings.append(f"{task} is short of questions: {', '.join(counts)}.{empty_split}")
+        counts = [f"{cell.split} has {cell.rows:,} of {recipe.sizes.of(cell.split):,}" for cell in cells.itertuples()]
+        warning = f"{task} is short of questions: {', '.join(counts)}."
+        if (cells["rows"] == 0).any():
+            warning += " A split is empty."
+        context.warnings.append(warning)
     place = {task: position for position, task in enumerate(tasks)}
     return rows.assign(place=rows["task"].map(place)).sort_values(["place", "question_id"], ignore_index=True)

@@ -29,11 +29,16 @@ def refuse_unknown_types(recipe: FunctionRecipe, sources: Sources) -> None:
     The questions are read only until every type that the user added has been seen.
     """
     known = {name for names in _shipped_types().values() for name in names}
-    added = {name: task for task, names in recipe.release_types.items() for name in names if name not in known}
+    added: dict[str, str] = {}  # the task of each type that the user added
+    for task, names in recipe.release_types.items():
+        for name in names:
+            if name not in known:
+                added[name] = task
     if not added:
         return
     for path in _question_files(sources):
-        log.info(f"Looking in {path} for questions of the type {a_few(sorted(added.keys() - known))}.")
+        unseen = sorted(added.keys() - known)
+        log.info(f"Looking in {path} for questions of the type {a_few(unseen)}.")
         for rows in gqa.read_questions(sources, path):
             known.update(gqa.with_types(rows[["types"]])["detailed_type"].dropna().unique())
             if known.issuperset(added):
@@ -46,7 +51,7 @@ def _shipped_types() -> dict[str, list[str]]:
 
 
 def _question_files(sources: Sources) -> Iterator[str]:
-    """GQA's question files, the smallest first."""
+    """Yield the paths of GQA's question files, the smallest first."""
     for upstream in ("val", "train"):
         yield gqa.balanced_file(upstream)
     for upstream in ("val", "train"):

@@ -13,7 +13,7 @@ from benchmark_builder.sources.readers import gqa
 
 
 def files_needed(recipe: SceneRecipe) -> list[str]:
-    """The source files that the recipe's classifier reads, besides the scene graphs."""
+    """Return the source files that the recipe's classifier reads, besides the scene graphs."""
     return [gqa.IMAGES] if recipe.scenes.classifier == "photos" else []
 
 
@@ -39,5 +39,7 @@ def classify(images: pd.DataFrame, recipe: SceneRecipe, context: BuildContext) -
         context.warnings.append(
             f"{counted(unscored.sum(), 'image')} could not be classified: {a_few(images.index[unscored])}."
         )
-    dropped = pd.Series(None, images.index, dtype="str").mask(images["scene"].isna(), "photo shows no task's scene")
-    return images.assign(dropped=dropped.mask(unscored, "photo is missing, unreadable or unscored"))
+    dropped = pd.Series(None, images.index, dtype="str")
+    dropped = dropped.mask(images["scene"].isna(), "photo shows no task's scene")
+    dropped = dropped.mask(unscored, "photo is missing, unreadable or unscored")
+    return images.assign(dropped=dropped)

@@ -39,45 +39,61 @@ def by_images(
     cluster: Cluster | None = None,
     folder: Path | str = "the sources folder",
 ) -> pd.DataFrame:
-    """`scene`, `confidence` and `category` by image id. `files` has each id's file, or None if it is missing.
+    """Return `scene`, `confidence` and `category` by image id. `files` has each id's file, or None if it is missing.
 
     Missing and unreadable images are an error, or with `skip_missing` are left out of the result.
-    `folder` is where the files were looked for, for that error.
+    `folder` is where the files were looked for, and is named in that error.
     """
-    store = EmbeddingCache(settings.model, "photos")  # the folder of existing caches
+    image_store = EmbeddingCache(settings.model, "photos")  # the folder of existing caches
+    cache_keys, new_files = _usable_images(files, image_store, skip_missing, folder)
+
+    prompts = [prompt for category_prompts in taxonomy.prompts for prompt in category_prompts]
+    texts = [template.replace("{}", prompt) for prompt in prompts for template in settings.templates]
+    text_store = EmbeddingCache(settings.model, "texts")
+    new_texts = [text for text in dict.fromkeys(texts) if text not in text_store]
+    encoder = cache(partial(_encoder, settings.model))  # loads the model on its first call
+
+    def encode_texts(batches: list[list[str]]) -> Iterator[NDArray[Any]]:
+        return map(encoder().encode_texts, batches)
+
+    def encode_images(batches: list[list[SourceFile]]) -> Iterator[NDArray[Any]]:
+        if cluster is None:
+            return encoder().encode_images(batches)
+        revision = _encoder_module().revision_of(settings.model)  # another node may have another revision cached
+        return cluster.map(partial(_shard_encoder, settings.model, revision), batches)
+
+    text_store.fill(_encoded(new_texts, new_texts, encode_texts, settings, "prompts"))
+    image_store.fill(_encoded(list(new_files), list(new_files.values()), encode_images, settings, "images"))
+
+    prompt_embeddings = _ensemble(text_store.get(texts).reshape(len(prompts), len(settings.templates), -1))
+    logits = image_store.get(list(cache_keys.values())) @ prompt_embeddings.T
+    prompt_counts = [len(category_prompts) for category_prompts in taxonomy.prompts]
+    return taxonomy.predict_scenes(list(cache_keys), _by_category(logits, prompt_counts))
+
+
+def _usable_images(
+    files: Mapping[str, SourceFile | None], store: EmbeddingCache, skip_missing: bool, folder: Path | str
+) -> tuple[dict[str, str], dict[str, SourceFile]]:
+    """Return the cache key of each usable image, by id, and the usable files that `store` lacks, by cache key.
+
+    Raise an error for missing and unreadable images, unless `skip_missing` is set and some images are usable.
+    """
     present = {image: file for image, file in files.items() if file is not None}
     faults = [image for image in files if image not in present]
-    cache_keys = {}
-    new = {}
+    cache_keys: dict[str, str] = {}
+    uncached: dict[str, SourceFile] = {}
     if skip_missing or not faults:  # otherwise the build stops anyway, and reading the images would take minutes
         cache_keys = image_keys(present, store)
-        new = {image: file for image, file in present.items() if cache_keys[image] not in store}
-        faults += unreadable(new)
+        uncached = {image: file for image, file in present.items() if cache_keys[image] not in store}
+        faults += unreadable(uncached)
     faulty = set(faults)
     usable = [image for image in files if image not in faulty]
     if faults and not (skip_missing and usable):
         remedies = [f"Restore them: GQA's images.zip can lie unopened under gqa/. {SKIP_ADVICE}", BUILD_WITHOUT_IMAGES]
         raise missing_images_error([gqa.image_path(image) for image in faults], [folder], remedies)
-
-    prompts = [prompt for prompts in taxonomy.prompts for prompt in prompts]
-    texts = [template.replace("{}", prompt) for prompt in prompts for template in settings.templates]
-    text_store = EmbeddingCache(settings.model, "texts")
-    unseen = [text for text in dict.fromkeys(texts) if text not in text_store]
-    encoder = cache(partial(_encoder, settings.model))
-    text_store.fill(_encoded(unseen, unseen, lambda batches: map(encoder().encode_texts, batches), settings, "prompts"))
-    waiting = {cache_keys[image]: file for image, file in new.items() if image not in faulty}
-
-    def encode(batches: list[list[SourceFile]]) -> Iterator[NDArray[Any]]:
-        if cluster is None:
-            return encoder().encode_images(batches)
-        revision = _encoder_module().revision_of(settings.model)  # another node may have another one cached
-        return cluster.map(partial(_shard_encoder, settings.model, revision), batches)
-
-    store.fill(_encoded(list(waiting), list(waiting.values()), encode, settings, "images"))
-
-    labels = _ensemble(text_store.get(texts).reshape(len(prompts), len(settings.templates), -1))
-    logits = store.get([cache_keys[image] for image in usable]) @ labels.T
-    return taxonomy.predict_scenes(usable, _by_category(logits, [len(prompts) for prompts in taxonomy.prompts]))
+    usable_keys = {image: cache_keys[image] for image in usable}
+    new_files = {cache_keys[image]: file for image, file in uncached.items() if image not in faulty}
+    return usable_keys, new_files
 
 
 def _encoder(model: str, revision: str | None = None) -> "Encoder":
@@ -85,7 +101,7 @@ def _encoder(model: str, revision: str | None = None) -> "Encoder":
 
 
 def _encoder_module() -> ModuleType:
-    """The module that needs torch, imported only once an image or a prompt has to be encoded."""
+    """Return the module that needs torch. It is imported only once an image or a prompt has to be encoded."""
     try:
         return importlib.import_module("benchmark_builder.images.encoder")
     except ImportError:
@@ -111,7 +127,10 @@ def _encoded(
     """Encode `items` in batches, and yield each batch's `keys` and embeddings. With no items, no model is loaded."""
     parts = [slice(start, start + settings.batch_size) for start in range(0, len(items), settings.batch_size)]
     with progress(f"Encoding {what}", f" {what}", total=len(items)) as bar:
-        for part, embeddings in zip(parts, encode([items[part] for part in parts]) if parts else [], strict=True):
+        if not items:
+            return
+        batches = [items[part] for part in parts]
+        for part, embeddings in zip(parts, encode(batches), strict=True):
             yield keys[part], embeddings
             bar.update(len(embeddings))
 
@@ -123,10 +142,11 @@ def _ensemble(embeddings: NDArray[Any]) -> NDArray[Any]:
 
 
 def _by_category(logits: NDArray[Any], prompt_counts: list[int]) -> NDArray[Any]:
-    """From (images, prompts) logits to (images, categories) probabilities.
+    """Return (images, categories) probabilities from (images, prompts) logits.
 
     A category's logit is the maximum over its prompts, so that having more prompts is no advantage.
     """
-    best = np.maximum.reduceat(logits, np.cumsum([0, *prompt_counts[:-1]]), axis=1)
+    first_prompts = np.cumsum([0, *prompt_counts[:-1]])
+    best = np.maximum.reduceat(logits, first_prompts, axis=1)
     odds = np.exp(best - best.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)

@@ -21,19 +21,24 @@ _COLUMNS = Columns({"category": [], "scenes": [], "prompts": []}, required=[["ca
 
 @dataclass(frozen=True)
 class Taxonomy:
+    """The scenes and the categories, with the share of each category's probability that goes to each scene."""
+
     scenes: list[str]
     categories: list[str]
     prompts: list[list[str]]  # per category
     shares: NDArray[np.float64]  # (categories, scenes + 1); the last column is "no task"
 
     def predict_scenes(self, images: Sequence[str], probabilities: NDArray[Any]) -> pd.DataFrame:
-        """Each image's likeliest `scene`, its `confidence`, and its likeliest `category`, from (images, categories)."""
-        top = np.array(self.categories)[probabilities.argmax(axis=1)]
-        return top_scenes(images, probabilities @ self.shares, self.scenes).assign(category=top)
+        """Return each image's likeliest `scene`, that scene's `confidence`, and the image's likeliest `category`.
+
+        `probabilities` has the shape (images, categories).
+        """
+        top_categories = np.array(self.categories)[probabilities.argmax(axis=1)]
+        return top_scenes(images, probabilities @ self.shares, self.scenes).assign(category=top_categories)
 
 
 def top_scenes(images: Sequence[str], probabilities: NDArray[Any], scenes: Sequence[str]) -> pd.DataFrame:
-    """Each image's likeliest `scene` and its `confidence`, from (images, scenes + 1) probabilities.
+    """Return each image's likeliest `scene` and its `confidence`, from (images, scenes + 1) probabilities.
 
     The last column is "no task", and gives a null scene.
     """
@@ -48,6 +53,7 @@ def top_scenes(images: Sequence[str], probabilities: NDArray[Any], scenes: Seque
 
 
 def scene_named(name: str, scenes: Sequence[str]) -> str:
+    """Return the scene that `name` means, in the spelling of `scenes`. Raise a `ValueError` if there is none."""
     for scene in scenes:
         if plain_name(scene) == plain_name(name):
             return scene
@@ -61,20 +67,34 @@ def read_taxonomy(path: Path, recipe: SceneRecipe) -> Taxonomy:
     def scenes_in(cell: object) -> list[str]:
         return [scene_named(name, scenes) for name in re.findall(r"[^\s,;|]+", cells.text(cell))]
 
+    def prompts_in(cell: object) -> list[str]:
+        return [prompt.strip() for prompt in cells.identifier(cell).split("|")]
+
     table = read_table(path, _COLUMNS)
     categories = table.column("category", cells.identifier)
-    homes = table.column("scenes", scenes_in)
+    category_scenes = table.column("scenes", scenes_in)
     for override in recipe.scenes.overrides:
-        pattern, _, scene = map(str.strip, override.partition("="))
+        pattern, _, scene_names = override.partition("=")
+        pattern = pattern.strip()
         rows = [row for row, category in enumerate(categories) if fnmatchcase(category.lower(), pattern.lower())]
         if not rows:
             raise CvbError(f"scenes.overrides: {unknown('category', pattern, categories)}")
         for row in rows:
             try:
-                homes[row] = scenes_in(scene)
+                category_scenes[row] = scenes_in(scene_names.strip())
             except ValueError as error:
                 raise CvbError(f"scenes.overrides {error}.") from None
 
-    shares = np.array([[*(scene in home for scene in scenes), not home] for home in homes], dtype=float)
-    prompts = table.column("prompts", lambda cell: [prompt.strip() for prompt in cells.identifier(cell).split("|")])
-    return Taxonomy(scenes, categories, prompts, shares / shares.sum(axis=1, keepdims=True))
+    prompts = table.column("prompts", prompts_in)
+    return Taxonomy(scenes, categories, prompts, _shares(category_scenes, scenes))
+
+
+def _shares(category_scenes: list[list[str]], scenes: list[str]) -> NDArray[np.float64]:
+    """Return the `shares` of a `Taxonomy`. A category is divided equally among its scenes, or else is "no task"."""
+    memberships = []
+    for listed_scenes in category_scenes:
+        is_in_scene = [scene in listed_scenes for scene in scenes]
+        is_in_no_task = not listed_scenes
+        memberships.append([*is_in_scene, is_in_no_task])
+    weights = np.array(memberships, dtype=float)
+    return weights / weights.sum(axis=1, keepdims=True)
