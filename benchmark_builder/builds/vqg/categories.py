@@ -1,6 +1,7 @@
 """Gives each question the category of its answer."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -18,31 +19,46 @@ _COLUMNS = Columns({"answer": [], "category": []}, required=[["answer"], ["categ
 
 def answer_categories(categories: AnswerCategories, context: BuildContext) -> dict[str, str]:
     """Map each answer to its category: the 16-category file, overridden by the tables in `categories.changes`."""
-    known = [*categories.train, *categories.test]
+    known_categories = [*categories.train, *categories.test]
+    category_by_answer = vqa.read_categories(context.sources)
+    for name in categories.changes:
+        path = context.file("A table in categories.changes", name)
+        category_by_answer |= _read_changes(path, known_categories)
+    return {answer: category for answer, category in category_by_answer.items() if category}
 
-    def category(cell: Any) -> str:
-        if (name := cells.keyword(cell)) and name not in known:
+
+def _read_changes(path: Path, known_categories: list[str]) -> dict[str, str]:
+    """Return the category of each answer in a table of changes. It is "" for an answer that is to have none."""
+
+    def parse_answer(cell: Any) -> str:
+        return cells.keyword(cells.identifier(cell))
+
+    def parse_category(cell: Any) -> str:
+        name = cells.keyword(cell)
+        if name and name not in known_categories:
             raise ValueError(f"{name!r} is in neither categories.train nor categories.test")
         return name
 
-    listed = vqa.read_categories(context.sources)
-    for name in categories.changes:
-        table = read_table(context.file("A table in categories.changes", name), _COLUMNS)
-        answers = table.column("answer", lambda cell: cells.keyword(cells.identifier(cell)))
-        changes: dict[str, str] = {}
-        for row, (answer, new) in enumerate(zip(answers, table.column("category", category), strict=True)):
-            if changes.setdefault(answer, new) != new:
-                raise CvbError(f"{table.place(row)}: {answer!r} is already under {changes[answer]!r}.")
-        listed |= changes
-    return {answer: category for answer, category in listed.items() if category}
+    table = read_table(path, _COLUMNS)
+    answers = table.column("answer", parse_answer)
+    categories = table.column("category", parse_category)
+    changes: dict[str, str] = {}
+    for row, (answer, category) in enumerate(zip(answers, categories, strict=True)):
+        if answer in changes and changes[answer] != category:
+            raise CvbError(f"{table.place(row)}: {answer!r} is already under {changes[answer]!r}.")
+        changes[answer] = category
+    return changes
 
 
 def categorise(rows: pd.DataFrame, categories: Mapping[str, str], funnel: Funnel) -> pd.DataFrame:
     """Add `task`, the category of each row's answer, and drop the rows whose answer has none."""
     codes, distinct = rows["answer"].factorize()
-    at = pd.Index(list(categories), dtype="str").get_indexer(distinct)[codes]
-    rows = funnel.keep(rows, at >= 0, "categories", "answer has no category")
-    return rows.assign(task=pd.array(list(categories.values()), dtype="str").take(at[at >= 0]))
+    listed_answers = pd.Index(list(categories), dtype="str")
+    listed_categories = pd.array(list(categories.values()), dtype="str")
+    positions = listed_answers.get_indexer(distinct)[codes]
+    has_category = positions >= 0
+    rows = funnel.keep(rows, has_category, "categories", "answer has no category")
+    return rows.assign(task=listed_categories.take(positions[has_category]))
 
 
 def normalise_answers(rows: pd.DataFrame, categories: Mapping[str, str]) -> pd.DataFrame:
@@ -51,9 +67,11 @@ def normalise_answers(rows: pd.DataFrame, categories: Mapping[str, str]) -> pd.D
     Answers that `categories` lists keep their number words, so "None." and "No one." do not become digits.
     """
 
-    def spell(answer: str) -> str:
-        words = " ".join(word for word in drop_punctuation(trim(answer)).lower().split() if word not in ARTICLES)
-        return words if words in categories else normalise_words(words)
+    def normalise(answer: str) -> str:
+        words = drop_punctuation(trim(answer)).lower().split()
+        text = " ".join(word for word in words if word not in ARTICLES)
+        return text if text in categories else normalise_words(text)
 
     codes, distinct = rows["answer"].factorize()
-    return rows.assign(answer=pd.array(list(map(spell, distinct.tolist())), dtype="str").take(codes))
+    normalised = pd.array([normalise(answer) for answer in distinct.tolist()], dtype="str")
+    return rows.assign(answer=normalised.take(codes))

@@ -20,48 +20,58 @@ def make_disjoint(
     `splits.floor_share` of those it has if that is fewer. Every other image goes to the side where it has more
     questions. The image ids in `pinned` always go to test.
     """
-    image, images = rows["image_id"].factorize(sort=True)
-    category, categories = rows["task"].factorize(sort=True)
-    counts = np.bincount(image * len(categories) + category, minlength=len(images) * len(categories))
+    image_codes, images = rows["image_id"].factorize(sort=True)
+    category_codes, categories = rows["task"].factorize(sort=True)
+    counts = np.bincount(image_codes * len(categories) + category_codes, minlength=len(images) * len(categories))
     counts = counts.reshape(len(images), len(categories))
     tested = categories.isin(list(test))
     minimums = np.minimum(splits.floor, np.ceil(splits.floor_share * counts.sum(axis=0)))
     to_test = _assign_to_test(counts, tested, minimums, images.isin(list(pinned)))
-    return funnel.keep(rows, to_test[image] == tested[category], "split", "photo went to the other side")
+    on_same_side = to_test[image_codes] == tested[category_codes]
+    return funnel.keep(rows, on_same_side, "split", "photo went to the other side")
 
 
 def kept_if_training_wins(rows: pd.DataFrame, test: Collection[str]) -> int:
-    """How many questions would be kept if every image with questions on both sides went to training."""
-    image, _ = rows["image_id"].factorize()
-    trained = ~rows["task"].isin(list(test)).to_numpy()
-    return int((trained | ~np.isin(image, image[trained])).sum())
+    """Return how many questions would be kept if every image with questions on both sides went to training."""
+    image_codes, _ = rows["image_id"].factorize()
+    is_training = ~rows["task"].isin(list(test)).to_numpy()
+    on_training_image = np.isin(image_codes, image_codes[is_training])
+    return int((is_training | ~on_training_image).sum())
 
 
 def with_splits(rows: pd.DataFrame, test: Collection[str], val_share: float, seed: int) -> pd.DataFrame:
     """Add `split`: test for the `test` categories; else val on a fraction `val_share` of the images, or train."""
-    image, images = rows["image_id"].factorize()
-    held_out = (seeded_hash.uniform(images, seed, "validation") < val_share)[image]
-    split = np.where(rows["task"].isin(list(test)), 2, held_out)
-    return rows.assign(split=pd.array(["train", "val", "test"], dtype="str").take(split))
+    image_codes, images = rows["image_id"].factorize()
+    is_val_image = seeded_hash.uniform(images, seed, "validation") < val_share
+    is_test = rows["task"].isin(list(test)).to_numpy()
+    names = ["train", "val", "test"]
+    split_codes = np.full(len(rows), names.index("train"))
+    split_codes[is_val_image[image_codes]] = names.index("val")
+    split_codes[is_test] = names.index("test")
+    return rows.assign(split=pd.array(names, dtype="str").take(split_codes))
 
 
 def _assign_to_test(
     counts: NDArray[np.int64], tested: NDArray[np.bool_], minimums: NDArray[np.float64], pinned: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Whether each image goes to test, from (images, categories) `counts` of questions.
+    """Return whether each image goes to test, from (images, categories) `counts` of questions.
 
     `tested` is true for the test categories. From the rarest up, each category claims images until it has its minimum
     of questions, starting with those that lose the fewest questions overall per question that it gains.
     """
     test_gain = counts @ np.where(tested, 1, -1)
-    to_test, claimed = (test_gain > 0) | pinned, pinned.copy()
+    to_test = (test_gain > 0) | pinned
+    claimed = pinned.copy()
     for category in np.argsort(counts.sum(axis=0), kind="stable"):
-        its, side = counts[:, category], tested[category]
-        lacking = minimums[category] - its[claimed & (to_test == side)].sum()
-        free = np.flatnonzero((its > 0) & ~claimed)
-        # The cost is negative where the image is on this side anyway.
-        cost = (-test_gain[free] if side else test_gain[free]) / its[free]
-        free = free[np.argsort(cost, kind="stable")]
-        taken = free[np.cumsum(its[free]) - its[free] < lacking]
-        to_test[taken], claimed[taken] = side, True
+        questions = counts[:, category]  # per image
+        is_test_category = tested[category]
+        lacking = minimums[category] - questions[claimed & (to_test == is_test_category)].sum()
+        free = np.flatnonzero((questions > 0) & ~claimed)
+        # The loss is negative where the image is on this side anyway.
+        loss = -test_gain[free] if is_test_category else test_gain[free]
+        free = free[np.argsort(loss / questions[free], kind="stable")]
+        gained_before = np.cumsum(questions[free]) - questions[free]
+        taken = free[gained_before < lacking]
+        to_test[taken] = is_test_category
+        claimed[taken] = True
     return to_test

@@ -13,32 +13,41 @@ def drop_repeats(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
     """Drop a question only when image, wording and answer all repeat. VQA's copy is the one that stays."""
     suspects = rows[rows.duplicated(["image_id", "answer"], keep=False)]
     suspects = suspects.sort_values(["source", "question_id"], ascending=[False, True])
-    repeats = suspects.assign(question=_normalised_questions(suspects)).duplicated(["image_id", "question", "answer"])
-    return funnel.keep(rows, ~rows.index.isin(repeats.index[repeats]), "merge", "photo, wording and answer repeat")
+    is_repeat = suspects.assign(question=_normalised_questions(suspects)).duplicated(["image_id", "question", "answer"])
+    wanted = ~rows.index.isin(is_repeat.index[is_repeat])
+    return funnel.keep(rows, wanted, "merge", "photo, wording and answer repeat")
 
 
 def _normalised_questions(rows: pd.DataFrame) -> pd.Series:
-    """The question without case, spacing and punctuation."""
+    """Return each row's question in lower case, without spaces and punctuation."""
     codes, distinct = rows["question"].factorize()
-    return pd.Series(distinct.str.lower().str.replace(r"[\s?.,!'\"]+", "", regex=True).take(codes), rows.index)
+    normalised = distinct.str.lower().str.replace(r"[\s?.,!'\"]+", "", regex=True)
+    return pd.Series(normalised.take(codes), rows.index)
 
 
 def choose_files(rows: pd.DataFrame, settings: Images, context: BuildContext) -> pd.DataFrame:
     """Give all rows of an image one `image_path`, COCO's rather than Visual Genome's.
 
-    Rows on `settings.excluded` images are dropped, and with `settings.required` those whose image is not on disk.
+    Rows on `settings.excluded` images are dropped. With `settings.required`, so are rows whose image is not on disk.
     """
-    file = rows["image_path"].factorize()[0]
-    files = rows[["image_id", "image_path"]].take(np.flatnonzero(np.diff(np.maximum.accumulate(file), prepend=-1)))
-    excluded = files["image_id"].isin(settings.excluded).to_numpy()
-    usable = files[~excluded].sort_values("image_path")
+    file_codes = rows["image_path"].factorize()[0]
+    # Codes count up in the order of first use, so their running maximum rises at each file's first row.
+    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(file_codes), prepend=-1))
+    files = rows[["image_id", "image_path"]].take(first_rows)
+    is_excluded_file = files["image_id"].isin(settings.excluded).to_numpy()
+    usable = files[~is_excluded_file].sort_values("image_path")
     if settings.required and len(usable):
         example = usable["image_path"].iloc[0]
-        usable = usable[[context.sources.find(path) is not None for path in usable["image_path"].tolist()]]
+        is_on_disk = [context.sources.find(path) is not None for path in usable["image_path"].tolist()]
+        usable = usable[is_on_disk]
         if usable.empty:
             raise CvbError(f"photos.required is set, but {context.sources.root} has no image such as {example}.")
     usable = usable.drop_duplicates("image_id")
-    at = pd.Index(usable["image_id"]).get_indexer(files["image_id"])[file]
-    context.funnel.drop("photos", "photo is excluded", int(excluded[file].sum()))
-    context.funnel.drop("photos", "photo is not on disk", int((~excluded[file] & (at < 0)).sum()))
-    return rows.drop(columns="image_path")[at >= 0].assign(image_path=usable["image_path"].array.take(at[at >= 0]))
+
+    usable_positions = pd.Index(usable["image_id"]).get_indexer(files["image_id"])[file_codes]
+    has_file = usable_positions >= 0
+    is_excluded = is_excluded_file[file_codes]
+    context.funnel.drop("photos", "photo is excluded", int(is_excluded.sum()))
+    context.funnel.drop("photos", "photo is not on disk", int((~is_excluded & ~has_file).sum()))
+    kept = rows.drop(columns="image_path")[has_file]
+    return kept.assign(image_path=usable["image_path"].array.take(usable_positions[has_file]))

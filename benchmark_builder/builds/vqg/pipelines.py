@@ -1,6 +1,6 @@
 """VQG-23, VQG-16 and Visual7W."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -26,19 +26,22 @@ from benchmark_builder.sources.readers import visual7w as v7w
 VQG16_FILES = [vqa.CATEGORIES_FILE, *(file for split in vqa.SPLITS for file in vqa.files(split))]
 VQG23_FILES = [*VQG16_FILES, visual_genome.QUESTIONS_FILE, visual_genome.IMAGES_FILE]
 
-# These have few distinct values. From `_select_rows` to `_to_content` they are categorical, for speed.
+# These columns have few distinct values. From `_select_rows` to `_to_content` they are categorical, for speed.
 _CODED = ["image_id", "image_path", "task", "answer", "source", *vqa.TYPES]
 
 
 def vqg23(recipe: Vqg23Recipe, context: BuildContext) -> Content:
+    """Return the content of VQG-23's manifest, from VQA v2 and Visual Genome. No image is in both train and test."""
     context.sources.require(VQG23_FILES)
     categories = answer_categories(recipe.categories, context)
     batches = (categorise(rows, categories, context.funnel) for rows in vqa_and_genome(categories, context))
-    rows = drop_repeats(_select_rows(pd.concat(batches, ignore_index=True), recipe, context), context.funnel)
+    rows = _select_rows(pd.concat(batches, ignore_index=True), recipe, context)
+    rows = drop_repeats(rows, context.funnel)
     return _split_by_image(rows, recipe, context)
 
 
 def vqg16(recipe: Vqg16Recipe, context: BuildContext) -> Content:
+    """Return the content of VQG-16's manifest. Test categories come from VQA's val2014, the others from train2014."""
     context.sources.require(VQG16_FILES)
     released = _released("vqg16", recipe, context)
     categories = answer_categories(recipe.categories, context)
@@ -52,14 +55,18 @@ def vqg16(recipe: Vqg16Recipe, context: BuildContext) -> Content:
 
 
 def visual7w(recipe: Visual7wRecipe, context: BuildContext) -> Content:
+    """Return the content of Visual7W's manifest, whose categories are the question words."""
     rows = v7w.read_questions(context.sources)
     context.funnel.count_read("Visual7W", len(rows))
-    return _split_by_image(_select_rows(rows, recipe, context), recipe, context, _released("visual7w", recipe, context))
+    rows = _select_rows(rows, recipe, context)
+    released = _released("visual7w", recipe, context)
+    return _split_by_image(rows, recipe, context, released)
 
 
 def vqa_and_genome(categories: Mapping[str, str], context: BuildContext) -> Iterator[pd.DataFrame]:
-    """Batches of VQA v2's questions, then of Visual Genome's with their answers normalised."""
-    yield from (_vqa(split, context) for split in vqa.SPLITS)
+    """Yield batches of VQA v2's questions, then of Visual Genome's with their answers normalised."""
+    for split in vqa.SPLITS:
+        yield _vqa(split, context)
     for rows in visual_genome.read_questions(context.sources):
         context.funnel.count_read("Visual Genome", len(rows))
         yield normalise_answers(rows, categories)
@@ -72,7 +79,9 @@ def _vqa(split: str, context: BuildContext) -> pd.DataFrame:
 
 
 def _tasks(recipe: Recipe, context: BuildContext) -> list[str]:
-    return list(context.tasks(dict.fromkeys([*recipe.categories.train, *recipe.categories.test], "")))
+    """Return the categories that `--tasks` asked for, in the recipe's order."""
+    letters = dict.fromkeys([*recipe.categories.train, *recipe.categories.test], "")  # a category has no letter
+    return list(context.tasks(letters))
 
 
 def _select_rows(rows: pd.DataFrame, recipe: Recipe, context: BuildContext) -> pd.DataFrame:
@@ -85,19 +94,27 @@ def _select_rows(rows: pd.DataFrame, recipe: Recipe, context: BuildContext) -> p
 
 
 def _converted(rows: pd.DataFrame, convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
-    """The rows with their `_CODED` columns converted, on all cores."""
+    """Return the rows with their `_CODED` columns converted, on all cores."""
     names = [name for name in _CODED if name in rows]
     with ThreadPoolExecutor() as pool:
-        return rows.assign(**dict(zip(names, pool.map(convert, [rows[name] for name in names]), strict=True)))
+        converted = pool.map(convert, [rows[name] for name in names])
+        columns = dict(zip(names, converted, strict=True))
+        return rows.assign(**columns)
+
+
+def _decoded(values: pd.Series) -> pd.api.extensions.ExtensionArray:
+    """Return a categorical column as a column of its plain values."""
+    return values.cat.categories.array.take(values.cat.codes.to_numpy(), allow_fill=True)
 
 
 def _released(benchmark: str, recipe: Recipe, context: BuildContext) -> pd.DataFrame | None:
-    """The authors' test episodes if the recipe's `episodes.released` asks for them, else None."""
-    if not (where := recipe.episodes.released):
+    """Return the authors' test episodes if the recipe's `episodes.released` asks for them, else None."""
+    location = recipe.episodes.released
+    if not location:
         return None
-    if where == "authors":
+    if location == "authors":
         return released_episodes.read(context.sources, benchmark, all_runs=True)
-    sources = Sources.within(where)
+    sources = Sources.within(location)
     members = released_episodes.read(sources, benchmark)
     context.sources.checksums |= sources.checksums
     return members
@@ -111,7 +128,9 @@ def _split_by_image(
 ) -> Content:
     """Make training and test disjoint in their images. Images of the `released` episodes go to test."""
     statistics = {"before_splitting": variety(rows), "plain_rule": kept_if_training_wins(rows, recipe.categories.test)}
-    pinned = [] if released is None else rows.loc[rows["question_id"].isin(released["question_id"]), "image_id"]
+    pinned: Collection[str] = []
+    if released is not None:
+        pinned = rows.loc[rows["question_id"].isin(released["question_id"]), "image_id"]
     rows = make_disjoint(rows, recipe.categories.test, recipe.splits, context.funnel, pinned)
     return _to_content(rows, recipe, context, statistics, released)
 
@@ -120,45 +139,59 @@ def _to_content(
     rows: pd.DataFrame, recipe: Recipe, context: BuildContext, statistics: dict[str, Any], released: pd.DataFrame | None
 ) -> Content:
     """Add splits, episodes and statistics to the final rows. `released` episodes replace the sampled test episodes."""
-    present = set(rows["task"].unique())
-    if not present:
+    present_tasks = set(rows["task"].unique())
+    if not present_tasks:
         raise CvbError("No question is left in any category.")
-    if empty := [task for task in _tasks(recipe, context) if task not in present]:
-        context.warnings.append(f"No question is left for {', '.join(empty)}.")
+    tasks = _tasks(recipe, context)
+    empty_tasks = [task for task in tasks if task not in present_tasks]
+    if empty_tasks:
+        context.warnings.append(f"No question is left for {', '.join(empty_tasks)}.")
     rows = with_splits(rows, recipe.categories.test, recipe.splits.val_share, recipe.seed)
     rows = _in_order(rows)
     statistics = statistics | breakdown(rows) | {"kept": variety(rows)}
-    rows = _converted(
-        rows, lambda values: values.cat.categories.array.take(values.cat.codes.to_numpy(), allow_fill=True)
-    )
+    rows = _converted(rows, _decoded)
 
-    tables, counts = {}, dict.fromkeys(EPISODE_TABLES, 0)
-    for split, name in EPISODE_TABLES.items():
-        its_rows = rows.loc[rows["split"] == split, ["task", "question_id", "image_id"]]
-        if released is not None and split == "test":
-            members = released_episodes.with_tasks(released, its_rows)
-        else:
-            members = draw_episodes(its_rows, split, recipe.episodes, recipe.seed, context.warnings)
-        if members is not None:
-            tables[name], counts[split] = members, members["episode"].nunique()
+    tables, episode_counts = _episode_tables(rows, recipe, context, released)
     return Content(
         "asking",
         rows.assign(answers=single_answer_lists(rows)).drop(columns="upstream", errors="ignore"),
-        {task: "" for task in _tasks(recipe, context) if task in present},
+        {task: "" for task in tasks if task in present_tasks},
         context.funnel.in_order("categories", "photos", "merge", "split"),
         tables,
         context.warnings,
-        statistics | {"episodes": counts},
+        statistics | {"episodes": episode_counts},
         descriptive=[name for name in vqa.TYPES if name in rows],
     )
+
+
+def _episode_tables(
+    rows: pd.DataFrame, recipe: Recipe, context: BuildContext, released: pd.DataFrame | None
+) -> tuple[dict[str, pd.DataFrame], dict[str, int]]:
+    """Return the tables of episodes by their names in the manifest, and the number of episodes by split."""
+    tables: dict[str, pd.DataFrame] = {}
+    counts: dict[str, int] = dict.fromkeys(EPISODE_TABLES, 0)
+    for split, name in EPISODE_TABLES.items():
+        split_rows = rows.loc[rows["split"] == split, ["task", "question_id", "image_id"]]
+        members: pd.DataFrame | None
+        if released is not None and split == "test":
+            members = released_episodes.with_tasks(released, split_rows)
+        else:
+            members = draw_episodes(split_rows, split, recipe.episodes, recipe.seed, context.warnings)
+        if members is not None:
+            tables[name] = members
+            counts[split] = members["episode"].nunique()
+    return tables, counts
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
     """Sort the rows by task, then id. A repeated id is an error."""
     ids = pa.table({"id": rows["question_id"]})["id"].combine_chunks()
-    order = pc.sort_indices(ids).to_numpy()
-    ids = ids.take(order)
-    if repeated := ids[1:].filter(pc.equal(ids[1:], ids[:-1])).unique().to_pylist():
-        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated)}.")
-    tasks = rows["task"].factorize(sort=True)[0]
-    return rows.take(order[np.argsort(tasks[order], kind="stable")]).reset_index(drop=True)
+    by_id = pc.sort_indices(ids).to_numpy()
+    ids = ids.take(by_id)
+    repeats_previous = pc.equal(ids[1:], ids[:-1])
+    repeated_ids = ids[1:].filter(repeats_previous).unique().to_pylist()
+    if repeated_ids:
+        raise CvbError(f"The sources use the same id for several questions: {a_few(repeated_ids)}.")
+    task_codes = rows["task"].factorize(sort=True)[0]
+    by_task_and_id = by_id[np.argsort(task_codes[by_id], kind="stable")]
+    return rows.take(by_task_and_id).reset_index(drop=True)

@@ -8,10 +8,12 @@ class Categories(Section, frozen=True):
     test: list[str]
 
     def __post_init__(self) -> None:
-        if both := {name.lower() for name in self.train} & {name.lower() for name in self.test}:
-            raise ValueError(f"{', '.join(sorted(both))} cannot be in both train and test")
-        if odd := [name for name in (*self.train, *self.test) if name != name.strip().lower()]:
-            raise ValueError(f"write {odd[0]!r} in lower case")
+        in_both = {name.lower() for name in self.train} & {name.lower() for name in self.test}
+        if in_both:
+            raise ValueError(f"{', '.join(sorted(in_both))} cannot be in both train and test")
+        for name in (*self.train, *self.test):
+            if name != name.strip().lower():
+                raise ValueError(f"write {name!r} in lower case")
 
 
 class AnswerCategories(Categories, frozen=True):

@@ -6,19 +6,24 @@ import pandas as pd
 
 
 def variety(rows: pd.DataFrame) -> dict[str, Any]:
-    """The numbers of `questions` and distinct `answers`, and the paper's `variety`: distinct QA pairs per answer."""
+    """Return the numbers of `questions` and distinct `answers`, and the paper's `variety`.
+
+    The variety is the number of distinct question-answer pairs per answer.
+    """
     answers = rows["answer"].nunique()
     pairs = len(rows) - int(rows.duplicated(["question", "answer"]).sum())
     return {"questions": len(rows), "answers": answers, "variety": pairs / max(answers, 1)}
 
 
 def breakdown(rows: pd.DataFrame) -> dict[str, Any]:
-    """The numbers of images and questions per category and per source."""
-    images = pd.Series(rows["image_id"].factorize()[0], rows.index)
+    """Return the numbers of images and questions per category and per source."""
+    image_codes = pd.Series(rows["image_id"].factorize()[0], rows.index)
 
-    def sizes(key: str) -> dict[str, dict[str, Any]]:
-        return images.groupby(rows[key]).agg(photos="nunique", questions="size").to_dict("index")
+    def sizes_by(column: str) -> dict[str, dict[str, Any]]:
+        return image_codes.groupby(rows[column]).agg(photos="nunique", questions="size").to_dict("index")
 
-    shares = rows.groupby(["task", "source"]).size()
-    categories = {task: row | {"sources": shares[task].to_dict()} for task, row in sizes("task").items()}
-    return {"categories": categories, "sources": sizes("source")}
+    source_counts = rows.groupby(["task", "source"]).size()
+    categories = sizes_by("task")
+    for task, sizes in categories.items():
+        sizes["sources"] = source_counts[task].to_dict()
+    return {"categories": categories, "sources": sizes_by("source")}
