@@ -50,18 +50,22 @@ def build(
 
     `sources` is a folder that is only read. Without it, cvb downloads what it lacks into its own data folder; with
     `sample` it draws miniature sources. `recipe` is a TOML file of changes to the shipped recipe, and `settings`
-    holds more, as in `{"sizes.train": 5000}`. A `cluster` classifies the images in parallel.
+    holds more changes, as in `{"sizes.train": 5000}`. A `cluster` classifies the images in parallel.
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
-    context = BuildContext(choose_sources(sources, sample), tasks, None if recipe is None else Path(recipe), cluster)
+    recipe_file = None if recipe is None else Path(recipe)
+    context = BuildContext(choose_sources(sources, sample), tasks, recipe_file, cluster)
     sample = is_miniature(context.sources.root)
     recipe_type, pipeline = BENCHMARKS[name]
-    changes = {**(settings or {}), **({} if seed is None else {"seed": seed})}
+    changes = dict(settings or {})
+    if seed is not None:
+        changes["seed"] = seed
     resolved: Any = recipes.resolve(name, recipe_type, context.recipe_file, changes, sample)
 
     origin: Origin = "sample" if sample else "rebuilt"
-    name = f"{name}-sample" if sample else name
+    if sample:
+        name = f"{name}-sample"
     out = MANIFESTS / name if out is None else Path(out).expanduser()
     check_destination(out, name, origin, overwrite)
 

@@ -27,22 +27,25 @@ class BuildContext:
     cluster: Cluster | None = None
     funnel: Funnel = field(default_factory=Funnel)
     warnings: list[str] = field(default_factory=list)
-    files_read: list[Path] = field(default_factory=list)  # that the recipe names
+    files_read: list[Path] = field(default_factory=list)  # the files that the recipe names
     _named_files: set[str] = field(default_factory=set)
 
     def tasks(self, letters: Mapping[str, str]) -> dict[str, str]:
-        """The entries of `letters` (task name to letter) that `--tasks` asked for, in the benchmark's order."""
+        """Return the entries of `letters` (task name to letter) that `--tasks` asked for, in the benchmark's order."""
         wanted = letters if self.wanted_tasks is None else parse_tasks(self.wanted_tasks, letters)
         return {task: letter for task, letter in letters.items() if task in wanted}
 
     def file(self, setting: str, name: str) -> Path:
-        """Find the file `name`, and record its checksum. `setting` names the recipe key in the error.
+        """Return the path of the file `name`, and record its checksum. `setting` names the recipe key in the error.
 
-        It is looked for beside the user's recipe, in the working folder, and among the shipped recipes, in that order.
+        The file is looked for beside the user's recipe, then in the working folder, then among the shipped recipes.
         """
-        folders = [*([self.recipe_file.parent] if self.recipe_file else []), Path(), SHIPPED]
+        folders = [Path(), SHIPPED]
+        if self.recipe_file:
+            folders.insert(0, self.recipe_file.parent)
         for folder in folders:
-            if (path := folder / Path(name).expanduser()).is_file():
+            path = folder / Path(name).expanduser()
+            if path.is_file():
                 self.sources.checksums[path.name] = checksum(path)
                 self._named_files.add(name)
                 self.files_read.append(path)
@@ -50,7 +53,7 @@ class BuildContext:
         raise CvbError(f"{setting} is {name!r}, and there is no such file.")
 
     def without_paths(self, recipe: Any) -> Any:
-        """The recipe with each local path cut down to its file name, because manifests get published."""
+        """Return the recipe with each local path cut down to its file name, because manifests get published."""
         if isinstance(recipe, dict):
             return {key: self.without_paths(value) for key, value in recipe.items()}
         if not isinstance(recipe, str):
@@ -61,7 +64,7 @@ class BuildContext:
 
 
 def choose_sources(folder: PathLike | None, sample: bool) -> Sources:
-    """The user's `folder`, the miniature sources if `sample`, or else cvb's own data folder."""
+    """Return the user's `folder`, the miniature sources if `sample`, or else cvb's own data folder."""
     if sample and folder is not None:
         raise CvbError("--sample brings its own sources. Pass either it or --sources.")
     return Sources.at(miniature_sources() if sample else folder)

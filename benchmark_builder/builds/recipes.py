@@ -24,19 +24,20 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def resolve(name: str, recipe_type: type[R], file: Path | None, settings: Mapping[str, Any], sample: bool) -> R:
-    """The recipe of the benchmark `name`, validated as a `recipe_type`.
+    """Return the recipe of the benchmark `name`, validated as a `recipe_type`.
 
     Later layers win: the shipped recipe, its `[sample]` table if `sample`, the user's `file`, `settings`.
     """
     recipe = read_toml(SHIPPED / f"{name}.toml")
-    miniature = recipe.pop("sample")
-    layers = [("the shipped recipe", miniature if sample else {})]
+    sample_changes = recipe.pop("sample")
+    layers = [("the shipped recipe", sample_changes if sample else {})]
     if file is not None:
-        own = read_toml(file)
-        own_miniature = own.pop("sample", {})
+        user_changes = read_toml(file)
+        user_sample_changes = user_changes.pop("sample", {})
         # The user's [sample] table is validated even without --sample.
-        apply_settings(deepcopy(recipe), own_miniature, str(file), recipe_type)
-        layers += [(str(file), own), (str(file), own_miniature if sample else {})]
+        apply_settings(deepcopy(recipe), user_sample_changes, str(file), recipe_type)
+        layers.append((str(file), user_changes))
+        layers.append((str(file), user_sample_changes if sample else {}))
     for origin, layer in layers:
         apply_settings(recipe, layer, origin, recipe_type)
     return apply_settings(recipe, settings, "--set", recipe_type)

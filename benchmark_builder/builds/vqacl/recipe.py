@@ -38,15 +38,26 @@ class VqaclRecipe(Section, frozen=True):
     def __post_init__(self) -> None:
         for name in ("letters", "question_types", "splits", "groups"):
             _refuse_repeats(name, getattr(self, name).values())
-        if unknown_tasks := [task for task in self.scoring.six_tasks if task not in self.letters]:
-            raise ValueError(f"scoring.six_tasks has {unknown_tasks[0]!r}, which is no task")
-        types = [kind for kinds in (*self.question_types.values(), *self.splits.values()) for kind in kinds]
-        words = [*types, *self.moved_to_action.question_types, *self.moved_to_action.words]
-        if odd := [word for word in words if word != " ".join(word.lower().split())]:
-            raise ValueError(f"write {odd[0]!r} in lower case, with single spaces")
+        for task in self.scoring.six_tasks:
+            if task not in self.letters:
+                raise ValueError(f"scoring.six_tasks has {task!r}, which is no task")
+        phrase_lists = [
+            *self.question_types.values(),
+            *self.splits.values(),
+            self.moved_to_action.question_types,
+            self.moved_to_action.words,
+        ]
+        for phrases in phrase_lists:
+            for phrase in phrases:
+                if phrase != " ".join(phrase.lower().split()):
+                    raise ValueError(f"write {phrase!r} in lower case, with single spaces")
 
 
 def _refuse_repeats(name: str, lists: Iterable[Iterable[object]]) -> None:
-    counts = Counter(item for items in lists for item in set(items))
-    if repeated := [item for item, count in counts.items() if count > 1]:
-        raise ValueError(f"[{name}] has {repeated[0]!r} in two places")
+    """Raise a `ValueError` if an item is in two of the `lists` of the recipe's table `name`."""
+    counts: Counter[object] = Counter()
+    for items in lists:
+        counts.update(set(items))
+    for item, count in counts.items():
+        if count > 1:
+            raise ValueError(f"[{name}] has {item!r} in two places")
