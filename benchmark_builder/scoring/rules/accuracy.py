@@ -26,26 +26,41 @@ def _exact(text: str) -> str:
 
 
 def _vqa_challenge(answers: Sequence[str]) -> tuple[Normaliser, Normaliser]:
-    """The VQA challenge's scorer only trims white space when all references agree."""
-    return (_vqa, _vqa) if len(set(map(trim, answers))) > 1 else (trim, trim)
+    """Return the VQA challenge's normalisers. Its scorer only trims white space when all references agree."""
+    if len(set(map(trim, answers))) > 1:
+        return _vqa, _vqa
+    return trim, trim
 
 
-# From a question's references to a normaliser for the prediction, and one for the references.
+def _vqacl(answers: Sequence[str]) -> tuple[Normaliser, Normaliser]:
+    """Return VQACL's normalisers. Its scorer leaves the references as they are when they all agree."""
+    if len(set(answers)) > 1:
+        return _vqa, _without_punctuation
+    return _vqa, str
+
+
+# Each variant takes a question's references, and returns a normaliser for the prediction and one for the references.
 VARIANTS: dict[str, Callable[[Sequence[str]], tuple[Normaliser, Normaliser]]] = {
     "textvqa": lambda answers: (_textvqa, _textvqa),
     "vqa": _vqa_challenge,
-    "vqacl": lambda answers: (_vqa, _without_punctuation if len(set(answers)) > 1 else str),
+    "vqacl": _vqacl,
     "exact": lambda answers: (_exact, _exact),
 }
 
 
 def accuracy(prediction: str, answers: Sequence[str], variant: str) -> float:
-    """VQA accuracy, from 0 to 1: the mean of min(1, matches / 3) over the leave-one-out subsets of `answers`."""
-    for_prediction, for_references = VARIANTS[variant](answers)
-    return accuracy_of_matches(list(map(for_references, answers)).count(for_prediction(prediction)), len(answers))
+    """Return the VQA accuracy of a prediction, from 0 to 1.
+
+    The accuracy is the mean of min(1, matches / 3) over the leave-one-out subsets of the reference `answers`.
+    """
+    normalise_prediction, normalise_reference = VARIANTS[variant](answers)
+    references = [normalise_reference(answer) for answer in answers]
+    matches = references.count(normalise_prediction(prediction))
+    return accuracy_of_matches(matches, len(answers))
 
 
 def accuracy_of_matches(matches: int, references: int) -> float:
-    if references == 1:  # stands for ten equal ones
+    """Return the VQA accuracy of a prediction that equals `matches` of its question's `references`."""
+    if references == 1:  # a single reference stands for ten equal ones
         return float(matches)
     return (matches * min(3, matches - 1) + (references - matches) * min(3, matches)) / (3 * references)

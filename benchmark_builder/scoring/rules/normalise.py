@@ -18,30 +18,42 @@ _CONTRACTIONS = """
     what's what've when's where'd where's where've who'd who'd've who'll who's who've why'll why're why's won't
     would've wouldn't wouldn't've y'all y'all'd've y'all'll you'd you'd've you'll you're you've
 """
-_SPELLINGS = {
-    **{
-        word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS.split() for at in range(len(word)) if word[at] == "'"
-    },
-    "somebody'd": "somebodyd",  # upstream has this pair the wrong way round
-    **{word: str(number) for number, word in enumerate(_NUMBERS.split())},
-    "none": "0",
-}
+
+
+def _spellings() -> dict[str, str]:
+    """Return the official spelling of each number word, and of each contraction that lacks one apostrophe."""
+    spellings: dict[str, str] = {}
+    for word in _CONTRACTIONS.split():
+        for position, character in enumerate(word):
+            if character == "'":
+                spellings[word[:position] + word[position + 1 :]] = word
+    spellings["somebody'd"] = "somebodyd"  # upstream has this pair the wrong way round
+    for number, word in enumerate(_NUMBERS.split()):
+        spellings[word] = str(number)
+    spellings["none"] = "0"
+    return spellings
+
+
+_SPELLINGS = _spellings()
 
 
 def tokenise(text: str) -> str:
+    """Return the text in lower case, without commas and question marks, and with a space before each "'s"."""
     return text.lower().replace(",", "").replace("?", "").replace("'s", " 's")
 
 
 def trim(text: str) -> str:
+    """Return the text with spaces for its line breaks and tabs, and without white space at its ends."""
     return text.replace("\n", " ").replace("\t", " ").strip()
 
 
 def drop_punctuation(text: str) -> str:
+    """Return the text with each punctuation mark removed or replaced by a space. A full stop before a digit stays."""
     result = text
     for mark in _PUNCTUATION:
         if mark in text:
-            joins = f"{mark} " in text or f" {mark}" in text or _DIGIT_COMMA.search(text)
-            result = result.replace(mark, "" if joins else " ")
+            leaves_no_space = f"{mark} " in text or f" {mark}" in text or _DIGIT_COMMA.search(text)
+            result = result.replace(mark, "" if leaves_no_space else " ")
     return _FULL_STOP.sub("", result, count=_MAX_FULL_STOPS)
 
 
