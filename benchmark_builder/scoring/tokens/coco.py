@@ -27,7 +27,7 @@ _TOKENS = [
         r"[#@][a-z_][a-z0-9_]*|[?!]+|\.{3,}|-{2,}|\*+|_+|#+|\S",
     )
 ]
-_SPLIT_FIRST = 3  # of those: a tag, or the first half of a word that is cut in two
+_SPLIT_FIRST = 3  # so many patterns win even if they are shorter: a tag, or the first half of a word that is cut in two
 _JOINED = re.compile(r"[A-Z]+(?:[&+][A-Z]+)+")  # as AT&T, which counts only in capitals
 _PLAIN = re.compile(r"[a-z ]*\??")
 _CUT_IN_TWO = re.compile("cannot|gimme|gonna|gotta|lemme|wanna")
@@ -40,16 +40,28 @@ _DROPPED = re.compile(r"""['"`.?!,:;\u2026-]|\.{3,}|-{2,4}""")
 
 
 def coco_tokenise(text: str) -> list[str]:
-    """Lower-case tokens, without punctuation."""
+    """Return the text's tokens in lower case, without punctuation."""
     lower = text.translate(_RESPELT).lower()
     if _PLAIN.fullmatch(lower) and not _CUT_IN_TWO.search(lower):
         return lower.removesuffix("?").split()
-    tokens, at = [], 0
-    joined = {one.start(): one[0].lower() for one in _JOINED.finditer(text)} if len(text) == len(lower) else {}
-    while at < len(lower):
-        found = [(match[0] if (match := pattern.match(lower, at)) else "") for pattern in _TOKENS]
-        token = joined.get(at) or next(filter(None, found[:_SPLIT_FIRST]), None) or max(found, key=len)
-        at += len(token) or 1
+    joined_names: dict[int, str] = {}  # by the position where each starts
+    if len(text) == len(lower):
+        joined_names = {match.start(): match[0].lower() for match in _JOINED.finditer(text)}
+    tokens: list[str] = []
+    position = 0
+    while position < len(lower):
+        token = joined_names.get(position) or _token_at(lower, position)
+        position += len(token) or 1
         if token and not _DROPPED.fullmatch(token):
             tokens.append(_BRACKETS.get(token, token))
     return tokens
+
+
+def _token_at(text: str, position: int) -> str:
+    """Return the token that starts at this position of the text, or "" if none does."""
+    matches = [pattern.match(text, position) for pattern in _TOKENS]
+    candidates = [match[0] if match else "" for match in matches]
+    for candidate in candidates[:_SPLIT_FIRST]:
+        if candidate:
+            return candidate
+    return max(candidates, key=len)

@@ -17,7 +17,7 @@ _CUT_IN_TWO = re.compile("cannot|gimme|gonna|gotta|lemme|wanna")
 
 
 def tokenise(text: str) -> list[str]:
-    """Lower-case tokens, "?" among them. Text that is already tokenised keeps its tokens."""
+    """Return the text's tokens in lower case, "?" among them. Text that is already tokenised keeps its tokens."""
     text = text.lower().replace("|||", " ")
     if _PLAIN.fullmatch(text) and not _CUT_IN_TWO.search(text):
         return text.replace("?", " ?").replace("'s", " 's").split()
@@ -25,7 +25,7 @@ def tokenise(text: str) -> list[str]:
 
 
 def tokenise_plain(texts: pa.Array) -> pa.Array:
-    """`tokenise` for many texts at once, with the tokens joined by spaces; but null for a text that is not plain."""
+    """Return the tokens that `tokenise` gives each text, joined by spaces. A text that is not plain gets null."""
     texts = pc.ascii_lower(texts)
     is_plain = pc.and_not(
         pc.match_substring_regex(texts, f"^{_PLAIN.pattern}$"), pc.match_substring_regex(texts, _CUT_IN_TWO.pattern)
@@ -37,6 +37,9 @@ def tokenise_plain(texts: pa.Array) -> pa.Array:
 def _with_nltk(text: str) -> list[str]:
     from nltk.tokenize import word_tokenize  # takes a second
 
-    text = _AFTER_LETTER.sub(r"\1 \2 ", _DOTS.sub(".", text.replace("<unk>", " <unk> ")))
-    tokens = word_tokenize(" ".join(_KEPT.get(word, word) for word in text.split()), preserve_line=True)
+    text = text.replace("<unk>", " <unk> ")
+    text = _DOTS.sub(".", text)
+    text = _AFTER_LETTER.sub(r"\1 \2 ", text)
+    text = " ".join(_KEPT.get(word, word) for word in text.split())
+    tokens = word_tokenize(text, preserve_line=True)
     return [_RESTORED.get(token, token) for token in tokens]

@@ -14,17 +14,18 @@ _LONGER_THAN_A_WORD = re.compile(f"[{_LETTERS}]{{5}}")
 
 
 def tokenise_characters(text: str) -> list[str]:
-    """Each character of such a script is a token. All other text has the paper's tokens."""
+    """Return the text's tokens. Each character of a script without spaces is one, and the rest are the paper's."""
     return tokenise(_LETTER_OR_PUNCTUATION.sub(r" \g<0> ", text).strip())
 
 
 def refuse_unspaced(questions: Iterable[str], references: Iterable[str]) -> None:
-    """Refuse references in such a script, if they or the generated `questions` are not split into words."""
+    """Refuse references in a script without spaces, if they or the generated `questions` are not split into words."""
     in_script = [text for text in references if _is_in_script(text)]
     if not in_script:
         return
-    for text in (*in_script, *filter(_is_in_script, questions)):
-        if _LONGER_THAN_A_WORD.search(text) or (" " not in text.strip() and len(_LETTER.findall(text)) > 2):
+    in_script += [text for text in questions if _is_in_script(text)]
+    for text in in_script:
+        if _is_unsplit(text):
             raise CvbError(
                 f"The text {text[:30]!r} is in a script without spaces and is not split into words, which the metrics "
                 "count. Pass --tokens characters to count each character. Or put spaces between the words of "
@@ -32,6 +33,13 @@ def refuse_unspaced(questions: Iterable[str], references: Iterable[str]) -> None
             )
 
 
+def _is_unsplit(text: str) -> bool:
+    """Return whether a text in a script without spaces seems not to be split into words."""
+    if _LONGER_THAN_A_WORD.search(text):
+        return True
+    return " " not in text.strip() and len(_LETTER.findall(text)) > 2
+
+
 def _is_in_script(text: str) -> bool:
-    """Whether a third of the text or more is in such a script. English text that quotes a sign is not."""
+    """Return whether a third of the text or more is in a script without spaces. English that quotes a sign is not."""
     return not text.isascii() and 3 * len(_LETTER.findall(text)) >= len(text)
