@@ -9,7 +9,7 @@ _SIGMA = 6.0
 
 
 def statistics(corpus: Corpus) -> Array:
-    """The sentence's score, and 1."""
+    """Return a row for each prediction: its score, and 1."""
     starts = corpus.sentences.starts
     spans = np.stack([starts[corpus.pairs], starts[corpus.pairs + 1]], axis=-1)
     predictions = np.repeat(np.arange(len(corpus)), np.diff(corpus.bounds))
@@ -21,52 +21,59 @@ def statistics(corpus: Corpus) -> Array:
 
 
 def value(sums: Array) -> Array:
+    """Return the CIDEr-D of a sum of rows of `statistics`."""
     return sums[..., 0] / sums[..., 1]
 
 
 @compiled
 def _cosines(ngrams: Array, spans: Array, predictions: Array, episodes: Array) -> Array:
-    """For each pair, the clipped cosine of the tf-idf vectors, averaged over the orders.
+    """Return, for each pair, the clipped cosine of the tf-idf vectors, averaged over the orders.
 
     `spans` is (pairs, 2, 2): where the tokens of the hypothesis, and of the reference, start and end.
     """
     cosines = np.zeros(len(spans))
     size = ngrams.shape[1]
-    documents, own, theirs = np.zeros(size, np.int32), np.zeros(size, np.int32), np.zeros(size, np.int32)
+    documents = np.zeros(size, np.int32)
+    hypothesis_counts = np.zeros(size, np.int32)
+    reference_counts = np.zeros(size, np.int32)
     logs = np.log(np.maximum(1, np.arange(len(spans) + 1)))
     for order, ids in enumerate(ngrams):
         last_counted = np.full(size, -1, np.int32)
         for episode in range(len(episodes) - 1):
-            first, end = episodes[episode], episodes[episode + 1]
+            first = episodes[episode]
+            end = episodes[episode + 1]
             for pair in range(first, end):
-                for at in places(spans[pair, 1, 0], spans[pair, 1, 1], order):
-                    documents[ids[at]] += last_counted[ids[at]] != predictions[pair]
-                    last_counted[ids[at]] = predictions[pair]
+                for place in places(spans[pair, 1, 0], spans[pair, 1, 1], order):
+                    documents[ids[place]] += last_counted[ids[place]] != predictions[pair]
+                    last_counted[ids[place]] = predictions[pair]
 
             log_size = logs[predictions[end - 1] - predictions[first] + 1]
             for pair in range(first, end):
                 hypothesis = places(spans[pair, 0, 0], spans[pair, 0, 1], order)
                 reference = places(spans[pair, 1, 0], spans[pair, 1, 1], order)
-                for at in hypothesis:
-                    own[ids[at]] += 1
-                for at in reference:
-                    theirs[ids[at]] += 1
+                for place in hypothesis:
+                    hypothesis_counts[ids[place]] += 1
+                for place in reference:
+                    reference_counts[ids[place]] += 1
                 # Each occurrence adds its share, so that no set of distinct n-grams is needed.
-                product = own_square = their_square = 0.0
-                for at in hypothesis:
-                    own_square += own[ids[at]] * (log_size - logs[documents[ids[at]]]) ** 2
-                for at in reference:
-                    weight = (log_size - logs[documents[ids[at]]]) ** 2
-                    their_square += theirs[ids[at]] * weight
-                    product += min(own[ids[at]], theirs[ids[at]]) * weight
+                product = 0.0
+                hypothesis_square = 0.0
+                reference_square = 0.0
+                for place in hypothesis:
+                    weight = (log_size - logs[documents[ids[place]]]) ** 2
+                    hypothesis_square += hypothesis_counts[ids[place]] * weight
+                for place in reference:
+                    weight = (log_size - logs[documents[ids[place]]]) ** 2
+                    reference_square += reference_counts[ids[place]] * weight
+                    product += min(hypothesis_counts[ids[place]], reference_counts[ids[place]]) * weight
                 if product:
-                    cosines[pair] += product / np.sqrt(own_square * their_square) / ORDERS
-                for at in hypothesis:
-                    own[ids[at]] = 0
-                for at in reference:
-                    theirs[ids[at]] = 0
+                    cosines[pair] += product / np.sqrt(hypothesis_square * reference_square) / ORDERS
+                for place in hypothesis:
+                    hypothesis_counts[ids[place]] = 0
+                for place in reference:
+                    reference_counts[ids[place]] = 0
 
             for pair in range(first, end):
-                for at in places(spans[pair, 1, 0], spans[pair, 1, 1], order):
-                    documents[ids[at]] = 0
+                for place in places(spans[pair, 1, 0], spans[pair, 1, 1], order):
+                    documents[ids[place]] = 0
     return cosines

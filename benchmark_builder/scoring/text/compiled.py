@@ -18,11 +18,14 @@ Array = NDArray[Any]
 
 _CHUNK = 20_000
 # Numba notices a change to a function's own file, but not to those it calls into.
-_CODE = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))).hexdigest()[:12]
+_SOURCE_FILES = sorted(Path(__file__).parent.rglob("*.py"))
+_CODE = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCE_FILES)).hexdigest()[:12]
 
 
 def compiled(function: F) -> F:
-    users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / "compiled" / _CODE)
+    """Return the function as Numba compiles it. It releases the GIL, and its machine code is kept in cvb's cache."""
+    users_choice = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder() / "compiled" / _CODE)
     try:
         return numba.njit(cache=True, nogil=True)(function)
     finally:
@@ -30,6 +33,7 @@ def compiled(function: F) -> F:
 
 
 def in_chunks(work: Callable[[slice], Array], size: int) -> Array:
-    """The rows that `work` gives for each part of `range(size)`, on all cores."""
+    """Run `work` on each chunk of `range(size)`, on all cores, and return the rows of all chunks in order."""
+    chunks = [slice(start, start + _CHUNK) for start in range(0, size, _CHUNK)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return np.concatenate(list(pool.map(work, [slice(at, at + _CHUNK) for at in range(0, size, _CHUNK)])))
+        return np.concatenate(list(pool.map(work, chunks)))

@@ -15,9 +15,10 @@ ORDERS = 4  # of n-grams
 
 
 def completed(done: pa.Array, texts: pa.Array, convert: Callable[[str], str]) -> pa.Array:
-    """`done`, with each null replaced by what `convert` makes of the text in its place."""
-    left = done.is_null()
-    return pc.replace_with_mask(done, left, pa.array(map(convert, texts.filter(left).to_pylist()), done.type))
+    """Return `done`, with each null replaced by what `convert` makes of the text in the same place of `texts`."""
+    is_left = done.is_null()
+    converted = pa.array(map(convert, texts.filter(is_left).to_pylist()), done.type)
+    return pc.replace_with_mask(done, is_left, converted)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Sentences:
 
     @classmethod
     def of(cls, texts: pa.Array) -> "Sentences":
-        """From tokens joined by single spaces."""
+        """Return the sentences of texts whose tokens are joined by single spaces."""
         split = pc.split_pattern(pc.if_else(pc.equal(texts, ""), None, texts), " ")
         encoded = split.flatten().dictionary_encode()
         starts = split.offsets.to_numpy().astype(np.int64)
@@ -39,7 +40,7 @@ class Sentences:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Predictions with their references. All three arrays of sentences index `texts`."""
+    """A corpus holds predictions with their references. `hypotheses`, `references` and `pairs` index `texts`."""
 
     texts: pa.Array  # of strings
     hypotheses: Array
@@ -56,24 +57,32 @@ class Corpus:
 
     @cached_property
     def pairs(self) -> Array:
-        """(references, 2): each reference after its hypothesis."""
+        """Return an array of (references, 2), whose rows hold a hypothesis and then one of its references."""
         return np.column_stack([np.repeat(self.hypotheses, np.diff(self.bounds)), self.references])
 
     @cached_property
     def ngrams(self) -> Array:
-        """(ORDERS, tokens): an id for the n-gram that starts at each token. Those that overrun a sentence share one."""
-        tokens, starts, words = self.sentences.tokens, self.sentences.starts, len(self.sentences.words)
-        following = np.repeat(starts[1:], np.diff(starts)) - np.arange(len(tokens)) - 1
+        """Return an array of (ORDERS, tokens), with an id for the n-gram that starts at each token.
+
+        The n-grams that run past the end of a sentence share one id.
+        """
+        tokens = self.sentences.tokens
+        starts = self.sentences.starts
+        word_count = len(self.sentences.words)
+        tokens_after = np.repeat(starts[1:], np.diff(starts)) - np.arange(len(tokens)) - 1
         ngrams = np.empty((ORDERS, len(tokens)), np.int32)
         ngrams[0] = tokens
         for order in range(1, ORDERS):
-            keys = ngrams[order - 1].astype(np.int64) * words + np.roll(tokens, -order)
-            keys[following < order] = -1
+            keys = ngrams[order - 1].astype(np.int64) * word_count + np.roll(tokens, -order)
+            keys[tokens_after < order] = -1
             ngrams[order] = pd.factorize(keys)[0]
         return ngrams
 
 
 @compiled
 def places(start: int, end: int, order: int) -> range:
-    """Where a sentence's n-grams of one order, from 0, start. A range costs a compiled loop less than a slice."""
+    """Return the places where a sentence's n-grams of one order start. Orders count from 0.
+
+    A range costs a compiled loop less than a slice.
+    """
     return range(start, end - order)

@@ -19,7 +19,10 @@ _ENDINGS = [swap.split(":") for swap in _SWAPS.split()]
 
 
 class Lexicon(NamedTuple):
-    """Arrays by word. Quirk: words and stems are known by Java's hash, so strings that collide are equal."""
+    """A lexicon holds arrays that are indexed by word.
+
+    Quirk: words and stems are known by Java's hash, so strings that collide are equal.
+    """
 
     key: Array
     stem: Array
@@ -30,7 +33,9 @@ class Lexicon(NamedTuple):
 
 
 def lexicon_of(words: Sequence[str]) -> Lexicon:
-    function, stemmer = set(jar_lines("function/english.words")), EnglishStemmer()
+    """Return the lexicon in which word number `i` is `words[i]`."""
+    function_words = set(jar_lines("function/english.words"))
+    stemmer = EnglishStemmer()
     synsets = list(map(_synsets, words))
     bits = np.zeros((len(words), 256), np.bool_)
     for row, numbers in zip(bits, synsets, strict=True):
@@ -38,7 +43,7 @@ def lexicon_of(words: Sequence[str]) -> Lexicon:
     return Lexicon(
         np.array([_java_hash(word) for word in words], np.uint32),
         np.array([_java_hash(stemmer.stemWord(word)) for word in words], np.uint32),
-        np.array([word in function for word in words], np.int32),
+        np.array([word in function_words for word in words], np.int32),
         np.fromiter(chain.from_iterable(synsets), np.int32),
         np.cumsum([0, *map(len, synsets)]),
         np.packbits(bits, axis=1).view(np.uint64),
@@ -46,18 +51,23 @@ def lexicon_of(words: Sequence[str]) -> Lexicon:
 
 
 def _synsets(word: str) -> list[int]:
-    listed, irregular = _wordnet()
+    """Return the sorted numbers of the synsets of a word and of its base forms."""
+    synsets_of, irregular = _wordnet()
     bases = irregular.get(word)
     if bases is None and len(word) > 2 and not word.endswith("ss"):
         guesses = (word.removesuffix(old) + new for old, new in _ENDINGS if word.endswith(old))
-        bases = [guess for guess in guesses if guess in listed][:1]
-    return sorted({int(number) for form in (word, *(bases or ())) for number in listed.get(form, "").split()})
+        bases = [guess for guess in guesses if guess in synsets_of][:1]
+    numbers: set[int] = set()
+    for form in [word, *(bases or [])]:
+        numbers.update(int(number) for number in synsets_of.get(form, "").split())
+    return sorted(numbers)
 
 
 @cache
 def _wordnet() -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Each word's synset numbers, and each irregular form's bases."""
-    synsets, exceptions = jar_lines("synonym/english.synsets"), jar_lines("synonym/english.exceptions")
+    """Return each word's synset numbers, and each irregular form's bases."""
+    synsets = jar_lines("synonym/english.synsets")
+    exceptions = jar_lines("synonym/english.exceptions")
     irregular: dict[str, list[str]] = {}
     for base, forms in zip(exceptions[::2], exceptions[1::2], strict=True):
         for form in forms.split():

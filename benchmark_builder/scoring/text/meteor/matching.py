@@ -16,27 +16,31 @@ Candidate = tuple[int, tuple[Span, Span]]  # the matcher; the spans in the hypot
 def find_candidates(
     sides: tuple[Array, Array], hypothesis: int, reference: int, lexicon: Lexicon, phrases: Phrases, present: Array
 ) -> list[Candidate]:
-    """By matcher. Quirk: the matchers ignore each other, so a pair of words can be listed several times."""
+    """Return the candidate matches between two sentences, sorted by matcher.
+
+    `sides` holds the words of the sentences whose numbers are `hypothesis` and `reference`.
+    Quirk: the matchers ignore each other, so a pair of words can be listed several times.
+    """
     candidates = [(EXACT, ((0, 0), (0, 0))) for _ in range(0)]  # empty, of a type that Numba can tell
-    own, theirs = sides
-    identical = len(own) == len(theirs) and (own == theirs).all()
+    hypothesis_words, reference_words = sides
+    identical = len(hypothesis_words) == len(reference_words) and (hypothesis_words == reference_words).all()
     key, stem, _, synsets, starts, sketch = lexicon
     for matcher in range(1 if identical else PARAPHRASE):
-        for there, other in enumerate(theirs):
-            for here, word in enumerate(own):
-                if key[word] == key[other]:
+        for reference_place, reference_word in enumerate(reference_words):
+            for hypothesis_place, word in enumerate(hypothesis_words):
+                if key[word] == key[reference_word]:
                     fits = matcher == EXACT
                 elif matcher == SYNONYM:
                     shared = np.uint64(0)
                     for part in range(4):
-                        shared |= sketch[word, part] & sketch[other, part]
+                        shared |= sketch[word, part] & sketch[reference_word, part]
                     fits = bool(shared) and _overlap(
-                        synsets, starts[word], starts[word + 1], starts[other], starts[other + 1]
+                        synsets, starts[word], starts[word + 1], starts[reference_word], starts[reference_word + 1]
                     )
                 else:
-                    fits = matcher == STEM and stem[word] == stem[other]
+                    fits = matcher == STEM and stem[word] == stem[reference_word]
                 if fits:
-                    candidates.append((matcher, ((here, 1), (there, 1))))
+                    candidates.append((matcher, ((hypothesis_place, 1), (reference_place, 1))))
     if not identical:
         _add_paraphrases(candidates, reference, hypothesis, True, phrases, present)
         _add_paraphrases(candidates, hypothesis, reference, False, phrases, present)
@@ -44,15 +48,15 @@ def find_candidates(
 
 
 @compiled
-def _overlap(values: Array, one: int, one_end: int, other: int, other_end: int) -> bool:
-    """Whether two sorted stretches share a value."""
-    while one < one_end and other < other_end:
-        if values[one] == values[other]:
+def _overlap(values: Array, left: int, left_end: int, right: int, right_end: int) -> bool:
+    """Return whether two sorted stretches of `values` share a value."""
+    while left < left_end and right < right_end:
+        if values[left] == values[right]:
             return True
-        if values[one] < values[other]:
-            one += 1
+        if values[left] < values[right]:
+            left += 1
         else:
-            other += 1
+            right += 1
     return False
 
 
@@ -60,22 +64,30 @@ def _overlap(values: Array, one: int, one_end: int, other: int, other_end: int) 
 def _add_paraphrases(
     candidates: list[Candidate], source: int, target: int, from_reference: bool, phrases: Phrases, present: Array
 ) -> None:
-    """`present` is all False before and after."""
-    found, starts, targets, target_starts = phrases
-    sought = range(starts[target], starts[target + 1])
-    for place in sought:
-        present[found[place, 0]] = True
-    for origin in range(starts[source], starts[source + 1]):
-        for entry in range(target_starts[found[origin, 0]], target_starts[found[origin, 0] + 1]):
+    """Add a candidate for each phrase of the sentence `target` that paraphrases one of the sentence `source`.
+
+    `present` is working space with an entry for each phrase. It is all False before and after.
+    """
+    occurrences, starts, targets, target_starts = phrases
+    target_rows = range(starts[target], starts[target + 1])
+    for target_row in target_rows:
+        present[occurrences[target_row, 0]] = True
+    for source_row in range(starts[source], starts[source + 1]):
+        phrase = occurrences[source_row, 0]
+        for entry in range(target_starts[phrase], target_starts[phrase + 1]):
             if present[targets[entry]]:
-                for place in sought:
-                    if found[place, 0] == targets[entry]:
-                        here, there = (place, origin) if from_reference else (origin, place)
-                        candidates.append((PARAPHRASE, (_span(found, here), _span(found, there))))
-    for place in sought:
-        present[found[place, 0]] = False
+                for target_row in target_rows:
+                    if occurrences[target_row, 0] == targets[entry]:
+                        source_span = _span(occurrences, source_row)
+                        target_span = _span(occurrences, target_row)
+                        if from_reference:
+                            candidates.append((PARAPHRASE, (target_span, source_span)))
+                        else:
+                            candidates.append((PARAPHRASE, (source_span, target_span)))
+    for target_row in target_rows:
+        present[occurrences[target_row, 0]] = False
 
 
 @compiled
-def _span(found: Array, row: int) -> Span:
-    return found[row, 1] + 0, found[row, 2] + 0  # the sum widens to the type of the other spans
+def _span(occurrences: Array, row: int) -> Span:
+    return occurrences[row, 1] + 0, occurrences[row, 2] + 0  # the sum widens to the type of the other spans

@@ -41,9 +41,11 @@ _PLAIN = f"^(?:{_TOKEN}(?: {_TOKEN})*)?$"
 
 
 def normalise(texts: pa.Array) -> pa.Array:
-    """Most texts are so plain that only two of the rules apply."""
+    """Return each text as METEOR's tokens, joined by spaces."""
+    # Most texts are so plain that only two of the rules apply.
     spaced = pc.replace_substring(pc.replace_substring(texts, "'s", "' s"), "<unk>", "< unk >")
-    return completed(pc.if_else(pc.match_substring_regex(texts, _PLAIN), spaced, None), texts, _by_the_rules)
+    plain_texts = pc.if_else(pc.match_substring_regex(texts, _PLAIN), spaced, None)
+    return completed(plain_texts, texts, _by_the_rules)
 
 
 def _by_the_rules(text: str) -> str:
@@ -51,22 +53,31 @@ def _by_the_rules(text: str) -> str:
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
     words = _WORD.findall(text)
-    text = " ".join(map(_full_stop, words, [*words[1:], ""])).replace(f".{_DOTS}", ".")
-    return " ".join(_WORD.findall(_WIDE_SPACE.sub(" ", text).lower()))
+    following_words = [*words[1:], ""]
+    text = " ".join(map(_full_stop, words, following_words))
+    text = text.replace(f".{_DOTS}", ".")
+    text = _WIDE_SPACE.sub(" ", text).lower()
+    return " ".join(_WORD.findall(text))
 
 
 def _full_stop(word: str, following: str) -> str:
+    """Return the word with its final full stop set apart, unless the word seems to be an abbreviation."""
     if len(word) < 2 or not word.endswith("."):
         return word
     rest = word[:-1]
     if "." in rest and _LETTER.search(rest):
         return word.replace(".", "")
     only_before_numbers = _prefixes().get(rest)
-    keeps_it = only_before_numbers is False or "a" <= following[:1] <= "z"
-    return word if keeps_it or (only_before_numbers and "0" <= following[:1] <= "9") else f"{rest} ."
+    next_character = following[:1]
+    if only_before_numbers is False or "a" <= next_character <= "z":
+        return word
+    if only_before_numbers and "0" <= next_character <= "9":
+        return word
+    return f"{rest} ."
 
 
 @cache
 def _prefixes() -> dict[str, bool]:
+    """Return the abbreviations that keep their full stop, each with whether it does so only before a number."""
     lines = [line for line in jar_lines("nonbreaking/english.prefixes") if line.strip() and not line.startswith("#")]
     return {line.split()[0]: "#NUMERIC_ONLY#" in line for line in lines}

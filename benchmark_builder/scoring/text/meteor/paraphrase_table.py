@@ -19,7 +19,7 @@ _VERSION = 1
 
 
 class Table(NamedTuple):
-    """Node 0 is the root, and every other a phrase. A node's children are neighbours, sorted by their word."""
+    """Node 0 is the root, and every other node is a phrase. A node's children are neighbours, sorted by their word."""
 
     words: Array  # UTF-8, one per line
     last_word: Array
@@ -29,6 +29,7 @@ class Table(NamedTuple):
 
 
 def paraphrase_table() -> Table:
+    """Return the table from the cache. If the cache lacks it, compile it first."""
     folder = cache_folder() / f"meteor-{_VERSION}"
     make_once(folder, _is_whole, _save)
     return _load(folder)
@@ -45,12 +46,14 @@ def _is_whole(folder: Path) -> bool:
 def _save(folder: Path) -> None:
     log.info("Compiling METEOR's paraphrase table. This happens once.")
     for name, array in _compile(meteor_folder() / "data/paraphrase-en.gz")._asdict().items():
-        np.save(buffer := io.BytesIO(), array)  # NumPy's own write does not name a full disk
+        buffer = io.BytesIO()  # NumPy's own write does not name a full disk
+        np.save(buffer, array)
         (folder / f"{name}.npy").write_bytes(buffer.getbuffer())
 
 
 def _load(folder: Path) -> Table:
-    return Table(*(np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in Table._fields))
+    arrays = [np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in Table._fields]
+    return Table(*arrays)
 
 
 def _compile(path: Path) -> Table:
@@ -64,11 +67,15 @@ def _compile(path: Path) -> Table:
     phrases = lines.filter(is_phrase).combine_chunks().dictionary_encode()
     del lines
     split = pc.ascii_split_whitespace(phrases.dictionary)
-    words, starts = split.flatten().dictionary_encode(), split.offsets.to_numpy()
-    tokens, lengths, width = words.indices.to_numpy(), np.diff(starts), len(words.dictionary)
+    words = split.flatten().dictionary_encode()
+    starts = split.offsets.to_numpy()
+    tokens = words.indices.to_numpy()
+    lengths = np.diff(starts)
+    width = len(words.dictionary)
 
     # Level by level, so that the keys (parent, word) come out sorted, and a node's number is its key's place.
-    node, levels = np.zeros(len(split), np.int64), [np.array([-1])]
+    node = np.zeros(len(split), np.int64)
+    levels = [np.array([-1])]
     for depth in range(lengths.max()):
         longer = np.flatnonzero(lengths > depth)
         keys, place = np.unique(node[longer] * width + tokens[starts[longer] + depth], return_inverse=True)
@@ -77,7 +84,13 @@ def _compile(path: Path) -> Table:
     parent, last_word = np.divmod(np.concatenate(levels), width)
 
     source, target = node[phrases.indices.to_numpy()].reshape(-1, 2).T
-    order, every_node = np.argsort(source, kind="stable"), np.arange(len(parent) + 1)
-    arrays = last_word, np.searchsorted(parent, every_node), target[order], np.searchsorted(source[order], every_node)
+    order = np.argsort(source, kind="stable")
+    every_node = np.arange(len(parent) + 1)
     text = "\n".join(words.dictionary.to_pylist()).encode()
-    return Table(np.frombuffer(text, np.uint8), *(array.astype(np.int32) for array in arrays))
+    return Table(
+        words=np.frombuffer(text, np.uint8),
+        last_word=last_word.astype(np.int32),
+        child_starts=np.searchsorted(parent, every_node).astype(np.int32),
+        targets=target[order].astype(np.int32),
+        target_starts=np.searchsorted(source[order], every_node).astype(np.int32),
+    )

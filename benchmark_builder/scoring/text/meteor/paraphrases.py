@@ -13,23 +13,26 @@ _RECENT = 32_749  # a prime
 
 
 class Phrases(NamedTuple):
-    found: Array  # rows of phrase, start and length; by sentence, then start, then length
-    found_starts: Array  # by sentence
+    """This holds the phrases that occur in some sentences, and those of their paraphrases that occur too."""
+
+    occurrences: Array  # rows of phrase, start and length; by sentence, then start, then length
+    occurrence_starts: Array  # by sentence
     targets: Array
     target_starts: Array  # by phrase
 
 
 def phrases_of(sentences: Sentences) -> Phrases:
+    """Return the phrases of the paraphrase table that occur in the sentences, numbered anew from 0."""
     table = paraphrase_table()
-    known = pd.Index(table.words.tobytes().decode().split("\n"), dtype=object).get_indexer(sentences.words)
-    found, found_starts = _find(known[sentences.tokens], sentences.starts, table)
+    word_ids = _word_ids(sentences.words, table)
+    occurrences, occurrence_starts = _find(word_ids[sentences.tokens], sentences.starts, table)
 
     occurs = np.zeros(len(table.last_word), np.bool_)
-    occurs[found[:, 0]] = True
+    occurs[occurrences[:, 0]] = True
     phrases = np.flatnonzero(occurs)
     renumbered = np.zeros(len(occurs), np.int32)
     renumbered[phrases] = np.arange(len(phrases))
-    found[:, 0] = renumbered[found[:, 0]]
+    occurrences[:, 0] = renumbered[occurrences[:, 0]]
 
     # Only these phrases' paraphrases are read, of the table's millions.
     counts = table.target_starts[phrases + 1] - table.target_starts[phrases]
@@ -37,15 +40,25 @@ def phrases_of(sentences: Sentences) -> Phrases:
     targets = table.targets[np.repeat(table.target_starts[phrases] - bounds[:-1], counts) + np.arange(bounds[-1])]
     is_useful = occurs[targets]
     useful_before = np.concatenate([[0], np.cumsum(is_useful)])
-    return Phrases(found, found_starts, renumbered[targets[is_useful]], useful_before[bounds])
+    return Phrases(occurrences, occurrence_starts, renumbered[targets[is_useful]], useful_before[bounds])
+
+
+def _word_ids(words: list[str], table: Table) -> Array:
+    """Return each word's id in the table, or -1 if the table lacks the word."""
+    table_words = table.words.tobytes().decode().split("\n")
+    return pd.Index(table_words, dtype=object).get_indexer(words)
 
 
 @compiled
 def _find(tokens: Array, starts: Array, table: Table) -> tuple[Array, Array]:
-    found, count = np.empty((2 * len(tokens) + 1, 3), np.int32), 0
-    found_starts = np.zeros(len(starts), np.int64)
-    child_starts, last_word = table.child_starts, table.last_word
-    recent_steps, recent_nodes = np.full(_RECENT, -1, np.int64), np.zeros(_RECENT, np.int64)
+    """Return a row of node, start and length for each phrase in the sentences, and each sentence's first row."""
+    occurrences = np.empty((2 * len(tokens) + 1, 3), np.int32)
+    count = 0
+    occurrence_starts = np.zeros(len(starts), np.int64)
+    child_starts = table.child_starts
+    last_word = table.last_word
+    recent_steps = np.full(_RECENT, -1, np.int64)
+    recent_nodes = np.zeros(_RECENT, np.int64)
     for sentence in range(len(starts) - 1):
         words = tokens[starts[sentence] : starts[sentence + 1]]
         for start in range(len(words)):
@@ -55,16 +68,19 @@ def _find(tokens: Array, starts: Array, table: Table) -> tuple[Array, Array]:
                 step = node * (len(last_word) + 1) + np.int64(words[end]) + 1
                 slot = step % _RECENT
                 if recent_steps[slot] != step:
-                    first, last = child_starts[node], child_starts[node + 1]
+                    first = child_starts[node]
+                    last = child_starts[node + 1]
                     child = first + np.searchsorted(last_word[first:last], words[end])
                     recent_steps[slot] = step
                     recent_nodes[slot] = child if child < last and last_word[child] == words[end] else -1
                 node = recent_nodes[slot]
                 if node < 0:
                     break
-                if count == len(found):
-                    found = np.concatenate((found, found))
-                found[count, 0], found[count, 1], found[count, 2] = node, start, end + 1 - start
+                if count == len(occurrences):
+                    occurrences = np.concatenate((occurrences, occurrences))
+                occurrences[count, 0] = node
+                occurrences[count, 1] = start
+                occurrences[count, 2] = end + 1 - start
                 count += 1
-        found_starts[sentence + 1] = count
-    return found[:count], found_starts
+        occurrence_starts[sentence + 1] = count
+    return occurrences[:count], occurrence_starts
