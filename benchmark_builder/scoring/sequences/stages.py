@@ -21,31 +21,39 @@ Trained = tuple[str, ...]
 def find_stages(
     files: Sequence[Predictions], manifest: Manifest, order: str | Sequence[str] | None, first_stage: int | None
 ) -> tuple[list[str] | None, Integers]:
-    """The task order, or None for one evaluation, and each prediction's stage: from 0, or `UNTRAINED`."""
-    asked = None if order is None else manifest.order(order)
+    """Return the task order, which is None for a single evaluation, and each prediction's stage.
+
+    A stage counts from 0, or is `UNTRAINED`.
+    """
+    requested_order = None if order is None else manifest.order(order)
     trained = [file.task_lists("trained_on", manifest) for file in files]
-    if first_stage is not None and (first_stage not in (0, 1) or not any(file.stage for file in files)):
+    paths_name_stages = any(file.stage for file in files)
+    if first_stage is not None and (first_stage not in (0, 1) or not paths_name_stages):
         raise CvbError("--first-stage is 0 or 1, and is for a --pattern with {stage}.")
-    if any(file.stage for file in files):
-        named = _named_stages(files, trained, manifest, asked, first_stage)
+    if paths_name_stages:
+        tasks_by_stage = _named_stages(files, trained, manifest, requested_order, first_stage)
         for file, stages in zip(files, trained, strict=True):
-            _refuse_contradiction(file, stages, named[str(file.stage)])
-        trained = [Coded(np.zeros(len(file.table), np.intp), [named[str(file.stage)]]) for file in files]
-    if longest := max(chain(*(stages.values for stages in trained)), key=len, default=()):
-        tasks = asked or list(longest)
+            _refuse_contradiction(file, stages, tasks_by_stage[str(file.stage)])
+        trained = [Coded(np.zeros(len(file.table), np.intp), [tasks_by_stage[str(file.stage)]]) for file in files]
+
+    task_lists = chain.from_iterable(stages.values for stages in trained)
+    longest = max(task_lists, key=len, default=())
+    if longest:
+        tasks = requested_order or list(longest)
         for file, stages in zip(files, trained, strict=True):
             _check_prefixes(file, stages, tasks)
         return tasks, np.concatenate([stages.map(len).integers() for stages in trained]) - 1
+
     sizes = [len(file.table) for file in files]
-    if asked is None:
+    if requested_order is None:
         return None, np.zeros(sum(sizes), np.intp)
-    if len(files) != len(asked):
+    if len(files) != len(requested_order):
         raise CvbError(
-            f"--order names {counted(len(asked), 'task')}, but {counted(len(files), 'file')} came. "
+            f"--order names {counted(len(requested_order), 'task')}, but {counted(len(files), 'file')} came. "
             "Give one file per stage, or put `trained_on` in each prediction. Before training, it is empty."
         )
-    _refuse_misordered([file.table.path for file in files], asked)
-    return asked, np.repeat(np.arange(len(files)), sizes)
+    _refuse_misordered([file.table.path for file in files], requested_order)
+    return requested_order, np.repeat(np.arange(len(files)), sizes)
 
 
 def _named_stages(
@@ -55,7 +63,7 @@ def _named_stages(
     order: list[str] | None,
     first_stage: int | None,
 ) -> dict[str, Trained]:
-    """The tasks trained by each `{stage}` of a pattern, which is a task's name, a list of tasks, or a number.
+    """Return the tasks trained by each `{stage}` of a pattern. A stage is a task's name, a list of tasks, or a number.
 
     `trained` has each file's own `trained_on`. `first_stage` is the number of the stage that trains the first task.
     """
@@ -76,7 +84,10 @@ def _named_stages(
         tasks = _tasks_in_path(name, path, manifest)
         if tasks[-1] not in order:
             raise CvbError(f"{path}: the order {', '.join(order)} has no stage {name}.")
-        stages[name] = tuple(tasks if len(tasks) > 1 else order[: order.index(tasks[0]) + 1])
+        if len(tasks) > 1:
+            stages[name] = tuple(tasks)
+        else:
+            stages[name] = tuple(order[: order.index(tasks[0]) + 1])
     return stages
 
 
@@ -87,25 +98,37 @@ def _first_stage(
     manifest: Manifest,
     order: list[str],
 ) -> int:
-    """The number of the stage that trains the first task. Refused if stage 0 may as well be the untrained model."""
+    """Return the number of the stage that trains the first task.
+
+    The files are refused if their stage 0 may as well be the untrained model.
+    """
     if 0 not in numbers.values() or max(numbers.values()) >= len(order):
         return 1
-    if max(numbers.values()) == len(order) - 1:
+    last_stage = max(numbers.values())
+    if last_stage == len(order) - 1:
         at_zero = [stages for file, stages in zip(files, trained, strict=True) if numbers.get(str(file.stage)) == 0]
         if all(any(stages.values) for stages in at_zero):  # their trained_on names a task
             return 0
-        cells = {
-            (numbers.get(str(file.stage)), *_tasks_in_path(file.task, file.table.path, manifest))
-            for file in files
-            if file.task is not None
-        }
-        if cells == {(stage, task) for stage in range(len(order)) for task in order[: stage + 1]}:
-            return 0  # each stage was tested on just the tasks up to its own
+        if _tests_only_tasks_so_far(files, numbers, manifest, order):
+            return 0
     raise CvbError(
-        f"The stages are numbered 0 to {max(numbers.values())}, and --order names {counted(len(order), 'task')}. "
+        f"The stages are numbered 0 to {last_stage}, and --order names {counted(len(order), 'task')}. "
         f"If stage 0 has been trained on {order[0]}, pass --first-stage 0. If it is the model before training, then "
         f"stage {len(order)} is missing: add it, or shorten --order, or pass --first-stage 1."
     )
+
+
+def _tests_only_tasks_so_far(
+    files: Sequence[Predictions], numbers: Mapping[str, int], manifest: Manifest, order: list[str]
+) -> bool:
+    """Return whether the paths show that each stage, counted from 0, was tested on just the tasks up to its own."""
+    tested_cells: set[tuple[object, ...]] = set()
+    for file in files:
+        if file.task is not None:
+            tasks = _tasks_in_path(file.task, file.table.path, manifest)
+            tested_cells.add((numbers.get(str(file.stage)), *tasks))
+    expected_cells = {(stage, task) for stage in range(len(order)) for task in order[: stage + 1]}
+    return tested_cells == expected_cells
 
 
 def _tasks_in_path(name: str, path: Path, manifest: Manifest) -> list[str]:
@@ -121,9 +144,12 @@ def _refuse_contradiction(file: Predictions, stages: Coded[Trained], by_path: Tr
         return
     for stage in stages.values:
         if stage != by_path and (stage or "trained_on" not in file.table.first_without):
+            place = file.table.place(stages.index(stage))
+            tasks_in_file = ", ".join(stage) or "empty"
+            tasks_by_path = ", ".join(by_path) or "nothing"
             raise CvbError(
-                f"{file.table.place(stages.index(stage))}: trained_on is {', '.join(stage) or 'empty'}, but by --order "
-                f"the stage {file.stage} has been trained on {', '.join(by_path) or 'nothing'}. Correct --order or "
+                f"{place}: trained_on is {tasks_in_file}, but by --order "
+                f"the stage {file.stage} has been trained on {tasks_by_path}. Correct --order or "
                 "--first-stage, or name the files without --pattern."
             )
 
@@ -135,20 +161,24 @@ def _refuse_misordered(paths: list[Path], order: list[str]) -> None:
     remedy = "Name them in the order of training, or use --pattern."
     if _is_sorted_as_text(names):
         raise CvbError(f"{problem} A shell sorts 10 before 2. {remedy}")
-    words = [set(re.split(r"[\W_]+", name.casefold())) for name in names]
-    own = [one - set.intersection(*words) for one in words]
-    named = [task for one in own for task in order if task.casefold() in one]
-    if named != order and sorted(named) == sorted(order) and all(own):
-        raise CvbError(f"{problem} They name {', '.join(named)}, and --order is {', '.join(order)}. {remedy}")
+    word_sets = [set(re.split(r"[\W_]+", name.casefold())) for name in names]
+    distinctive_words = [words - set.intersection(*word_sets) for words in word_sets]
+    named_tasks: list[str] = []
+    for words in distinctive_words:
+        named_tasks += [task for task in order if task.casefold() in words]
+    if named_tasks != order and sorted(named_tasks) == sorted(order) and all(distinctive_words):
+        raise CvbError(f"{problem} They name {', '.join(named_tasks)}, and --order is {', '.join(order)}. {remedy}")
 
 
 def _is_sorted_as_text(names: list[str]) -> bool:
-    """Whether some number in the names ascends by its first digit, but not by its value."""
-    numbered = [numbers for name in names if (numbers := re.findall(r"[0-9]{1,9}", name))]
-    for column in zip(*numbered, strict=False):
-        values = list(map(int, column))
+    """Return whether some number in the names ascends by its first digit, but not by its value."""
+    numbers_by_name = [re.findall(r"[0-9]{1,9}", name) for name in names]
+    rows = [numbers for numbers in numbers_by_name if numbers]
+    for column in zip(*rows, strict=False):
+        values = [int(number) for number in column]
         initials = [number[0] for number in column]
-        if values != sorted(values) and initials == sorted(initials) and len(set(map(len, column))) > 1:
+        lengths = {len(number) for number in column}
+        if values != sorted(values) and initials == sorted(initials) and len(lengths) > 1:
             return True
     return False
 
@@ -157,8 +187,9 @@ def _check_prefixes(file: Predictions, stages: Coded[Trained], order: list[str])
     """Refuse a `trained_on` that is absent, or is not a prefix of `order`."""
     table = file.table
     if stages and file.stage is None and ("trained_on" not in table or "trained_on" in table.first_without):
+        place = table.place(table.first_without.get("trained_on", 0))
         raise CvbError(
-            f"{table.place(table.first_without.get('trained_on', 0))}: there is no trained_on, though other "
+            f"{place}: there is no trained_on, though other "
             "predictions have it. For the model before training, give an empty one."
         )
     for stage in dict.fromkeys(stages.values):
