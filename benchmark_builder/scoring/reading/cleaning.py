@@ -35,19 +35,35 @@ _WRAPPED = re.compile(r"""\*\*([^*]*)\*\*\.?|\['([^']*)'\]|\["([^"]*)"\]""")
 
 @lru_cache(1 << 17)
 def clean(reply: str) -> str:
-    """The reply without reasoning, tags, special tokens and a lead such as "Answer:". Unfinished reasoning is ""."""
+    """Return the reply without reasoning, tags, special tokens and a lead such as "Answer:".
+
+    A reply whose reasoning is unfinished gives "".
+    """
     if not _ANY_MARK.search(reply):
         return reply.strip()
     text = _END_OF_REASONING.split(reply)[-1]
     tagged = _TAGGED.findall(text)
-    text = _unboxed("".join(tagged[-1]) if tagged else _REASONING.sub("", text))
-    text = next((part for part in _END_TOKEN.split(text) if _OTHER_TOKEN.sub("", part).strip()), "")
-    text = _LEAD.sub("", _OTHER_TOKEN.sub("", text).strip())
-    return "".join(wrapped.groups("")) if (wrapped := _WRAPPED.fullmatch(text)) else text
+    text = "".join(tagged[-1]) if tagged else _REASONING.sub("", text)
+    text = _unboxed(text)
+    text = _without_special_tokens(text)
+    text = _LEAD.sub("", text)
+    wrapped = _WRAPPED.fullmatch(text)
+    if wrapped:
+        return "".join(wrapped.groups(""))
+    return text
+
+
+def _without_special_tokens(text: str) -> str:
+    """Split the text at its end tokens, and return the first part that is not blank without its other tokens."""
+    for part in _END_TOKEN.split(text):
+        content = _OTHER_TOKEN.sub("", part).strip()
+        if content:
+            return content
+    return ""
 
 
 def marked_up(replies: Coded[str]) -> list[int]:
-    """The positions of the replies that have reasoning, answer tags, a box or special tokens.
+    """Return the positions of the replies that have reasoning, answer tags, a box or special tokens.
 
     Start and padding tokens count only if they are common: a model that copies words may predict one as a word.
     """
@@ -55,16 +71,18 @@ def marked_up(replies: Coded[str]) -> list[int]:
     suspects = np.flatnonzero(pc.match_substring_regex(pa.array(texts, pa.large_string()), r"[<\[\\]")).tolist()
 
     def having(*patterns: re.Pattern[str]) -> NDArray[np.bool_]:
-        return np.isin(replies.codes, [at for at in suspects if any(one.search(texts[at]) for one in patterns)])
+        codes = [code for code in suspects if any(pattern.search(texts[code]) for pattern in patterns)]
+        return np.isin(replies.codes, codes)
 
     is_marked = having(_END_OF_REASONING, _REASONING, _TAGGED, _BOX, _END_TOKEN)
-    if (has_other_token := having(_OTHER_TOKEN)).mean() >= _COMMON:
+    has_other_token = having(_OTHER_TOKEN)
+    if has_other_token.mean() >= _COMMON:
         is_marked |= has_other_token
     return np.flatnonzero(is_marked).tolist()
 
 
 def _unboxed(text: str) -> str:
-    """What the last `\\boxed{}` holds, without a font command around it; or the text, if it has no box.
+    """Return what the last `\\boxed{}` holds, without a font command around it. A text without a box stays as it is.
 
     If that box is not closed, the reply was cut off, and has no answer.
     """
@@ -81,10 +99,13 @@ def _unboxed(text: str) -> str:
 
 
 def _up_to_closing_brace(text: str) -> str:
-    """The text before the brace that closes one opened before it, or "" if there is none."""
+    """Return the text up to the brace that closes one that was opened before the text, or "" if there is none."""
     depth = 1
     for brace in _BRACE.finditer(text):
-        depth += {"{": 1, "}": -1}.get(brace.group(), 0)
+        if brace.group() == "{":
+            depth += 1
+        elif brace.group() == "}":
+            depth -= 1
         if depth == 0:
             return text[: brace.start()]
     return ""

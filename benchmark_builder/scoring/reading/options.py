@@ -8,7 +8,7 @@ from benchmark_builder.core.folders import PathLike
 
 @dataclass(frozen=True)
 class Options:
-    """`score` says what each means."""
+    """These are the options of scoring. The docstring of `score` says what each means."""
 
     allow_missing: bool = False
     order: str | Sequence[str] | None = None
@@ -25,8 +25,9 @@ class Options:
     first_stage: int | None = None
 
     def of_reading(self) -> dict[str, str | None]:
-        """The signature's parts that say how the predictions were read."""
-        chosen = ",".join(f"{ours}={theirs}" for ours, theirs in sorted((self.columns or {}).items()))
+        """Return the signature's parts that say how the predictions were read."""
+        columns = self.columns or {}
+        chosen = ",".join(f"{our_name}={their_name}" for our_name, their_name in sorted(columns.items()))
         return {
             "missing": "wrong" if self.allow_missing else None,
             "unknown": "ignored" if self.ignore_unknown else None,

@@ -27,18 +27,19 @@ _FAILED_CALL = "Failed to obtain answer via API"  # what VLMEvalKit writes in pl
 
 
 def outputs(file: Predictions, kind: str, rows: Integers, truths: Sequence[Sequence[str]]) -> Coded[str | None]:
-    """What the model wrote in each row, or None where it gave no output.
+    """Return what the model wrote in each row, or None where it gave no output.
 
-    `kind` is "answer" or "question", and `truths[rows[i]]` are the references.
+    `kind` is "answer" or "question", and `truths[rows[i]]` are the references of the file's row `i`.
     """
-    table, column = file.table, _column(file, kind, rows, truths)
+    table = file.table
+    column = _column(file, kind, rows, truths)
     if column in table.first_without:
         raise CvbError(f"{table.place(table.first_without[column])}: there is no {table.taken[column]}.")
     return table.coded(column, _output)
 
 
 def _output(cell: Any) -> str | None:
-    """The cell's text; or None for null, NaN, an empty list, and the message of a failed call."""
+    """Return the cell's text. Return None for null, NaN, an empty list, and the message of a failed call."""
     text = cells.one_text(cell)
     while isinstance(cell, list | tuple | np.ndarray):
         cell = next(iter(cell), None)
@@ -48,23 +49,23 @@ def _output(cell: Any) -> str | None:
 
 
 def _column(file: Predictions, kind: str, rows: Integers, truths: Sequence[Sequence[str]]) -> str:
+    """Return the name of the column that holds the model's output. Refuse a file in which that is not clear."""
     table = file.table
     is_details = f"normalised_{kind}" in table.first_row and "model_output" in table
     if file.is_output_named or is_details or "." in table.taken.get("model_output", ""):
         return "model_output"
-    sure, likely = (
-        [name for name in names if name in table] for names in (("model_output", *SURE_OUTPUTS), LIKELY_OUTPUTS)
-    )
+    sure = [name for name in ("model_output", *SURE_OUTPUTS) if name in table]
+    likely = [name for name in LIKELY_OUTPUTS if name in table]
     remedy = f"Name the model's output with --column {kind}=NAME."
     if kind not in table:
-        if len(candidates := sure or likely) == 1:
+        candidates = sure or likely
+        if len(candidates) == 1:
             return candidates[0]
-        problem = (
-            f"has {_names(table, candidates)}" if candidates else f"has no {kind}; found {a_few(table.first_row, 12)}"
-        )
-        raise CvbError(f"{table.path} {problem}. {remedy}")
+        if candidates:
+            raise CvbError(f"{table.path} has {_names(table, candidates)}. {remedy}")
+        raise CvbError(f"{table.path} has no {kind}; found {a_few(table.first_row, 12)}. {remedy}")
 
-    rivals = [*(table.taken[name] for name in (*sure, *likely)), *_unexplained(table)]
+    rivals = [table.taken[name] for name in sure + likely] + _unexplained(table)
     is_copy = bool(rivals) and _share_equal(table.cells[kind], [truths[row] for row in rows]) >= _COPIED
     if is_copy and len(sure) == 1:
         log.info(f"{table.path}: {table.taken[sure[0]]} is the model's output, and {table.taken[kind]} the reference.")
@@ -75,12 +76,13 @@ def _column(file: Predictions, kind: str, rows: Integers, truths: Sequence[Seque
             f"{' or '.join(rivals)}. {remedy}"
         )
     if sure or "text" in likely:
-        raise CvbError(f"{table.path} has both {_names(table, [kind, (*sure, 'text')[0]])}. {remedy}")
+        rival = sure[0] if sure else "text"
+        raise CvbError(f"{table.path} has both {_names(table, [kind, rival])}. {remedy}")
     return kind
 
 
 def _unexplained(table: Table) -> list[str]:
-    """The columns that cvb does not know, and that could hold an output, by their names and their first cells."""
+    """Return the columns that cvb does not know, and whose names and first cells suggest that they hold an output."""
     unknown = {name: cell for name, cell in table.first_row.items() if name not in table.taken.values()}
     return [
         name
@@ -90,13 +92,15 @@ def _unexplained(table: Table) -> list[str]:
 
 
 def _share_equal(column: Sequence[Any], truths: Sequence[Sequence[str]]) -> float:
-    """In what share of the rows the cell is one of the references, or a list that begins with one."""
-    rows, equal = range(0, len(column), len(column) // _SAMPLE + 1), 0
+    """Return the share of the rows in which the cell is one of the references, or a list that begins with one."""
+    rows = range(0, len(column), len(column) // _SAMPLE + 1)
+    equal_rows = 0
     for row in rows:
         with suppress(ValueError, IndexError, RecursionError):
             text = cells.texts(column[row])[0] if cells.is_list(column[row]) else cells.text(column[row])
-            equal += _letters(text) in map(_letters, truths[row])
-    return equal / len(rows)
+            if _letters(text) in map(_letters, truths[row]):
+                equal_rows += 1
+    return equal_rows / len(rows)
 
 
 def _letters(text: str) -> str:

@@ -26,9 +26,25 @@ PREDICTIONS_FILE = "predictions.jsonl"  # in a run's folder
 
 # Names that can only mean a model's output, and names that may.
 SURE_OUTPUTS = (
-    *("prediction", "pred", "predicted", "pred_answer", "predicted_answer", "model_answer", "generated_answer"),
-    *("pred_ans", "predict", "predictions", "model_prediction", "answer_pred", "gen_question"),
-    *("pred_question", "predicted_question", "generated_question", "generated_text", "generated", "hypothesis"),
+    "prediction",
+    "pred",
+    "predicted",
+    "pred_answer",
+    "predicted_answer",
+    "model_answer",
+    "generated_answer",
+    "pred_ans",
+    "predict",
+    "predictions",
+    "model_prediction",
+    "answer_pred",
+    "gen_question",
+    "pred_question",
+    "predicted_question",
+    "generated_question",
+    "generated_text",
+    "generated",
+    "hypothesis",
 )
 LIKELY_OUTPUTS = ("text", "output", "response", "model_response", "generation", "completion", "caption")
 
@@ -49,7 +65,7 @@ PredictionsInput: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[s
 
 @dataclass(frozen=True)
 class Predictions:
-    """The rows of one predictions file, or of one list of records."""
+    """This holds the rows of one predictions file, or of one list of records."""
 
     table: Table
     is_output_named: bool = False  # by --column
@@ -59,24 +75,25 @@ class Predictions:
 
     @cached_property
     def ids(self) -> Coded[str]:
-        """The `question_id`s; or the `image_id`s of a file that has only those, as COCO's results do."""
+        """Return the `question_id`s, or the `image_id`s of a file that has only those, as COCO's results do."""
         name = "question_id" if "question_id" in self.table else "image_id"
         ids = self.table.coded(name, cells.identifier)
         return Coded(ids.codes, cells.without_decimal_point(ids.values))
 
     def declares(self, key: str) -> set[str]:
-        """The distinct values of one of the `LABELS`, in lower case."""
-        return set(map(cells.keyword, set(self.table.coded(key, str).values))) - {"none", "nan", ""}
+        """Return the distinct values of one of the `LABELS`, in lower case."""
+        texts = set(self.table.coded(key, str).values)
+        return {cells.keyword(text) for text in texts} - {"none", "nan", ""}
 
     def task_lists(self, key: str, manifest: Manifest) -> Coded[tuple[str, ...]]:
-        """The names of the tasks in each cell of `trained_on` or `scored_tasks`. An empty cell has none."""
+        """Return the names of the tasks in each cell of `trained_on` or `scored_tasks`. An empty cell has none."""
 
         @cache
-        def parse(given: str | tuple[str, ...]) -> tuple[str, ...]:
-            if isinstance(given, str) and given not in manifest.tasks and (given == "[]" or cells.is_list(given)):
-                given = tuple(cells.texts(given))
+        def parse(names: str | tuple[str, ...]) -> tuple[str, ...]:
+            if isinstance(names, str) and names not in manifest.tasks and (names == "[]" or cells.is_list(names)):
+                names = tuple(cells.texts(names))
             try:
-                return tuple(manifest.order(given)) if given else ()
+                return tuple(manifest.order(names)) if names else ()
             except CvbError as error:
                 raise ValueError(f"cannot be read: {str(error).rstrip('.')}") from None
 
@@ -89,17 +106,21 @@ class Predictions:
 
 
 def declared(files: Iterable[Predictions], key: str) -> set[str]:
-    """The distinct values of one of the `LABELS` in all the files."""
+    """Return the distinct values of one of the `LABELS` in all the files."""
     return {value for file in files for value in file.declares(key)}
 
 
 def image_control(files: Iterable[Predictions]) -> str | None:
-    """For a signature: "shuffled" if any prediction was made from another question's image."""
-    return "shuffled" if declared(files, "shuffled_images") - {"false", "no", "0", "0.0"} else None
+    """Return a signature's `images` part: "shuffled" if any prediction was made from another question's image."""
+    true_values = declared(files, "shuffled_images") - {"false", "no", "0", "0.0"}
+    return "shuffled" if true_values else None
 
 
 def skipped_images(files: Iterable[Predictions]) -> str | None:
-    """For a signature: the number of images that the model did not get and their digest, as the predictions say."""
+    """Return a signature's `skipped` part, as the predictions declare it.
+
+    That part is the number of images that the model did not get, and their digest.
+    """
     values = sorted(declared(files, "skipped_images") - {"false", "0", "0.0"})
     for value in values:
         if not _SKIPPED.fullmatch(value):
@@ -108,20 +129,20 @@ def skipped_images(files: Iterable[Predictions]) -> str | None:
 
 
 def declared_tasks(files: Iterable[Predictions], manifest: Manifest) -> list[str] | None:
-    """The tasks under `scored_tasks`, which stands for `--tasks`; or None unless every prediction has some."""
-    lists = {tasks for file in files for tasks in file.task_lists("scored_tasks", manifest).values}
-    if () in lists:
+    """Return the tasks under `scored_tasks`, which stands for `--tasks`. Return None if any prediction has none."""
+    task_lists = {tasks for file in files for tasks in file.task_lists("scored_tasks", manifest).values}
+    if () in task_lists:
         return None
-    return [task for task in manifest.tasks if any(task in tasks for tasks in lists)]
+    return [task for task in manifest.tasks if any(task in tasks for tasks in task_lists)]
 
 
 def declare_subset(files: Iterable[Predictions]) -> bool:
-    """Whether every file has `"subset": true`, which stands for `--subset`."""
+    """Return whether every file has `"subset": true`, which stands for `--subset`."""
     return all(file.declares("subset") == {"true"} for file in files)
 
 
 def read_predictions(
-    given: PredictionsInput | None,
+    source: PredictionsInput | None,
     chosen: Mapping[str, str] | None = None,
     pattern: str | None = None,
     manifest: Manifest | None = None,
@@ -132,23 +153,29 @@ def read_predictions(
     `manifests/`, was imported from that very file.
     """
     columns = _COLUMNS.choosing(_with_output(chosen or {}))
-    named = "model_output" in (columns.chosen or {})
-    if isinstance(given, pd.DataFrame):
-        given = records_of(given)
-    items: list[Any] = [given] if isinstance(given, str | os.PathLike) else list(() if given is None else given)
-    if not isinstance(given, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
+    is_output_named = "model_output" in (columns.chosen or {})
+    if isinstance(source, pd.DataFrame):
+        source = records_of(source)
+    items: list[Any]
+    if source is None:
+        items = []
+    elif isinstance(source, str | os.PathLike):
+        items = [source]
+    else:
+        items = list(source)
+    if not isinstance(source, Mapping) and all(isinstance(item, str | os.PathLike) for item in items):
         paths = [Path(item).expanduser() for item in items]
         if pattern:
-            found = matching_files(paths, pattern).items()
-            return [Predictions(read_table(path, columns), named, **fields) for path, fields in found]
+            matches = matching_files(paths, pattern).items()
+            return [Predictions(read_table(path, columns), is_output_named, **fields) for path, fields in matches]
         if not paths:
             raise CvbError("There are no predictions.")
         files = [path / PREDICTIONS_FILE if path.is_dir() else path for path in paths]
-        return [_read_file(file, columns, named, manifest) for file in files]
+        return [_read_file(file, columns, is_output_named, manifest) for file in files]
     if not pattern and all(isinstance(item, Mapping) for item in items):
         records = list(map(dict, items))
         table = from_records(Path("predictions"), records, range(len(records)), "record", columns)
-        return [Predictions(table, named)]
+        return [Predictions(table, is_output_named)]
     raise TypeError(
         "predictions must be a path, a list of paths, or without a pattern a DataFrame or a list of records such as "
         "{'question_id': ...}"
@@ -156,12 +183,12 @@ def read_predictions(
 
 
 def _read_file(path: Path, columns: Columns, is_output_named: bool, manifest: Manifest | None) -> Predictions:
-    """The file's predictions. If it has no ids and was imported itself, its rows get the ids that the import gave."""
+    """Read one file. If it has no ids and a manifest was imported from it, its rows get the ids of that import."""
     try:
         return Predictions(read_table(path, columns), is_output_named)
     except CvbError:
         candidates = list_manifests() if manifest is None else [manifest]
-        imported = next((one for one in candidates if _is_numbered_by(one, path)), None)
+        imported = next((candidate for candidate in candidates if _is_numbered_by(candidate, path)), None)
         if imported is None:
             raise
     table = read_table(path, replace(columns, required=[_OUTPUTS], keyed=None))
@@ -170,7 +197,7 @@ def _read_file(path: Path, columns: Columns, is_output_named: bool, manifest: Ma
 
 
 def _is_numbered_by(manifest: Manifest, path: Path) -> bool:
-    """Whether the manifest's ids are the row numbers of this file."""
+    """Return whether the manifest's ids are the row numbers of this file."""
     metadata = manifest.metadata
     if metadata.get("recipe") != {"question_ids": "row numbers"} or not path.is_file():
         return False
@@ -178,8 +205,12 @@ def _is_numbered_by(manifest: Manifest, path: Path) -> bool:
 
 
 def _with_output(chosen: Mapping[str, str]) -> dict[str, str]:
-    """`--column` with `answer` or `question`, whichever the model wrote, as `model_output`."""
-    written = [ours for ours in chosen if plain_name(ours) in ("answer", "question")]
-    if len(written) > 1:
+    """Return the choices of `--column`, with the key `answer` or `question` renamed to `model_output`."""
+    output_names = [our_name for our_name in chosen if plain_name(our_name) in ("answer", "question")]
+    if len(output_names) > 1:
         raise CvbError("--column takes answer or question, whichever the model wrote, and not both.")
-    return {"model_output" if ours in written else ours: theirs for ours, theirs in chosen.items()}
+    renamed: dict[str, str] = {}
+    for our_name, their_name in chosen.items():
+        key = "model_output" if our_name in output_names else our_name
+        renamed[key] = their_name
+    return renamed

@@ -25,7 +25,7 @@ Meanings = Coded[list[int] | None]  # for each prediction, the rows that it can 
 
 @dataclass(frozen=True)
 class References:
-    """The `ids` and `tasks` of one split's rows. `rows_of` maps each accepted spelling of an id to its rows."""
+    """This holds the `ids` and `tasks` of a split's rows. `rows_of` maps each accepted spelling of an id to rows."""
 
     manifest: Manifest
     split: str
@@ -36,7 +36,10 @@ class References:
 
     @classmethod
     def of(cls, manifest: Manifest, split: str) -> "References":
-        """They are read once for each `Manifest` object, which matters to a report on many runs."""
+        """Return the references of a manifest's split.
+
+        They are read once for each `Manifest` object, which matters to a report on many runs.
+        """
         if split not in manifest._references:
             manifest._references[split] = cls._read(manifest, split)
         return manifest._references[split]
@@ -52,32 +55,38 @@ class References:
 
     @property
     def kind(self) -> str:
-        """What a prediction is: an "answer" or a "question"."""
+        """Return what a prediction is: an "answer" or a "question"."""
         return "answer" if self.manifest.kind == "answering" else "question"
 
     @cached_property
     def truths(self) -> list[list[str]]:
-        """Each row's reference answers or questions. A blank among several questions is none."""
+        """Return each row's reference answers or questions. A blank question is left out, unless all are blank."""
         if self.kind == "answer":
             return self._column("answers")
         if "questions" not in self.manifest.columns(self.split):
             return [[question] for question in self._column("question")]
-        return [[one for one in questions if one.strip()] or questions for questions in self._column("questions")]
+        truths: list[list[str]] = []
+        for questions in self._column("questions"):
+            not_blank = [question for question in questions if question.strip()]
+            truths.append(not_blank or questions)
+        return truths
 
     def key(self, variant: str | None) -> AnswerKey:
+        """Return the split's answer key for a variant of the accuracy. Each key is made once."""
         if variant not in self._keys:
             self._keys[variant] = AnswerKey(self.truths, variant)
         return self._keys[variant]
 
     @cached_property
     def most_words(self) -> NDArray[np.intp]:
-        """The number of words in each row's longest reference."""
+        """Return the number of words in each row's longest reference."""
         return np.array([max(len(text.split()) for text in set(texts)) for texts in self.truths])
 
     @cached_property
     def queries(self) -> pd.DataFrame | None:
-        """The `episode` and `row` of every query, sorted; or None if the split has no episodes."""
-        if not self.manifest._has(name := EPISODE_TABLES.get(self.split, "")):
+        """Return the `episode` and `row` of every query, sorted. Return None if the split has no episodes."""
+        name = EPISODE_TABLES.get(self.split, "")
+        if not self.manifest._has(name):
             return None
         key = ["task", "question_id"]
         members = self.manifest._arrow(name, ["episode", *key], [("role", "==", "query")])
@@ -87,42 +96,54 @@ class References:
         return joined.sort_by([("episode", "ascending"), ("row", "ascending")]).to_pandas()
 
     def rows_in(self, tasks: str | Sequence[str] | None) -> NDArray[np.intp]:
-        """The rows of these tasks, or all for None."""
+        """Return the rows of these tasks, or all rows if `tasks` is None."""
         if tasks is None:
             return np.arange(len(self.ids))
-        if not len(rows := np.flatnonzero(np.isin(self.tasks, chosen := self.manifest.order(tasks)))):
+        chosen = self.manifest.order(tasks)
+        rows = np.flatnonzero(np.isin(self.tasks, chosen))
+        if not len(rows):
             raise CvbError(f"The {self.split} split of {self.manifest.name} has no questions of {', '.join(chosen)}.")
         return rows
 
     @cached_property
     def images(self) -> NDArray[np.intp]:
-        """A number for the image of each row, by its id or else its path. A row with neither gets one of its own."""
+        """Return a number for each row's image, by its id or else its path. A row with neither gets a new number."""
         table = self.manifest.table(self.split, columns=["image_id", "image_path"])
-        numbers, named = table["image_id"].fillna(table["image_path"]).factorize(sort=True)
-        return np.where(numbers >= 0, numbers, len(named) + np.cumsum(numbers < 0) - 1)
+        numbers, names = table["image_id"].fillna(table["image_path"]).factorize(sort=True)
+        return np.where(numbers >= 0, numbers, len(names) + np.cumsum(numbers < 0) - 1)
 
     def meanings(self, file: Predictions) -> Meanings:
-        """By question id; or by image, where the file's ids are those of images."""
+        """Return the rows that each prediction can mean: by its question id, or by its image if that is its id."""
         by_id = file.ids.map(self.rows_of.get)
         if "question_id" not in file.table:
             is_coco = "caption" in file.table  # whose evaluation calls any key an image_id
-            return file.ids.map(self._rows_of_image.get) if self._rows_of_image or not is_coco else by_id
+            if self._rows_of_image or not is_coco:
+                return file.ids.map(self._rows_of_image.get)
+            return by_id
         if "prompt" not in file.table or self._rows_of_image.keys().isdisjoint(file.ids.values):
             return by_id
         by_prompt = self._by_image_and_prompt(file)
         return by_prompt if _known(by_prompt) >= max(1, _known(by_id)) else by_id
 
     def _by_image_and_prompt(self, file: Predictions) -> Meanings:
-        """LLaVA's TextVQA answers have the image's id, and the question as the prompt's first line.
+        """Return the row of each prediction that has its image's id, and its question as the prompt's first line.
 
-        Where an image has the same question twice, the predictions take them in turn.
+        LLaVA's TextVQA answers are written so. Where an image has the same question twice, the predictions take the
+        rows in turn.
         """
-        questions, seen, meanings = self._column("question"), Counter[tuple[str, str]](), list[list[int] | None]()
-        for image, prompt in zip(file.ids, map(str, file.table.cells["prompt"]), strict=True):
-            asked = plain_name(prompt.replace("<image>", "").strip().partition("\n")[0])
-            rows = [row for row in self._rows_of_image.get(image, ()) if plain_name(questions[row]) == asked]
-            meanings.append([rows[seen[image, asked] % len(rows)]] if rows and asked else None)
-            seen[image, asked] += 1
+        questions = self._column("question")
+        times_seen: Counter[tuple[str, str]] = Counter()
+        meanings: list[list[int] | None] = []
+        for image, prompt in zip(file.ids, file.table.cells["prompt"], strict=True):
+            first_line = str(prompt).replace("<image>", "").strip().partition("\n")[0]
+            question = plain_name(first_line)
+            rows = [row for row in self._rows_of_image.get(image, ()) if plain_name(questions[row]) == question]
+            if rows and question:
+                turn = times_seen[image, question] % len(rows)
+                meanings.append([rows[turn]])
+            else:
+                meanings.append(None)
+            times_seen[image, question] += 1
         return Coded(np.arange(len(meanings)), meanings)
 
     @cached_property
@@ -140,10 +161,11 @@ def find_references(
     likely: Sequence[Manifest] = (),
     ignore_unknown: bool = False,
 ) -> References:
-    """The `split` of the predictions' manifest. Without one it is test, and predictions of another split are refused.
+    """Return the references of the `split` of the predictions' manifest.
 
-    Without a `manifest`, exactly one must hold all the ids, or with `ignore_unknown` any of them: among `likely`, or
-    else under `manifests/`.
+    Without a `split`, the split is test, and predictions of another split are refused. Without a `manifest`, exactly
+    one manifest must hold all the ids, or with `ignore_unknown` any of them. That manifest is sought among `likely`,
+    and then under `manifests/`.
     """
     if split is not None and split not in SPLITS:
         raise unknown("split", split, SPLITS)
@@ -158,22 +180,23 @@ def find_references(
     for candidates in (likely, list_manifests()):
         splits = [References.of(candidate, split or "test") for candidate in candidates]
         counts = [_held(files, references) for references in splits]
-        if whole := [references for references, held in zip(splits, counts, strict=True) if held >= needed]:
+        fitting = [references for references, held in zip(splits, counts, strict=True) if held >= needed]
+        if fitting:
             break
-    if len(whole) == 1:
-        return whole[0]
-    if whole:
-        paths = ", ".join(str(references.manifest.path) for references in whole)
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        paths = ", ".join(str(references.manifest.path) for references in fitting)
         raise CvbError(f"Several manifests hold these ids: {paths}. Choose one with --manifest.")
     if split is None:
         _refuse_other_split(files, [*likely, *candidates])
-    tried = "; ".join(f"{one.path} has {held:,}" for one, held in zip(candidates, counts, strict=True))
+    tried = "; ".join(f"{candidate.path} has {held:,}" for candidate, held in zip(candidates, counts, strict=True))
+    if not tried:
+        tried = "there are none"
     remedy = "Name one with --manifest, or make one with `cvb build` or `cvb import`."
     if any(counts):
         remedy += " To score those that a manifest has, pass --ignore-unknown."
-    raise CvbError(
-        f"No manifest under {MANIFESTS}/ holds all {counted(total, 'id')} ({tried or 'there are none'}). {remedy}"
-    )
+    raise CvbError(f"No manifest under {MANIFESTS}/ holds all {counted(total, 'id')} ({tried}). {remedy}")
 
 
 def _refuse_other_split(files: Sequence[Predictions], manifests: Sequence[Manifest]) -> None:
@@ -190,21 +213,23 @@ def _refuse_other_split(files: Sequence[Predictions], manifests: Sequence[Manife
 
 
 def _held(files: Sequence[Predictions], references: References) -> int:
-    """How many of the predictions have an id of this split."""
+    """Return how many of the predictions have an id of this split."""
     return sum(_known(references.meanings(file)) for file in files)
 
 
 def _known(meanings: Meanings) -> int:
+    """Return how many predictions can mean at least one row."""
     return int(meanings.map(bool).integers().sum())
 
 
 def _rows_by_id(ids: list[str], manifest: Manifest) -> dict[str, list[int]]:
-    """The rows under each spelling of a question's or an image's id. Other tools write it without our prefix."""
+    """Return the rows under each spelling of a question's or an image's id. Other tools leave out cvb's prefix."""
     rows_of: dict[str, list[int]] = {}
     is_prefixed = manifest.origin in ("rebuilt", "sample")
-    for row, one in enumerate(ids):
-        if one is not None:
-            rows_of.setdefault(one, []).append(row)
+    for row, identifier in enumerate(ids):
+        if identifier is not None:
+            rows_of.setdefault(identifier, []).append(row)
             if is_prefixed:
-                rows_of.setdefault(one.partition(":")[2], []).append(row)
-    return {one[:-2]: rows for one, rows in rows_of.items() if one.endswith(".0")} | rows_of
+                rows_of.setdefault(identifier.partition(":")[2], []).append(row)
+    without_decimal_point = {spelling[:-2]: rows for spelling, rows in rows_of.items() if spelling.endswith(".0")}
+    return without_decimal_point | rows_of

@@ -17,7 +17,8 @@ from benchmark_builder.tables import STANDARD_INPUT
 SHUFFLED = "-test-shuffled.jsonl"  # how `cvb predict --shuffle-images` ends the name of a run's control
 _STAGE_FOLDER = re.compile(r"stage-[0-9]+")
 
-# They only spare memory, so runs that differ in them are of one system. `reference_models` lets the same ones change.
+# These settings only spare memory, so runs that differ in them are of one system. `reference_models` lets the same
+# settings change.
 _MEMORY_SETTINGS = (
     "training.accumulation",
     "training.eval_batch_size",
@@ -36,7 +37,7 @@ class Cost(msgspec.Struct):
 
 
 class RunInfo(msgspec.Struct):
-    """What comparisons and reports need of `run.json`."""
+    """This holds what comparisons and reports need of `run.json`."""
 
     label: str | None = None
     manifest: str | None = None
@@ -64,30 +65,37 @@ class RunInfo(msgspec.Struct):
             self.label = re.sub(rf" (?:{names})=\S*", "", self.label)
 
     def memory_settings(self) -> tuple[str, ...]:
-        """The dotted names of the settings that only spare memory."""
-        return (*_MEMORY_SETTINGS, "model.batch_size") if self.method == "vlm" else _MEMORY_SETTINGS
+        """Return the dotted names of the settings that only spare memory."""
+        if self.method == "vlm":
+            return (*_MEMORY_SETTINGS, "model.batch_size")
+        return _MEMORY_SETTINGS
 
     def system(self) -> str | None:
-        """Text that is the same for the seeds, orders and folds of one system."""
+        """Return a text that is the same for the seeds, orders and folds of one system, or None without a label."""
         deciding = dict(self.settings)
-        for section, key in (name.split(".") for name in self.memory_settings()):
+        for dotted_name in self.memory_settings():
+            section, key = dotted_name.split(".")
             if isinstance(deciding.get(section), dict):
                 deciding[section] = {name: value for name, value in deciding[section].items() if name != key}
-        settings = re.sub(r'"novel_group":"[^"]*"', "", msgspec.json.encode(deciding, order="sorted").decode())
-        hashes = [one.get("sha256") for one in self.code.values()]
-        return None if self.label is None else repr([self.method, self.model, settings, hashes])
+        settings = msgspec.json.encode(deciding, order="sorted").decode()
+        settings = re.sub(r'"novel_group":"[^"]*"', "", settings)
+        hashes = [source.get("sha256") for source in self.code.values()]
+        if self.label is None:
+            return None
+        return repr([self.method, self.model, settings, hashes])
 
 
 def read_info(predictions: Path) -> RunInfo:
-    """Of the run whose predictions or control this file is. Any other file has an empty one."""
+    """Return the record of the run whose predictions or control this file is. Any other file has an empty record."""
     is_own = predictions.name == PREDICTIONS_FILE or predictions.name.endswith(SHUFFLED)
     return read_run(predictions.parent) if is_own else RunInfo()
 
 
 def read_origin(predictions: Path) -> RunInfo:
-    """Of the run that made this file on its own manifest, in training or by `cvb predict`. Else an empty one.
+    """Return the record of the run that made this file on its own manifest, in training or by `cvb predict`.
 
-    Its `split` is the run's for the run's own predictions, and "test" for those of `cvb predict`.
+    Any other file has an empty record. The record's `split` is the run's for the run's own predictions, and "test" for
+    those of `cvb predict`.
     """
     folder = predictions.parent
     if predictions.name == PREDICTIONS_FILE:
@@ -105,8 +113,9 @@ def read_origin(predictions: Path) -> RunInfo:
 
 
 def read_run(folder: Path) -> RunInfo:
-    """Of the run in this folder. A folder without a run has an empty one."""
-    if not (file := folder / RUN_FILE).exists():
+    """Return the record of the run in this folder. A folder without a run has an empty record."""
+    file = folder / RUN_FILE
+    if not file.exists():
         return RunInfo()
     try:
         return msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=RunInfo)
@@ -115,7 +124,7 @@ def read_run(folder: Path) -> RunInfo:
 
 
 def search(path: Path, unfinished: list[Path]) -> Iterator[Path]:
-    """The manifests and the predictions files at or under `path`. Runs without predictions go into `unfinished`."""
+    """Yield the manifests and predictions files at or under `path`. Add runs without predictions to `unfinished`."""
     if path.is_file() or path.is_fifo() or path == STANDARD_INPUT or (path / METADATA_FILE).exists():
         yield path
     elif (path / PREDICTIONS_FILE).exists():
