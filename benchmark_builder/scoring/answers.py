@@ -17,7 +17,7 @@ from benchmark_builder.scoring.statistics.bootstrap import Floats
 
 @dataclass(frozen=True)
 class Answers:
-    """The arrays of two axes are (stages, questions). A single evaluation has one stage.
+    """This holds the scored answers. The arrays of two axes are (stages, questions). A single evaluation has one stage.
 
     If the model was tested before training, that is one more row, and the last: `UNTRAINED` indexes it.
     """
@@ -42,38 +42,52 @@ class Answers:
 
     @property
     def missing(self) -> np.ndarray:
-        """True where there is no prediction, but should be. Those score 0."""
+        """Return a mask that is true where a prediction should be, but is not. Those places score 0."""
         return (self.codes < 0) & ~np.isnan(self.scores)
 
     @property
     def measured_rows(self) -> Integers:
-        """The `rows` that the metrics cover. In a sequence, those are of the tasks in its order."""
+        """Return the `rows` that the metrics cover. In a sequence, those are the rows of the tasks in its order."""
         return self.rows[self.task_of < len(self.order or self.tasks)]
 
     @property
     def counts(self) -> Integers:
-        """Each task's number of questions."""
+        """Return each task's number of questions."""
         return np.bincount(self.task_of, minlength=len(self.tasks))
 
 
 def arrange(predictions: Matched, references: References, options: Options) -> Answers:
-    """A missing prediction is an error, unless the options allow it or its whole task is missing from that stage."""
+    """Return the predictions by stage and question, each with its accuracy.
+
+    A missing prediction is an error, unless the options allow it or its whole task is missing from that stage.
+    """
     manifest = references.manifest
     variant = options.accuracy or manifest._metadata.scoring.accuracy
     order, stages = find_stages(predictions.files, manifest, options.order, options.first_stage)
     present = set(references.tasks)
-    tasks = list(dict.fromkeys([*(order or []), *(task for task in manifest.tasks if task in present)]))
-    codes, texts = predictions.texts.codes, predictions.texts.values
+    split_tasks = [task for task in manifest.tasks if task in present]
+    tasks = list(dict.fromkeys((order or []) + split_tasks))
+    stage_count = len(order) if order else 1
+
     rows = references.rows_in(options.tasks)
-    positions, has_row = _positions(predictions, stages, codes, len(order or [0]), rows, references)
+    positions, has_row = _positions(predictions, stages, predictions.texts.codes, stage_count, rows, references)
     if options.subset:
-        asked = has_row.any(axis=0)
-        rows, positions, has_row = rows[asked], positions[:, asked], has_row[:, asked]
-    found, codes = positions >= 0, np.where(positions >= 0, codes[positions], -1)
+        is_asked = has_row.any(axis=0)
+        rows = rows[is_asked]
+        positions = positions[:, is_asked]
+        has_row = has_row[:, is_asked]
+    is_answered = positions >= 0
+    codes = np.where(is_answered, predictions.texts.codes[positions], -1)
+    texts = predictions.texts.values
     task_of = pd.Index(tasks).get_indexer(references.tasks)[rows]
-    tested = np.array([np.bincount(task_of, stage, len(tasks))[task_of] > 0 for stage in has_row]) | (order is None)
-    scores = np.where(tested, 0, np.nan)
-    scores[found] = 100 * references.key(variant).accuracies(rows[found.nonzero()[1]], codes[found], texts)
+
+    # A stage was tested on a task if the files have a row for any question of that task.
+    is_tested = np.array([np.bincount(task_of, stage, len(tasks))[task_of] > 0 for stage in has_row])
+    if order is None:
+        is_tested[:] = True
+    scores = np.where(is_tested, 0, np.nan)
+    answered_rows = rows[is_answered.nonzero()[1]]
+    scores[is_answered] = 100 * references.key(variant).accuracies(answered_rows, codes[is_answered], texts)
     answers = Answers(order, tasks, rows, task_of, positions, codes, texts, scores, variant)
     if not options.allow_missing:
         _refuse_missing(answers, predictions, references, options.subset)
@@ -83,19 +97,25 @@ def arrange(predictions: Matched, references: References, options: Options) -> A
 def _positions(
     predictions: Matched, stages: Integers, codes: Integers, count: int, wanted: Integers, references: References
 ) -> tuple[Integers, NDArray[np.bool_]]:
-    """Two arrays of (stages, `wanted` rows): which prediction answers each, and whether the files have a row for it.
+    """Return which prediction answers each question, and whether the files have a row for that question.
 
-    Such a row may lack its output. Two different answers in one place are an error.
+    Both arrays are (stages, `wanted` rows), and `count` is the number of trained stages. A row in a file may lack its
+    output. Two different answers in one place are an error.
     """
     rows = predictions.rows
-    if not len(kept := np.flatnonzero(np.isin(rows, wanted))):
+    kept = np.flatnonzero(np.isin(rows, wanted))
+    if not len(kept):
         raise CvbError("There are no predictions for the tasks of --tasks.")
-    positions = np.full((count + bool((stages[kept] == UNTRAINED).any()), len(references.ids)), len(rows))
+    if (stages[kept] == UNTRAINED).any():
+        count += 1
+    positions = np.full((count, len(references.ids)), len(rows))
     has_row = np.zeros(positions.shape, bool)
     has_row[stages[kept], rows[kept]] = True
     kept = kept[~predictions.is_missing[kept]]
     np.minimum.at(positions, (stages[kept], rows[kept]), kept)
-    if len(conflicts := kept[codes[positions[stages[kept], rows[kept]]] != codes[kept]]):
+    first_codes = codes[positions[stages[kept], rows[kept]]]
+    conflicts = kept[first_codes != codes[kept]]
+    if len(conflicts):
         ids = dict.fromkeys(references.ids[row] for row in rows[conflicts])
         raise CvbError(
             f"{predictions.place(conflicts[0])}: {counted(len(ids), 'question')} with conflicting predictions: "
@@ -109,18 +129,19 @@ def _refuse_missing(answers: Answers, predictions: Matched, references: Referenc
     stages, columns = answers.missing.nonzero()
     if not len(stages):
         return
-    rows, cell = answers.rows[columns], ""
+    rows = answers.rows[columns]
+    cell = ""
     if answers.order:
         when = f"after {answers.order[stages[0]]}" if stages[0] < answers.stages else "with an empty trained_on"
         cell = f", first in {references.tasks[rows[0]]} {when}"
     ids = [references.ids[row] for row in rows]
-    hint = (
-        ". With --subset, every stage that answers a task must answer the same questions of it."
-        if subset
-        else ", or --subset to score only the questions that have a prediction, or --tasks for some tasks."
-    )
-    if why := predictions.why_missing():
-        hint = f".{why}"
+    reason = predictions.why_missing()
+    if reason:
+        hint = f".{reason}"
+    elif subset:
+        hint = ". With --subset, every stage that answers a task must answer the same questions of it."
+    else:
+        hint = ", or --subset to score only the questions that have a prediction, or --tasks for some tasks."
     raise CvbError(
         f"{counted(len(ids), 'prediction')} missing from the {references.split} split{cell}: {a_few(ids)}. "
         f"Add them, or pass --allow-missing to score them as wrong{hint}"

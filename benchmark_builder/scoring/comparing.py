@@ -28,9 +28,10 @@ _Side = list[tuple[Score, dict[str, Floats]]]  # each run's score, and its metri
 
 @dataclass(frozen=True)
 class Comparison:
-    """For each metric that all runs have: the `difference` B - A, its 95% `interval`, and the two-sided `p`.
+    """This holds, for each metric that all runs have, the `difference` B - A, its 95% `interval` and the two-sided `p`.
 
-    `runs` has the scores of each side, under "a" and "b". Of several, the Score `a` or `b` has only the mean `metrics`.
+    `runs` has the scores of each side, under "a" and "b". If a side has several runs, its Score `a` or `b` has only
+    their mean `metrics`.
     """
 
     a: Score
@@ -39,6 +40,7 @@ class Comparison:
     runs: dict[str, list[Score]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the comparison as plain values that JSON can hold."""
         runs = {side: [score.to_dict() for score in scores] for side, scores in self.runs.items()}
         return {
             "a": self.a.to_dict(),
@@ -62,25 +64,32 @@ def compare(
     folders, or a list of lists such as `[["seed1.jsonl"], ["seed2.jsonl"]]`. A flat list of files is one run's parts.
     A copy of a run counts once.
     """
-    manifest, chosen = None if manifest is None else load(manifest), Options(**options)
-    evaluations = [[evaluate(run, manifest, split, chosen) for run in _runs(side, chosen)] for side in (a, b)]
-    scores = [one.score for side in evaluations for one in side]
+    loaded_manifest = None if manifest is None else load(manifest)
+    chosen = Options(**options)
+    evaluations_a = [evaluate(run, loaded_manifest, split, chosen) for run in _runs(a, chosen)]
+    evaluations_b = [evaluate(run, loaded_manifest, split, chosen) for run in _runs(b, chosen)]
+    scores = [evaluation.score for evaluation in evaluations_a + evaluations_b]
     for note in dict.fromkeys(note for score in scores for note in score.notes):
         log.warning(note)
     _refuse_unlike(scores)
-    if len(evaluations[0][0].statistics.rows) < 2:
+    if len(evaluations_a[0].statistics.rows) < 2:
         raise CvbError("A comparison needs two images or episodes at least.")
-    evaluations = [_repetitions(name, side) for name, side in zip("AB", evaluations, strict=True)]
-    sides = [[(one.score, one.statistics.samples()) for one in side] for side in evaluations]
-    for name, side in zip("AB", sides, strict=True):
-        if len(side) == 1 and max(map(len, sides)) > 1:
+
+    evaluations_a = _repetitions("A", evaluations_a)
+    evaluations_b = _repetitions("B", evaluations_b)
+    side_a = [(evaluation.score, evaluation.statistics.samples()) for evaluation in evaluations_a]
+    side_b = [(evaluation.score, evaluation.statistics.samples()) for evaluation in evaluations_b]
+    most_runs = max(len(side_a), len(side_b))
+    for name, side in (("A", side_a), ("B", side_b)):
+        if len(side) == 1 and most_runs > 1:
             log.warning(f"{name} has one run, so the interval does not count how its runs would vary.")
-    metrics = {
-        name: dict(zip(("difference", "interval", "p"), difference(*(_of(side, name) for side in sides)), strict=True))
-        for name in _shared_metrics(scores)
-    }
-    runs = {name: [score for score, _ in side] for name, side in zip("ab", sides, strict=True)}
-    return Comparison(_mean(sides[0]), _mean(sides[1]), metrics, runs)
+
+    metrics: dict[str, dict[str, Any]] = {}
+    for metric in _shared_metrics(scores):
+        estimate, interval, p = difference(_of(side_a, metric), _of(side_b, metric))
+        metrics[metric] = {"difference": estimate, "interval": interval, "p": p}
+    runs = {"a": [score for score, _ in side_a], "b": [score for score, _ in side_b]}
+    return Comparison(_mean(side_a), _mean(side_b), metrics, runs)
 
 
 def _refuse_unlike(scores: list[Score]) -> None:
@@ -103,9 +112,10 @@ def _refuse_unlike(scores: list[Score]) -> None:
 
 
 def _repetitions(name: str, side: list[Evaluation]) -> list[Evaluation]:
-    """The runs of the side `name` without copies. They must all be the same kind of evaluation."""
-    protocols = [protocol_of(one.score) for one in side]
-    if len({("order" in one, one.get("images"), one.get("selection")) for one in protocols}) > 1:
+    """Return the runs of the side `name` without copies. The runs must all be the same kind of evaluation."""
+    protocols = [protocol_of(evaluation.score) for evaluation in side]
+    kinds = {("order" in protocol, protocol.get("images"), protocol.get("selection")) for protocol in protocols}
+    if len(kinds) > 1:
         raise CvbError(
             f"The runs of {name} are not of one system: only some are sequences of tasks, or they differ in shuffled "
             "images or in their model selection."
@@ -114,51 +124,75 @@ def _repetitions(name: str, side: list[Evaluation]) -> list[Evaluation]:
     for evaluation in side:
         path = evaluation.predictions.files[0].table.path
         repetitions.append(Repetition.of(str(path), evaluation, read_origin(path)))
-    return [side[at] for at in without_copies(repetitions)]
+    return [side[position] for position in without_copies(repetitions)]
 
 
 def _runs(side: Any, options: Options) -> list[Any]:
-    """Each run of a side, as `score` takes it."""
+    """Return each run of a side, in the form that `score` takes."""
+    has_pattern = bool(options.pattern)
     if isinstance(side, str | os.PathLike):
-        return _one_system(_found(Path(side).expanduser(), bool(options.pattern)))
-    if isinstance(side, pd.DataFrame | dict) or not (side := list(side)):
+        return _one_system(_found(Path(side).expanduser(), has_pattern))
+    if isinstance(side, pd.DataFrame | dict):
         return [side]
-    if all(isinstance(one, str | os.PathLike) and Path(one, RUN_FILE).exists() for one in side) and not options.order:
-        side = [[one] for one in side]
-    if not all(isinstance(one, list | tuple | pd.DataFrame) for one in side):
-        return [side]
-    is_path = [not isinstance(one, pd.DataFrame) and len(one) == 1 and not isinstance(one[0], dict) for one in side]
-    if not all(is_path):
-        return side
-    return _one_system([run for [one] in side for run in _found(Path(one).expanduser(), bool(options.pattern))])
+    items = list(side)
+    if not items:
+        return [items]
+    if all(_is_run_folder(item) for item in items) and not options.order:
+        items = [[folder] for folder in items]
+    if not all(isinstance(item, list | tuple | pd.DataFrame) for item in items):
+        return [items]  # the items are the files or the records of one run
+    if not all(_is_single_path(run) for run in items):
+        return items
+    paths: list[Path] = []
+    for [path] in items:
+        paths += _found(Path(path).expanduser(), has_pattern)
+    return _one_system(paths)
+
+
+def _is_run_folder(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) and Path(item, RUN_FILE).exists()
+
+
+def _is_single_path(run: Any) -> bool:
+    """Return whether a run, which is a list, a tuple or a DataFrame, holds nothing but one path."""
+    return not isinstance(run, pd.DataFrame) and len(run) == 1 and not isinstance(run[0], dict)
 
 
 def _found(path: Path, has_pattern: bool) -> list[Path]:
-    """The runs that a path or a glob stands for. With a pattern, a folder is one run."""
-    paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    """Return the runs that a path or a glob stands for. With a pattern, a folder is one run."""
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if has_pattern:
+        return matches or [path]
+    runs: list[Path] = []
     unfinished: list[Path] = []
-    found = paths if has_pattern else [file for one in paths for file in search(one, unfinished)]
+    for match in matches:
+        runs.extend(search(match, unfinished))
     for folder in unfinished:
-        if failure := read_run(folder).failure:
+        failure = read_run(folder).failure
+        if failure:
             raise CvbError(f"The run in {folder} has failed, and has no score to compare. {failure}")
     if unfinished:
         raise CvbError(
             f"{counted(len(unfinished), 'unfinished run')}: {a_few(unfinished)}. The same command resumes one."
         )
-    return found or [path]
+    return runs or [path]
 
 
 def _one_system(paths: list[Path]) -> list[Path]:
-    """The distinct paths. Runs of cvb must have the same method, model and settings."""
-    systems = {
-        info.system(): path for path in paths if path.name == PREDICTIONS_FILE if (info := read_info(path)).label
-    }
-    if len(systems) > 1:
+    """Return the distinct paths. Refuse runs of cvb that differ in their method, model or settings."""
+    folder_by_system: dict[str | None, Path] = {}
+    for path in paths:
+        if path.name == PREDICTIONS_FILE:
+            info = read_info(path)
+            if info.label:
+                folder_by_system[info.system()] = path.parent
+    if len(folder_by_system) > 1:
         raise CvbError(
-            f"One side has runs of {len(systems)} systems: {a_few([path.parent for path in systems.values()], 3)}. "
+            f"One side has runs of {len(folder_by_system)} systems: {a_few(folder_by_system.values(), 3)}. "
             "Name one system's seeds or orders, as in 'runs/ewc-*'."
         )
-    return list({path.resolve(): path for path in paths}.values())
+    distinct = {path.resolve(): path for path in paths}
+    return list(distinct.values())
 
 
 def _shared_metrics(scores: list[Score]) -> list[str]:
@@ -166,14 +200,26 @@ def _shared_metrics(scores: list[Score]) -> list[str]:
 
 
 def _of(side: _Side, metric: str) -> Runs:
-    values, samples = zip(*((score.metrics[metric], drawn[metric]) for score, drawn in side), strict=True)
-    return Runs(np.array(values), np.array(samples), [protocol_of(score).get("order", "") for score, _ in side])
+    """Return one metric's value and bootstrap samples in each run of a side."""
+    values = np.array([score.metrics[metric] for score, _ in side])
+    samples = np.array([samples_by_metric[metric] for _, samples_by_metric in side])
+    orders = [protocol_of(score).get("order", "") for score, _ in side]
+    return Runs(values, samples, orders)
 
 
 def _mean(side: _Side) -> Score:
-    """Each order counts once, however many seeds it has."""
-    if len(scores := [score for score, _ in side]) == 1:
+    """Return the mean score of a side's runs. Each order counts once, however many seeds it has."""
+    scores = [score for score, _ in side]
+    if len(scores) == 1:
         return scores[0]
     means = {name: float(_of(side, name).independent().values.mean()) for name in _shared_metrics(scores)}
-    blank: dict[str, Any] = {"intervals": {}, "tasks": {}, "order": None, "matrix": None, "untrained": None}
-    return replace(scores[0], signature=comparable_part(scores[0]), metrics=means, **blank)
+    return replace(
+        scores[0],
+        signature=comparable_part(scores[0]),
+        metrics=means,
+        intervals={},
+        tasks={},
+        order=None,
+        matrix=None,
+        untrained=None,
+    )

@@ -30,6 +30,7 @@ _OF_THE_MANIFEST = ("image_id", "image_path", "source", "group", "answer_scope")
 
 
 def check_name(path: Path) -> None:
+    """Refuse a path whose suffix names no format that `write_details` can write."""
     if path.suffix.lower() not in _WRITERS:
         raise CvbError(f"--details must end in {', '.join(_WRITERS)}, and {path} does not.")
 
@@ -37,26 +38,32 @@ def check_name(path: Path) -> None:
 def write_details(
     path: Path, score: Score, scored: "Answers | Questions", predictions: Matched, references: References
 ) -> None:
-    """A prediction that is missing, and scored as wrong, has a row without text."""
-    manifest = references.manifest
-    raw = [*predictions.raw, None]  # which the position -1 finds
+    """Write a table with a row for each prediction, in the format that the path's suffix names.
+
+    A prediction that is missing, and scored as wrong, has a row without text.
+    """
+    raw = [*predictions.raw, None]  # the position -1 finds the None
     if isinstance(scored, Answers):
-        rows, own = _of_answers(scored, raw, references)
+        rows, scored_columns = _of_answers(scored, raw, references)
     else:
-        rows, own = scored.rows, _of_questions(scored, raw, references)
-    known = manifest._arrow(references.split)
-    others = [name for name in known.column_names if name in _OF_THE_MANIFEST or name not in COLUMNS.names]
-    columns = {name: known[name].take(rows) for name in ("question_id", "task")} | own
+        rows = scored.rows
+        scored_columns = _of_questions(scored, raw, references)
+    split_table = references.manifest._arrow(references.split)
+    columns = {name: split_table[name].take(rows) for name in ("question_id", "task")}
+    columns |= scored_columns
     columns |= {name: pa.repeat(value, len(rows)) for name, value in _labels(score).items()}
-    reserved = set(map(plain_name, [*own, *LABELS, "trained_on", "episode"]))
-    for name in others:
-        columns[RENAMED + name if plain_name(name) in reserved else name] = known[name].take(rows)
+    reserved = {plain_name(name) for name in [*scored_columns, *LABELS, "trained_on", "episode"]}
+    for name in split_table.column_names:
+        if name in _OF_THE_MANIFEST or name not in COLUMNS.names:
+            written_name = RENAMED + name if plain_name(name) in reserved else name
+            columns[written_name] = split_table[name].take(rows)
+    write = _WRITERS[path.suffix.lower()]
     with new_file(path) as draft:
-        _WRITERS[path.suffix.lower()](pa.table(columns), draft)
+        write(pa.table(columns), draft)
 
 
 def _labels(score: Score) -> dict[str, str]:
-    """What the predictions said of how they were made, so that the table scores under the same signature."""
+    """Return what the predictions said of how they were made, so that the table scores under the same signature."""
     protocol = protocol_of(score)
     parts = {"novel_group": "novel", "selection": "selection", "skipped_images": "skipped", "shuffled_images": "images"}
     labels = {label: protocol[part] for label, part in parts.items() if part in protocol}
@@ -68,34 +75,43 @@ def _labels(score: Score) -> dict[str, str]:
 
 
 def _of_answers(answers: Answers, raw: list[str | None], references: References) -> tuple[Any, dict[str, Any]]:
-    """The rows in the split, and the columns that are not the manifest's."""
-    stages, columns = (~np.isnan(answers.scores)).nonzero()
-    trained = np.where(stages < answers.stages, stages, UNTRAINED) + 1
-    stages, columns, trained = (one[np.argsort(trained, kind="stable")] for one in (stages, columns, trained))
-    rows, key = answers.rows[columns], references.key(answers.variant)
-    pairs = zip(rows.tolist(), answers.codes[stages, columns].tolist(), strict=True)
-    order = answers.order or []
-    prefixes = pa.array([order[:count] for count in range(len(order) + 1)], pa.list_(pa.string()))
-    return rows, {
-        **({"stage": trained, "trained_on": prefixes.take(trained)} if order else {}),
-        "question": references.manifest._arrow(references.split, ["question"])[0].take(rows),
-        "references": pa.array(references.truths).take(rows),
-        "answer": _texts(raw[at] for at in answers.positions[stages, columns]),
-        "normalised_answer": _texts(key.normalised(row, answers.texts[at]) if at >= 0 else None for row, at in pairs),
-        "accuracy": answers.scores[stages, columns],
-    }
+    """Return each scored answer's row in the split, and the table's columns that are not the manifest's."""
+    stages, questions = (~np.isnan(answers.scores)).nonzero()
+    trained_counts = np.where(stages < answers.stages, stages, UNTRAINED) + 1
+    untrained_first = np.argsort(trained_counts, kind="stable")
+    stages = stages[untrained_first]
+    questions = questions[untrained_first]
+    trained_counts = trained_counts[untrained_first]
+    rows = answers.rows[questions]
+    key = references.key(answers.variant)
+
+    columns: dict[str, Any] = {}
+    if answers.order:
+        prefixes = [answers.order[:count] for count in range(len(answers.order) + 1)]
+        columns["stage"] = trained_counts
+        columns["trained_on"] = pa.array(prefixes, pa.list_(pa.string())).take(trained_counts)
+    columns["question"] = references.manifest._arrow(references.split, ["question"])[0].take(rows)
+    columns["references"] = pa.array(references.truths).take(rows)
+    columns["answer"] = _texts(raw[position] for position in answers.positions[stages, questions])
+    rows_and_codes = zip(rows.tolist(), answers.codes[stages, questions].tolist(), strict=True)
+    columns["normalised_answer"] = _texts(
+        key.normalised(row, answers.texts[code]) if code >= 0 else None for row, code in rows_and_codes
+    )
+    columns["accuracy"] = answers.scores[stages, questions]
+    return rows, columns
 
 
 def _of_questions(questions: "Questions", raw: list[str | None], references: References) -> dict[str, Any]:
+    """Return the table's columns for generated questions, other than the manifest's."""
     queries = questions.queries
-    return {
-        **({} if queries.episodes is None else {"episode": queries.episodes}),
-        "answer": references.manifest._arrow(references.split, ["answer"])[0].take(queries.rows),
-        "references": pa.array(references.truths).take(queries.rows),
-        "question": _texts(raw[at] for at in queries.positions),
-        "normalised_question": questions.tokenised(),
-        **questions.by_sentence(),
-    }
+    columns: dict[str, Any] = {}
+    if queries.episodes is not None:
+        columns["episode"] = queries.episodes
+    columns["answer"] = references.manifest._arrow(references.split, ["answer"])[0].take(queries.rows)
+    columns["references"] = pa.array(references.truths).take(queries.rows)
+    columns["question"] = _texts(raw[position] for position in queries.positions)
+    columns["normalised_question"] = questions.tokenised()
+    return columns | questions.by_sentence()
 
 
 def _texts(texts: Iterable[str | None]) -> pa.Array:
@@ -103,9 +119,11 @@ def _texts(texts: Iterable[str | None]) -> pa.Array:
 
 
 def _csv(table: pa.Table, path: Path) -> None:
-    lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
+    """Write the table as CSV, with each list as JSON text."""
     rows: pd.DataFrame = table.to_pandas()
-    rows = rows.assign(**{name: [json.dumps(list(one), ensure_ascii=False) for one in rows[name]] for name in lists})
+    for field in table.schema:
+        if pa.types.is_list(field.type):
+            rows[field.name] = [json.dumps(list(cell), ensure_ascii=False) for cell in rows[field.name]]
     path.write_text(to_csv(rows), encoding="utf-8", newline="")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from unicodedata import normalize
 
@@ -15,92 +16,153 @@ from benchmark_builder.scoring.answers import Answers
 from benchmark_builder.scoring.reading.cleaning import MARKS, clean
 from benchmark_builder.scoring.reading.references import References
 from benchmark_builder.scoring.rules.accuracy import VARIANTS
+from benchmark_builder.scoring.rules.answer_key import Integers
 from benchmark_builder.scoring.statistics.bootstrap import Floats
 from benchmark_builder.tables.coded import Coded
 
 _SENTENCE = 3  # words more than the longest reference
-_SOME, _MANY = 0.005, 0.1  # of the predictions. Any ordinary file has a few odd ones.
+# These two are shares of the predictions. Any ordinary file has a few odd ones.
+_SOME = 0.005
+_MANY = 0.1
 _GAP = 2  # points of accuracy
 _SIGNS = re.compile(r"(?<!\w)[-+](?=\.?\d)|[<>]")
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
 _NOT_LATIN = re.compile("[\u0370-\u1dff\u2c80-\u2dff\u3040-\ud7ff]")
 
 
+@dataclass(frozen=True)
+class _WrittenAnswers:
+    """This holds the answers that have a prediction, through all stages. The arrays have an entry for each."""
+
+    rows: Integers  # in the split
+    codes: Integers  # an index into `texts`
+    is_wrong: np.ndarray
+    texts: list[str]
+    references: References
+
+    def accuracies(self, variant: str | None) -> Floats:
+        """Return each answer's accuracy under a variant, from 0 to 1. A variant of None normalises nothing."""
+        return self.references.key(variant).accuracies(self.rows, self.codes, self.texts)
+
+    def measure(self, function: Callable[[str], object]) -> np.ndarray:
+        """Return what the function gives for each answer. It is called once for each distinct text."""
+        return np.array([function(text) for text in self.texts])[self.codes]
+
+    def count(self, among: np.ndarray, test: Callable[[str, Sequence[str]], bool]) -> int:
+        """Return how many of the answers that the mask `among` picks pass a test, which also gets their references."""
+        truths = self.references.truths
+        pairs = Counter(zip(self.codes[among].tolist(), self.rows[among].tolist(), strict=True))
+        return sum(times for (code, row), times in pairs.items() if test(self.texts[code], truths[row]))
+
+
 def answer_notes(answers: Answers, references: References) -> list[str]:
-    """The warnings that are true of these answers."""
-    given, texts, variant, truths = answers.codes >= 0, answers.texts, answers.variant, references.truths
-    rows, codes, wrong = answers.rows[given.nonzero()[1]], answers.codes[given], answers.scores[given] == 0
-
-    if not len(codes):
+    """Return the warnings that are true of these answers."""
+    is_written = answers.codes >= 0
+    if not is_written.any():
         return []
+    written = _WrittenAnswers(
+        rows=answers.rows[is_written.nonzero()[1]],
+        codes=answers.codes[is_written],
+        is_wrong=answers.scores[is_written] == 0,
+        texts=answers.texts,
+        references=references,
+    )
+    is_verbatim = written.accuracies(None) > 0
+    notes = _output_notes(Coded(written.codes, written.texts), "answer")
+    notes += _form_notes(written, is_verbatim)
+    notes += _variant_notes(written, is_verbatim, answers.variant)
+    notes += _copy_note(bool(is_verbatim.all()), "answer")
+    return notes
 
-    def under(variant: str | None) -> Floats:
-        return references.key(variant).accuracies(rows, codes, texts)
 
-    def count(among: np.ndarray, test: Callable[[str, Sequence[str]], bool]) -> int:
-        """How many of some answers pass a test, which also gets their references."""
-        pairs = Counter(zip(codes[among].tolist(), rows[among].tolist(), strict=True)).items()
-        return sum(times for (code, row), times in pairs if test(texts[code], truths[row]))
+def _form_notes(written: _WrittenAnswers, is_verbatim: np.ndarray) -> list[str]:
+    """Return the warnings on answers that may be wrong only because of the form in which they are written."""
+    notes: list[str] = []
+    is_suspect = written.is_wrong & ~is_verbatim & ~written.measure(str.isascii)
+    other_forms = written.count(is_suspect, lambda answer, truths: normalize("NFKC", answer) in truths)
+    if other_forms:
+        notes.append(
+            f"{counted(other_forms, 'answer')} in another Unicode form than the reference, so officially wrong."
+        )
 
-    def each(measure: Callable[[str], object]) -> np.ndarray:
-        return np.array(list(map(measure, texts)))[codes]
+    is_whole_number = written.measure(lambda answer: bool(_WHOLE_NUMBER.fullmatch(answer)))
+    floats = written.count(written.is_wrong & is_whole_number, lambda answer, truths: answer[:-2] in truths)
+    if floats:
+        notes.append(
+            f"{counted(floats, 'answer')} written as 2.0 is for 2, so officially wrong. Store answers as text."
+        )
 
-    verbatim = under(None) > 0
-    alike = count(wrong & ~verbatim & ~each(str.isascii), lambda one, its: normalize("NFKC", one) in its)
-    floats = count(wrong & each(lambda one: bool(_WHOLE_NUMBER.fullmatch(one))), lambda one, its: one[:-2] in its)
-    sentences = (wrong & (each(lambda one: len(clean(one).split())) >= _SENTENCE + references.most_words[rows])).sum()
-    erased = count(~wrong & ~verbatim, lambda one, its: _matches_once_erased(one, its, variant))
-    notes = {
-        f"{counted(alike, 'answer')} in another Unicode form than the reference, so officially wrong.": alike,
-        f"{counted(floats, 'answer')} written as 2.0 is for 2, so officially wrong. Store answers as text.": floats,
-        f"{counted(sentences, 'answer')} as whole sentences, so officially wrong. Prompt for a single word or phrase; "
-        "or for <answer> tags, and pass --clean.": sentences and sentences >= _MANY * len(codes),
-    }
-    found = _output_notes(Coded(codes, texts), "answer") + [note for note in notes if notes[note]]
-    if erased >= _SOME * len(codes):
-        found.append(
+    word_counts = written.measure(lambda answer: len(clean(answer).split()))
+    is_sentence = word_counts >= _SENTENCE + written.references.most_words[written.rows]
+    sentences = int((written.is_wrong & is_sentence).sum())
+    if sentences >= _MANY * len(written.codes):
+        notes.append(
+            f"{counted(sentences, 'answer')} as whole sentences, so officially wrong. Prompt for a single word or "
+            "phrase; or for <answer> tags, and pass --clean."
+        )
+    return notes
+
+
+def _variant_notes(written: _WrittenAnswers, is_verbatim: np.ndarray, variant: str) -> list[str]:
+    """Return the warnings on answers that another variant of the accuracy would score differently."""
+    notes: list[str] = []
+    is_suspect = ~written.is_wrong & ~is_verbatim
+    erased = written.count(is_suspect, lambda answer, truths: _matches_once_erased(answer, truths, variant))
+    if erased >= _SOME * len(written.codes):
+        exact = written.accuracies("exact")
+        notes.append(
             f"{counted(erased, 'answer')} scored as right only because normalising erases an article, a sign or a "
-            f"symbol. With --accuracy exact, the accuracy over all answers is {100 * under('exact').mean():.2f}."
+            f"symbol. With --accuracy exact, the accuracy over all answers is {100 * exact.mean():.2f}."
         )
-    if variant != "textvqa" and (lenient := under("textvqa"))[wrong].sum() >= _GAP / 100 * len(codes):
-        found.append(
-            f"The {variant} accuracy counts differences of case, punctuation or articles here as wrong. With "
-            f"--accuracy textvqa, the accuracy over all answers is {100 * lenient.mean():.2f}."
-        )
-    return found + _copy_note(bool(verbatim.all()), "answer")
+    if variant != "textvqa":
+        lenient = written.accuracies("textvqa")
+        if lenient[written.is_wrong].sum() >= _GAP / 100 * len(written.codes):
+            notes.append(
+                f"The {variant} accuracy counts differences of case, punctuation or articles here as wrong. With "
+                f"--accuracy textvqa, the accuracy over all answers is {100 * lenient.mean():.2f}."
+            )
+    return notes
 
 
 def question_notes(questions: Coded[str], references: Collection[str], all_equal: bool) -> list[str]:
-    """The warnings that are true of these generated questions, and of the distinct texts of their references."""
+    """Return the warnings that are true of these generated questions, and of the distinct texts of their references."""
     notes = _output_notes(questions, "question")
-    foreign = {one for one in chain(questions.values, references) if not one.isascii()}
-    if sum(bool(_NOT_LATIN.search(one)) for one in foreign) >= max(1, _MANY * len(references)):
+    not_ascii = {text for text in chain(questions.values, references) if not text.isascii()}
+    not_latin = [text for text in not_ascii if _NOT_LATIN.search(text)]
+    if len(not_latin) >= max(1, _MANY * len(references)):
         notes.append("METEOR is for English: its stems, synonyms and weights do not apply to this text.")
     return notes + _copy_note(all_equal, "question")
 
 
 def _output_notes(texts: Coded[str], kind: str) -> list[str]:
-    values, counts = texts.values, np.bincount(texts.codes, minlength=len(texts.values))
+    """Return the warnings on outputs that `--clean` would change, and on empty outputs."""
+    values = texts.values
+    counts = np.bincount(texts.codes, minlength=len(values))
     suspects = np.flatnonzero(pc.match_substring_regex(pa.array(values, pa.large_string()), MARKS))
-    marked = int(sum(counts[at] for at in suspects.tolist() if clean(values[at]) != values[at].strip()))
-    empty = int(counts[[not text.strip() for text in values]].sum())
-    notes = {
-        f"{counted(marked, kind)} with <think> reasoning, tags, special tokens, brackets or a lead such as "
-        '"Answer:", scored as written. --clean removes those.': marked >= _SOME * len(texts),
-        f"{counted(empty, f'empty {kind}')}.": empty,
-    }
-    return [note for note, count in notes.items() if count]
+    marked = int(sum(counts[code] for code in suspects.tolist() if clean(values[code]) != values[code].strip()))
+    is_empty = [not text.strip() for text in values]
+    empty = int(counts[is_empty].sum())
+    notes: list[str] = []
+    if marked >= _SOME * len(texts):
+        notes.append(
+            f"{counted(marked, kind)} with <think> reasoning, tags, special tokens, brackets or a lead such as "
+            '"Answer:", scored as written. --clean removes those.'
+        )
+    if empty:
+        notes.append(counted(empty, f"empty {kind}") + ".")
+    return notes
 
 
 def _copy_note(all_equal: bool, kind: str) -> list[str]:
-    note = f"Every {kind} equals its reference. If this column is not the model's output, name that with --column."
-    return [note] * all_equal
+    if not all_equal:
+        return []
+    return [f"Every {kind} equals its reference. If this column is not the model's output, name that with --column."]
 
 
 def _matches_once_erased(answer: str, truths: Sequence[str], variant: str) -> bool:
-    """Whether it matches only references that differ from it in a sign, or of which normalising leaves nothing."""
-    of_answer, of_truth = VARIANTS[variant](truths)
-    matched = {truth.strip().lower() for truth in truths if of_truth(truth) == of_answer(answer)}
-    if not of_answer(answer):
+    """Return whether the answer matches only references that differ from it in a sign, or that normalise to nothing."""
+    normalise_answer, normalise_truth = VARIANTS[variant](truths)
+    matched = {truth.strip().lower() for truth in truths if normalise_truth(truth) == normalise_answer(answer)}
+    if not normalise_answer(answer):
         return answer.strip().lower().strip("().") not in {truth.strip("().") for truth in matched}
     return "</" not in answer and all(_SIGNS.findall(truth) != _SIGNS.findall(answer) for truth in matched)

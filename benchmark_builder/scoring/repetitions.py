@@ -1,4 +1,4 @@
-"""Which runs of one system are repetitions of their own, and which are copies. For comparisons and reports."""
+"""Tells which runs of one system are repetitions of their own and which are copies, for comparisons and reports."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from benchmark_builder.scoring.scorer import Evaluation
 
 @dataclass(frozen=True)
 class Repetition:
-    """One run of a system."""
+    """A repetition is one run of a system."""
 
     name: str  # for messages
     seed: str | None  # from `run.json`, or the predictions' `seed`. A file's name says nothing.
@@ -30,34 +30,30 @@ class Repetition:
 
     @classmethod
     def of(cls, name: str, evaluation: Evaluation, info: RunInfo) -> "Repetition":
-        """`info` is the run's record, which is empty for a file that has none."""
+        """Return the repetition that was evaluated. `info` is the run's record, or an empty one if it has none."""
         seeds = declared(evaluation.predictions.files, "seed") if info.seed is None else {str(info.seed)}
         seed = seeds.pop().removesuffix(".0") if len(seeds) == 1 else None
         order = tuple(evaluation.score.order or info.order)
         inputs = {f"{split} images": digest for split, digest in info.images.items()}
         inputs |= {f"weights of {model}": revision for model, revision in info.revisions.items()}
-        return cls(name, seed, order, protocol_of(evaluation.score).get("novel"), _content(evaluation), inputs)
+        fold = protocol_of(evaluation.score).get("novel")
+        return cls(name, seed, order, fold, _content(evaluation), inputs)
 
 
 def without_copies(repetitions: Sequence[Repetition]) -> list[int]:
-    """The positions of those of one system's runs that count. One seed with two different results is refused.
+    """Return the positions of those runs of one system that count. One seed with two different results is refused.
 
     A run is a copy if it has another's outputs, unless the two have different recorded seeds. Runs that saw other
     images, or began with other pretrained weights, are refused too.
     """
-    for one, other in combinations(repetitions, 2):
-        for what in sorted(one.inputs.keys() & other.inputs.keys()):
-            if one.inputs[what] != other.inputs[what] and set(one.order) == set(other.order):
-                raise CvbError(
-                    f"{one.name} and {other.name} had different {what}, so they are not repetitions of one "
-                    "experiment. Leave one out, or run it again."
-                )
-    kept: list[int] = []
-    for position in sorted(range(len(repetitions)), key=lambda at: repetitions[at].seed is None):
+    _refuse_different_inputs(repetitions)
+    with_seed_first = sorted(range(len(repetitions)), key=lambda position: repetitions[position].seed is None)
+    kept: dict[int, Repetition] = {}
+    for position in with_seed_first:
         run = repetitions[position]
-        original = next((repetitions[at] for at in kept if _is_same_repetition(run, repetitions[at])), None)
+        original = next((other for other in kept.values() if _is_same_repetition(run, other)), None)
         if original is None:
-            kept.append(position)
+            kept[position] = run
         elif original.content == run.content:
             log.warning(f"{run.name} is a copy of {original.name}, with the same predictions. They count as one run.")
         else:
@@ -68,19 +64,33 @@ def without_copies(repetitions: Sequence[Repetition]) -> list[int]:
     return sorted(kept)
 
 
-def _is_same_repetition(one: Repetition, other: Repetition) -> bool:
-    if one.fold != other.fold or (one.order and other.order and one.order != other.order):
+def _refuse_different_inputs(repetitions: Sequence[Repetition]) -> None:
+    """Refuse two runs on the same tasks that had different images or pretrained weights."""
+    for run, other in combinations(repetitions, 2):
+        for input_name in sorted(run.inputs.keys() & other.inputs.keys()):
+            if run.inputs[input_name] != other.inputs[input_name] and set(run.order) == set(other.order):
+                raise CvbError(
+                    f"{run.name} and {other.name} had different {input_name}, so they are not repetitions of one "
+                    "experiment. Leave one out, or run it again."
+                )
+
+
+def _is_same_repetition(run: Repetition, other: Repetition) -> bool:
+    if run.fold != other.fold or (run.order and other.order and run.order != other.order):
         return False
-    if one.seed is None or other.seed is None:
-        return one.content == other.content
-    return one.seed == other.seed
+    if run.seed is None or other.seed is None:
+        return run.content == other.content
+    return run.seed == other.seed
 
 
 def _content(evaluation: Evaluation) -> str:
+    """Return a digest of the outputs that were scored."""
     scored = evaluation.scored
     if isinstance(scored, Answers):
-        texts, codes = scored.texts, scored.codes[: scored.stages]
+        texts = scored.texts
+        codes = scored.codes[: scored.stages]
     else:
-        texts, codes = scored.queries.texts.values, scored.queries.texts.codes
+        texts = scored.queries.texts.values
+        codes = scored.queries.texts.codes
     hashes = np.append(pd.util.hash_array(np.array(texts, dtype=object)), np.uint64(0))  # the code -1 finds the 0
     return hashlib.sha256(hashes[codes].tobytes()).hexdigest()

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A score, with what it was computed from."""
+    """An evaluation is a score together with what it was computed from."""
 
     score: Score
     statistics: Statistics  # for a paired bootstrap
@@ -47,7 +47,7 @@ class Evaluation:
 
     @property
     def rows(self) -> Integers:
-        """The rows of the split that the metrics cover."""
+        """Return the rows of the split that the metrics cover."""
         return self.scored.measured_rows if isinstance(self.scored, Answers) else self.scored.rows
 
 
@@ -109,14 +109,17 @@ def score(
     )
     if details is not None:
         check_name(Path(details))
-    evaluation = evaluate(predictions, None if manifest is None else load(manifest), split, options)
-    result, scored, references = evaluation.score, evaluation.scored, evaluation.references
+    loaded_manifest = None if manifest is None else load(manifest)
+    evaluation = evaluate(predictions, loaded_manifest, split, options)
+    result = evaluation.score
+    scored = evaluation.scored
+    references = evaluation.references
     if by:
-        named = [by] if isinstance(by, str) else by
-        result = replace(result, by={column: by_column(column, scored, references) for column in named})
+        by_columns = [by] if isinstance(by, str) else by
+        result = replace(result, by={column: by_column(column, scored, references) for column in by_columns})
     if details is not None:
-        inputs = [*(file.table.path for file in evaluation.predictions.files), references.manifest.path]
-        check_output(details, [*inputs, references_as_published], option="--details")
+        paths = [file.table.path for file in evaluation.predictions.files]
+        check_output(details, [*paths, references.manifest.path, references_as_published], option="--details")
         write_details(Path(details).expanduser(), result, scored, evaluation.predictions, references)
     for note in result.notes:
         log.warning(note)
@@ -131,9 +134,10 @@ def evaluate(
     likely: Sequence[Manifest] = (),
     read: Sequence[Predictions] = (),
 ) -> Evaluation:
-    """`score` without its warnings. Without a `manifest`, those that are `likely` are tried first.
+    """Score the predictions as `score` does, but log none of its warnings, and return the whole evaluation.
 
-    `read` are the predictions' files, if the caller has read them already.
+    Without a `manifest`, the `likely` manifests are tried first. `read` holds the predictions' files, if the caller has
+    read them already.
     """
     if options.accuracy is not None and options.accuracy not in VARIANTS:
         raise unknown("accuracy", options.accuracy, VARIANTS)
@@ -145,24 +149,10 @@ def evaluate(
         manifest, split = _as_recorded(file.table.path, manifest, split, likely)
     files = [_with_skipped_images(file) for file in files]
     references = find_references(files, manifest, split, likely, options.ignore_unknown)
-    name = references.manifest.name
     if options.tasks is None:
         options = replace(options, tasks=declared_tasks(files, references.manifest))
     options = replace(options, subset=options.subset or declare_subset(files))
-    if references.kind == "answer":
-        if options.references_as_published or options.tokens:
-            raise CvbError(
-                f"--references-as-published and --tokens are for generated questions, and {name} takes answers."
-            )
-        scorer: Callable[[Matched, References, Options], tuple[Score, Statistics, Answers | Questions]] = score_answers
-    else:
-        from benchmark_builder.scoring.vqg import score_questions  # brings in Numba
-
-        scorer = score_questions
-        if options.order or options.accuracy or options.novel_group or any(file.stage for file in files):
-            raise CvbError(
-                f"--order, --accuracy, --novel-group and stages are for answers, and {name} takes questions."
-            )
+    scorer = _choose_scorer(files, references, options)
     matched = match(files, references, options)
     if not options.subset and not options.allow_missing and are_of_a_limit(matched, references):
         options = replace(options, subset=True)
@@ -173,8 +163,27 @@ def evaluate(
     return Evaluation(result, statistics, references, matched, scored)
 
 
+def _choose_scorer(
+    files: Sequence[Predictions], references: References, options: Options
+) -> Callable[[Matched, References, Options], tuple[Score, Statistics, "Answers | Questions"]]:
+    """Return the scorer for the manifest's kind of prediction. Refuse the options that are for the other kind."""
+    name = references.manifest.name
+    if references.kind == "answer":
+        if options.references_as_published or options.tokens:
+            raise CvbError(
+                f"--references-as-published and --tokens are for generated questions, and {name} takes answers."
+            )
+        return score_answers
+
+    from benchmark_builder.scoring.vqg import score_questions  # brings in Numba
+
+    if options.order or options.accuracy or options.novel_group or any(file.stage for file in files):
+        raise CvbError(f"--order, --accuracy, --novel-group and stages are for answers, and {name} takes questions.")
+    return score_questions
+
+
 def _with_skipped_images(file: Predictions) -> Predictions:
-    """The predictions, labelled with the images that their run skipped. An earlier cvb wrote no such label."""
+    """Return the predictions, labelled with the images that their run skipped. An earlier cvb wrote no such label."""
     skipped = read_origin(file.table.path).skipped_images
     if not skipped or file.declares("skipped_images"):
         return file
@@ -184,14 +193,17 @@ def _with_skipped_images(file: Predictions) -> Predictions:
 def _as_recorded(
     file: Path, manifest: Manifest | None, split: str | None, likely: Sequence[Manifest]
 ) -> tuple[Manifest | None, str | None]:
-    """The manifest and the split for a predictions file: those given, or else its run's. Other data is refused."""
+    """Return the manifest and the split for a predictions file: the caller's, or else those of the file's run.
+
+    A manifest with other data than the run's is refused.
+    """
     run = read_origin(file)
     if split is None and run.split != "test":
         split = run.split
     if run.fingerprint is None:
         return manifest, split
     if manifest is None:
-        known = (one for one in likely if one.fingerprint == run.fingerprint)
+        known = (candidate for candidate in likely if candidate.fingerprint == run.fingerprint)
         manifest = load(next(known, run.manifest or ""), fingerprint=run.fingerprint)
     if manifest.fingerprint[:16] != run.fingerprint[:16]:
         raise CvbError(

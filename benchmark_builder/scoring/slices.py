@@ -22,7 +22,7 @@ _OF_A_SEQUENCE = ("average_accuracy", "forgetting")
 
 
 def by_column(column: str, scored: "Answers | Questions", references: References) -> dict[str, dict[str, Any]]:
-    """For each value, its number of `questions` and its metrics. The most frequent value comes first."""
+    """Return the number of `questions` and the metrics for each value of the column, the most frequent value first."""
     values, names = pd.factorize(_values(column, references)[scored.rows], sort=True)
     slices = _of_answers(scored, values) if isinstance(scored, Answers) else scored.by_value(values)
     ranked = sorted(zip(names, slices, strict=True), key=lambda pair: -pair[1]["questions"])
@@ -30,13 +30,16 @@ def by_column(column: str, scored: "Answers | Questions", references: References
 
 
 def _values(column: str, references: References) -> np.ndarray:
-    """Each row's value as text. A user's own column goes before one of cvb's that has its name."""
-    manifest, known = references.manifest, references.manifest.columns(references.split)
-    spellings = {plain_name(name): name for name in known} | {name: name for name in known}
-    wanted = (RENAMED + column, column, plain_name(RENAMED + column), plain_name(column))
-    if (name := next(filter(None, map(spellings.get, wanted)), None)) is None:
-        again = " If the manifest was made without it, build or import it again: its fingerprint will not change."
-        raise CvbError(f"--by: {unknown('column', column, known)}{again}")
+    """Return each row's value as text. A user's own column goes before one of cvb's that has its name."""
+    manifest = references.manifest
+    known = manifest.columns(references.split)
+    name_by_spelling = {plain_name(name): name for name in known} | {name: name for name in known}
+    spellings = (RENAMED + column, column, plain_name(RENAMED + column), plain_name(column))
+    candidates = [name_by_spelling[spelling] for spelling in spellings if name_by_spelling.get(spelling)]
+    if not candidates:
+        remedy = " If the manifest was made without it, build or import it again: its fingerprint will not change."
+        raise CvbError(f"--by: {unknown('column', column, known)}{remedy}")
+    name = candidates[0]
     values = manifest._arrow(references.split, [name])[name]
     if pa.types.is_nested(values.type):
         raise CvbError(f"--by needs a column with one value for each question, and {name} holds lists.")
@@ -44,19 +47,34 @@ def _values(column: str, references: References) -> np.ndarray:
 
 
 def _of_answers(answers: Answers, values: Integers) -> list[dict[str, Any]]:
-    """The `accuracy` is over the questions; in a sequence, over those of its tasks after the last stage."""
-    stages, tasks = answers.stages, len(answers.order or answers.tasks)
-    cells, size = values * len(answers.tasks) + answers.task_of, (values.max() + 1) * len(answers.tasks)
-    sums = np.array([np.bincount(cells, stage, size) for stage in (*answers.scores[:stages], None)])
-    sums = sums.reshape(stages + 1, -1, len(answers.tasks))[..., :tasks].swapaxes(0, 1)  # (values, stages + 1, tasks)
-    slices = []
-    for *by_stage, counts in sums:
-        tested = ~np.isnan(by_stage[-1])
+    """Return the number of `questions` and the metrics for each value. `values` numbers each question's value.
+
+    The `accuracy` is over the questions. In a sequence, it is over the questions of its tasks, after the last stage.
+    """
+    slices: list[dict[str, Any]] = []
+    for *by_stage, counts in _sums_by_value(answers, values):
+        is_tested = ~np.isnan(by_stage[-1])
         with np.errstate(invalid="ignore"):
-            figures = {"accuracy": by_stage[-1][tested].sum() / counts[tested].sum()}
+            figures = {"accuracy": by_stage[-1][is_tested].sum() / counts[is_tested].sum()}
             if answers.order:
-                metrics = continual_metrics(np.array(by_stage) / counts, np.flatnonzero(counts == 0).tolist())
+                empty_columns = np.flatnonzero(counts == 0).tolist()
+                metrics = continual_metrics(np.array(by_stage) / counts, empty_columns)
                 figures |= {name: metrics[name] for name in _OF_A_SEQUENCE if name in metrics}
         known = {name: float(value) for name, value in figures.items() if not np.isnan(value)}
-        slices.append({"questions": int(counts[tested].sum()), **known})
+        slices.append({"questions": int(counts[is_tested].sum()), **known})
     return slices
+
+
+def _sums_by_value(answers: Answers, values: Integers) -> np.ndarray:
+    """Return (values, stages + 1, tasks) sums: of the scores in each stage, and then the number of questions.
+
+    In a sequence, only the tasks of its order count.
+    """
+    task_count = len(answers.tasks)
+    cells = values * task_count + answers.task_of
+    cell_count = (values.max() + 1) * task_count
+    score_sums = [np.bincount(cells, scores, cell_count) for scores in answers.scores[: answers.stages]]
+    question_counts = np.bincount(cells, minlength=cell_count)
+    sums = np.array([*score_sums, question_counts]).reshape(answers.stages + 1, -1, task_count)
+    measured_count = len(answers.order or answers.tasks)
+    return sums[..., :measured_count].swapaxes(0, 1)

@@ -27,92 +27,122 @@ from benchmark_builder.scoring.statistics.bootstrap import Floats, Statistics
 
 
 def score_answers(predictions: Matched, references: References, options: Options) -> tuple[Score, Statistics, Answers]:
-    """The score, its statistics per image, and each answer's accuracy."""
-    files, manifest = predictions.files, references.manifest
-    novel_group = find_novel_group(files, references, options.novel_group)
+    """Return the score, its statistics per image, and each answer's accuracy."""
+    manifest = references.manifest
+    novel_group = find_novel_group(predictions.files, references, options.novel_group)
     answers = arrange(predictions, references, options)
-    rows, order, stages = answers.rows, answers.order, answers.stages
+    stages = answers.stages
 
-    novel = rows_in_group(references, novel_group)[rows] if novel_group else None
-    images = np.unique(references.images[rows], return_inverse=True)[1]
-    statistics = _statistics(answers, images, novel, manifest._metadata.scoring.six_tasks)
-    names = [name for name in statistics.aggregate(np.ones(statistics.rows.shape[1])) if not name.startswith("cell")]
-    last = [_cell(stages - 1, at) for at in range(len(answers.tasks))]
-    values, intervals = statistics.values(), statistics.intervals([*names, *last])
-    left_out = [name for name in names if name not in values and is_shown(name, manifest.name)]
-    matrix = [[values.get(_cell(k, j)) for j in range(stages)] for k in range(len(answers.scores))]
+    is_novel = rows_in_group(references, novel_group)[answers.rows] if novel_group else None
+    images = np.unique(references.images[answers.rows], return_inverse=True)[1]
+    statistics = _statistics(answers, images, is_novel, manifest._metadata.scoring.six_tasks)
+    all_names = statistics.aggregate(np.ones(statistics.rows.shape[1])).keys()
+    metric_names = [name for name in all_names if not name.startswith("cell")]
+    last_cells = [_cell(stages - 1, task) for task in range(len(answers.tasks))]
+    values = statistics.values()
+    intervals = statistics.intervals(metric_names + last_cells)
+    left_out = [name for name in metric_names if name not in values and is_shown(name, manifest.name)]
+    matrix = [[values.get(_cell(stage, task)) for task in range(stages)] for stage in range(len(answers.scores))]
     score = Score(
-        signature=signature(
-            manifest,
-            split=references.split,
-            tasks=name_tasks(answers.measured_rows, references),
-            questions=name_subset(answers.measured_rows, references),
-            accuracy=answers.variant,
-            order=format_tasks(order, manifest.tasks) if order else None,
-            **options.of_reading(),
-            novel=novel_group,
-            skipped=skipped_images(files),
-            images=image_control(files),
-        ),
+        signature=_signature(answers, novel_group, predictions, references, options),
         manifest=manifest.name,
         origin=manifest.origin,
-        metrics={name: values[name] for name in names if name in values},
-        intervals={name: intervals[name] for name in names if name in intervals},
+        metrics={name: values[name] for name in metric_names if name in values},
+        intervals={name: intervals[name] for name in metric_names if name in intervals},
         tasks={
             task: {"questions": count, "accuracy": values[cell], "interval": intervals.get(cell)}
-            for task, count, cell in zip(answers.tasks, answers.counts.tolist(), last, strict=True)
+            for task, count, cell in zip(answers.tasks, answers.counts.tolist(), last_cells, strict=True)
             if cell in values
         },
-        order=order,
-        matrix=matrix[:stages] if order else None,
+        order=answers.order,
+        matrix=matrix[:stages] if answers.order else None,
         untrained=matrix[UNTRAINED] if answers.has_untrained else None,
         notes=_notes(answers, left_out, references) + answer_notes(answers, references),
     )
     return score, statistics, answers
 
 
+def _signature(
+    answers: Answers, novel_group: str | None, predictions: Matched, references: References, options: Options
+) -> str:
+    manifest = references.manifest
+    return signature(
+        manifest,
+        split=references.split,
+        tasks=name_tasks(answers.measured_rows, references),
+        questions=name_subset(answers.measured_rows, references),
+        accuracy=answers.variant,
+        order=format_tasks(answers.order, manifest.tasks) if answers.order else None,
+        **options.of_reading(),
+        novel=novel_group,
+        skipped=skipped_images(predictions.files),
+        images=image_control(predictions.files),
+    )
+
+
 def _statistics(
     answers: Answers, images: Integers, novel: NDArray[np.bool_] | None, six_tasks: Sequence[str]
 ) -> Statistics:
-    """Per image and task: the sum of the scores for each stage, then the number of questions.
+    """Return the statistics per image, from which every metric and every cell of the accuracy matrix is computed.
 
-    `novel` is true for the questions of a group that training left out. Those are summed apart from the others.
+    `novel` is true for the questions of a group that training left out.
     """
-    tasks, stages, is_sequence = answers.tasks, answers.stages, bool(answers.order)
-    shape = (1 if novel is None else 2, len(answers.scores) + 1, len(tasks))
-    sums = np.zeros((images.max() + 1, *shape))
-    part = np.zeros_like(images) if novel is None else novel.astype(np.intp)
-    cells = np.ravel_multi_index((images, part, answers.task_of), size := sums[:, :, 0].shape)
-    for stage, values in enumerate([*answers.scores, np.ones(len(images))]):
-        sums[:, :, stage] = np.bincount(cells, values, np.prod(size)).reshape(size)
-    trained, has_untrained = answers.order or tasks, answers.has_untrained
-    left_out = np.flatnonzero(answers.counts == 0).tolist()
-    empty = {tasks[at] for at in left_out}
-    six_tasks = six_tasks if empty.isdisjoint(six_tasks) else []
+    sums = _sums_by_image(answers, images, novel)
+    shape = sums.shape[1:]
+    stages = answers.stages
+    is_sequence = bool(answers.order)
+    has_untrained = answers.has_untrained
+    trained_tasks = answers.order or answers.tasks
+    empty_columns = np.flatnonzero(answers.counts == 0).tolist()
+    empty_tasks = {answers.tasks[column] for column in empty_columns}
+    if not empty_tasks.isdisjoint(six_tasks):
+        six_tasks = []
 
     def aggregate(flat: Floats) -> dict[str, Floats]:
         parts = flat.reshape(*flat.shape[:-1], *shape)
         summed = parts.sum(axis=-3)
         cells = _accuracies(summed)
-        matrix = cells[..., :stages, : len(trained)]
+        matrix = cells[..., :stages, : len(trained_tasks)]
         if is_sequence:
-            metrics = continual_metrics(matrix, left_out, cells[..., UNTRAINED, :stages] if has_untrained else None)
+            untrained = cells[..., UNTRAINED, :stages] if has_untrained else None
+            metrics = continual_metrics(matrix, empty_columns, untrained)
         else:
             overall = summed[..., 0, :].sum(axis=-1) / summed[..., -1, :].sum(axis=-1)
-            average = np.delete(matrix, left_out, axis=-1).mean(axis=(-2, -1))
+            average = np.delete(matrix, empty_columns, axis=-1).mean(axis=(-2, -1))
             metrics = {"accuracy": overall, "average_accuracy": average}
         if novel is None:
-            metrics |= six_task_metrics(matrix, trained, six_tasks)
+            metrics |= six_task_metrics(matrix, trained_tasks, six_tasks)
         else:
-            on_seen, on_novel = np.moveaxis(_accuracies(parts)[..., :stages, : len(trained)], -3, 0)
-            metrics |= composition_metrics(on_novel, on_seen, trained, six_tasks, empty)
-        return metrics | {_cell(k, j): cells[..., k, j] for k, j in np.ndindex(cells.shape[-2:])}
+            on_seen, on_novel = np.moveaxis(_accuracies(parts)[..., :stages, : len(trained_tasks)], -3, 0)
+            metrics |= composition_metrics(on_novel, on_seen, trained_tasks, six_tasks, empty_tasks)
+        for stage, task in np.ndindex(cells.shape[-2:]):
+            metrics[_cell(stage, task)] = cells[..., stage, task]
+        return metrics
 
     return Statistics(sums.reshape(len(sums), -1), aggregate)
 
 
+def _sums_by_image(answers: Answers, images: Integers, novel: NDArray[np.bool_] | None) -> Floats:
+    """Return (images, parts, stages + 1, tasks) sums: of the scores in each stage, and then the number of questions.
+
+    The questions for which `novel` is true are summed apart from the others, in a second part.
+    """
+    if novel is None:
+        part_count = 1
+        part_of = np.zeros_like(images)
+    else:
+        part_count = 2
+        part_of = novel.astype(np.intp)
+    sums = np.zeros((images.max() + 1, part_count, len(answers.scores) + 1, len(answers.tasks)))
+    stage_shape = sums[:, :, 0].shape
+    cells = np.ravel_multi_index((images, part_of, answers.task_of), stage_shape)
+    for stage, values in enumerate([*answers.scores, np.ones(len(images))]):
+        sums[:, :, stage] = np.bincount(cells, values, np.prod(stage_shape)).reshape(stage_shape)
+    return sums
+
+
 def _accuracies(sums: Floats) -> Floats:
-    """From (..., stages + 1, tasks) sums, whose last row counts the questions, to (..., stages, tasks) accuracies."""
+    """Return (..., stages, tasks) accuracies from (..., stages + 1, tasks) sums, whose last row counts questions."""
     return sums[..., :-1, :] / sums[..., -1:, :]
 
 
@@ -121,13 +151,20 @@ def _cell(stage: int, task: int) -> str:
 
 
 def _notes(answers: Answers, metrics_left_out: list[str], references: References) -> list[str]:
-    total, present, missing = len(references.ids), set(references.tasks), int(answers.missing.sum())
-    empty = [task for task in answers.tasks if task not in present]
-    notes = {
-        f"Only {len(answers.rows):,} of the {total:,} questions are scored.": len(answers.rows) < total,
-        f"Left out of the averages, for having no {references.split} questions: {', '.join(empty)}.": empty,
-        f"{counted(missing, 'missing prediction')}, scored as wrong.": missing,
-        f"Left out, for cells without predictions: {', '.join(metrics_left_out)}.": metrics_left_out,
-        "Forgetting and backward transfer need two tasks or more.": answers.order and answers.stages == 1,
-    }
-    return [note for note, applies in notes.items() if applies]
+    """Return the warnings on what the score leaves out."""
+    notes: list[str] = []
+    total = len(references.ids)
+    if len(answers.rows) < total:
+        notes.append(f"Only {len(answers.rows):,} of the {total:,} questions are scored.")
+    present = set(references.tasks)
+    empty_tasks = [task for task in answers.tasks if task not in present]
+    if empty_tasks:
+        notes.append(f"Left out of the averages, for having no {references.split} questions: {', '.join(empty_tasks)}.")
+    missing = int(answers.missing.sum())
+    if missing:
+        notes.append(f"{counted(missing, 'missing prediction')}, scored as wrong.")
+    if metrics_left_out:
+        notes.append(f"Left out, for cells without predictions: {', '.join(metrics_left_out)}.")
+    if answers.order and answers.stages == 1:
+        notes.append("Forgetting and backward transfer need two tasks or more.")
+    return notes
