@@ -10,7 +10,7 @@ import torch
 share: ContextVar[float] = ContextVar("share", default=1.0)  # of the card, that this run may plan on
 
 _USABLE = 0.85  # of the free memory. The rest is for the optimizer, the next batches and fragmentation.
-_TRIED = 2
+_TRIED = 2  # the count in the trial of `how_many_fit`
 
 
 def is_available() -> bool:
@@ -18,31 +18,37 @@ def is_available() -> bool:
 
 
 def prefetches() -> bool:
-    """Whether training prepares its next batches in another thread. A CPU has no idle core for that."""
+    """Return whether training prepares its next batches in another thread. A CPU has no idle core for that."""
     return is_available()
 
 
 def tokens_between_checks() -> int:
-    """How often decoding asks whether all rows have ended. Each time, the processor must wait for a GPU."""
+    """Return how many tokens decoding writes before it asks whether all rows have ended.
+
+    Each time that it asks, the processor must wait for a GPU.
+    """
     return 16 if is_available() else 1
 
 
 def how_many_fit(work: Callable[[int], object]) -> int:
-    """The largest count for which `work(count)` fits in free memory, judged by a trial with two. On a CPU it is 1."""
+    """Return the largest count for which `work(count)` fits in free memory, judged by a trial with two.
+
+    On a CPU the result is always 1.
+    """
     if not is_available():
         return 1
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    bytes_before = torch.cuda.memory_allocated()
     try:
         work(_TRIED)
     except torch.OutOfMemoryError:
         return 1
-    bytes_for_each = max(1, (torch.cuda.max_memory_allocated() - before) / _TRIED)
+    bytes_for_each = max(1, (torch.cuda.max_memory_allocated() - bytes_before) / _TRIED)
     return max(1, int(_USABLE * _free_bytes() / bytes_for_each))
 
 
 def _free_bytes() -> float:
-    """What no program is using of the card, as far as it lies within this run's share."""
+    """Return how many bytes of the card no program is using, as far as they lie within this run's share."""
     release_memory()
     free, total = torch.cuda.mem_get_info()
     return min(free, share.get() * total - torch.cuda.memory_allocated())
@@ -56,10 +62,11 @@ def release_memory() -> None:
 
 @contextmanager
 def tf32() -> Iterator[None]:
-    """Within this, a GPU may multiply float32 matrices on its tensor cores, with ten bits of mantissa."""
+    """Within the block, a GPU may multiply float32 matrices on its tensor cores, with ten bits of mantissa."""
     matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    previous_precision = matmul.fp32_precision
+    matmul.fp32_precision = "tf32"
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        matmul.fp32_precision = previous_precision

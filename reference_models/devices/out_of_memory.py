@@ -25,7 +25,7 @@ def _is_out_of_memory(error: RuntimeError) -> bool:
 
 @contextmanager
 def explained(activity: str, remedy: str) -> Iterator[None]:
-    """Within this, running out of memory is a `CvbError` that names the `activity` and gives the `remedy`."""
+    """Within the block, running out of memory raises a `CvbError` that names the `activity` and gives the `remedy`."""
     try:
         yield
     except RuntimeError as error:
@@ -36,15 +36,16 @@ def explained(activity: str, remedy: str) -> Iterator[None]:
 
 @dataclass
 class ShrinkingBatches:
-    """Cuts work into batches of `size`, and halves that size for good whenever memory runs out."""
+    """This class cuts work into batches of `size`. Whenever memory runs out, all later batches are half as large."""
 
     size: int
     activity: str  # for the warning, such as "answering"
 
     def map(self, work: Callable[[Sequence[T]], R], items: Sequence[T]) -> Iterator[R]:
-        """`work`'s result for each batch of the items, in order. If a single item does not fit, the error is raised.
+        """Yield the result of `work` for each batch of the items, in order.
 
-        A batch that failed is given again in parts, so `work` must change nothing before it has succeeded.
+        A batch that failed is given again in parts, so `work` must change nothing before it has succeeded. If a single
+        item does not fit in memory, the error is raised.
         """
         start = 0
         while start < len(items):

@@ -18,6 +18,7 @@ _PATIENCE = timedelta(days=1)  # the others wait while the first process extract
 
 @cache
 def _group() -> Any:
+    """Return `accelerate`'s state of the processes, or None if there is only one process."""
     if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return None
     from accelerate import PartialState
@@ -29,16 +30,17 @@ def _group() -> Any:
 
 
 def count() -> int:
+    """Return the number of processes in the run."""
     return _group().num_processes if _group() else 1
 
 
 def rank() -> int:
-    """This process's number, from 0. Only the first writes the run's files."""
+    """Return this process's number, from 0. Only the first process writes the run's files."""
     return _group().process_index if _group() else 0
 
 
 def local_rank() -> int | None:
-    """The number of this process's GPU, if there are several processes."""
+    """Return the number of this process's GPU, or None if there is only one process."""
     return _group().local_process_index if _group() else None
 
 
@@ -50,17 +52,17 @@ def wait() -> None:
 
 @contextmanager
 def main_first() -> Iterator[None]:
-    """The first process runs the block, and then the others, which find what it has written."""
-    if rank():
+    """Let the first process run the block before the others, so that they find the files that it has written."""
+    if rank() != 0:
         wait()
     yield
-    if not rank():
+    if rank() == 0:
         wait()
     wait()
 
 
 def value_of_first(value: int) -> int:
-    """The value that the first process has given, in every process."""
+    """Return, in every process, the value that the first process has given."""
     if not _group():
         return value
     from accelerate.utils import broadcast_object_list
@@ -73,5 +75,6 @@ def sum_in_place(tensors: Sequence[Tensor]) -> None:
     from accelerate.utils import reduce
 
     total = reduce(torch.cat([tensor.flatten().float() for tensor in tensors]), "sum")
-    for tensor, part in zip(tensors, total.split([tensor.numel() for tensor in tensors]), strict=True):
+    sizes = [tensor.numel() for tensor in tensors]
+    for tensor, part in zip(tensors, total.split(sizes), strict=True):
         tensor.copy_(part.view_as(tensor))

@@ -23,13 +23,20 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 
 
 def device() -> torch.device:
+    """Return this process's GPU, or the CPU if there is no GPU."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    return torch.device("cuda" if (index := processes.local_rank()) is None else f"cuda:{index}")
+    gpu_number = processes.local_rank()
+    if gpu_number is None:
+        return torch.device("cuda")
+    return torch.device(f"cuda:{gpu_number}")
 
 
 def to_device(batch: Any) -> Any:
-    """A tensor, or a tuple, list, dictionary or dataclass of them, on the device. A GPU's copy is not waited for."""
+    """Return the batch on the device. A batch is a tensor, or a tuple, list, dictionary or dataclass of tensors.
+
+    The function does not wait until a copy to a GPU is complete.
+    """
     if not torch.cuda.is_available():
         return batch
     if isinstance(batch, torch.Tensor):
@@ -37,7 +44,8 @@ def to_device(batch: Any) -> Any:
     if isinstance(batch, Mapping):
         return type(batch)({key: to_device(value) for key, value in batch.items()})  # type: ignore[call-arg]
     if isinstance(batch, list | tuple):
-        return getattr(batch, "_make", type(batch))(map(to_device, batch))
+        from_items = getattr(batch, "_make", type(batch))  # a named tuple has `_make`
+        return from_items(to_device(item) for item in batch)
     if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
         return dataclasses.replace(batch, **to_device(vars(batch)))
     return batch
@@ -45,10 +53,10 @@ def to_device(batch: Any) -> Any:
 
 @contextmanager
 def attention_backends() -> Iterator[None]:
-    """A context, or a decorator, in which attention chooses among the backends that suit cvb's batches.
+    """Within the block, or the decorated function, attention chooses among the backends that suit cvb's batches.
 
-    It must enclose the backward pass too. Gradient checkpointing computes the forward pass again there, and fails if
-    attention then takes another backend.
+    The block must enclose the backward pass too. Gradient checkpointing computes the forward pass again there, and
+    fails if attention then takes another backend.
     """
     with sdpa_kernel(_ATTENTION):
         yield
@@ -56,29 +64,30 @@ def attention_backends() -> Iterator[None]:
 
 @contextmanager
 def mixed_precision(wanted: bool = True) -> Iterator[None]:
-    """A context that computes in bfloat16 on a GPU that has it. That needs no loss scaling."""
+    """Within the block, compute in bfloat16 if that is `wanted` and the GPU has it. bfloat16 needs no loss scaling."""
     with torch.autocast(device().type, torch.bfloat16, enabled=wanted and _gpu_has_bfloat16()):
         yield
 
 
 def in_float32(head: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> torch.Tensor:
-    """`head(*inputs)`, computed in float32 even within `mixed_precision`.
+    """Return `head(*inputs)`, computed in float32 even within `mixed_precision`.
 
-    It is for a model's last layer. bfloat16 has steps of 0.5 near -100, where GPT-2's logits lie.
+    Use this for a model's last layer. bfloat16 has steps of 0.5 near -100, where GPT-2's logits lie.
     """
     with torch.autocast(device().type, enabled=False):
-        return head(*(one.float() for one in inputs))
+        float_inputs = [tensor.float() for tensor in inputs]
+        return head(*float_inputs)
 
 
 def precision_name(mixed: bool = True) -> str:
-    """The name, in stored files, of the precision within `mixed_precision(mixed)`."""
+    """Return the name that stored files use for the precision within `mixed_precision(mixed)`."""
     return "mixed bfloat16" if mixed and _gpu_has_bfloat16() else "float32"
 
 
 def fastest_dtype() -> torch.dtype:
-    """For frozen weights: bfloat16 on a GPU or a processor that has instructions for it, else float32."""
-    native = _gpu_has_bfloat16() if torch.cuda.is_available() else torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    """Return the type for frozen weights: bfloat16 if the GPU or processor has instructions for it, else float32."""
+    has_bfloat16 = _gpu_has_bfloat16() if torch.cuda.is_available() else torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_bfloat16 else torch.float32
 
 
 def _gpu_has_bfloat16() -> bool:
@@ -86,12 +95,15 @@ def _gpu_has_bfloat16() -> bool:
 
 
 def seed_of(*parts: object) -> int:
-    """A 32-bit seed for the draw that `parts` describe. With no generator's state to save, a run resumes exactly."""
+    """Return a 32-bit seed for the draw that `parts` describe.
+
+    With a seed for each draw there is no generator's state to save, and a run resumes exactly.
+    """
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
 def environment(mixed: bool) -> dict[str, Any]:
-    """The versions, device and precision that a run records. `mixed` says whether it uses `mixed_precision`."""
+    """Return the versions, device and precision that a run records. `mixed` says whether it uses `mixed_precision`."""
     versions = {"cvb": cvb.__version__, "python": python_version()}
     for name in _LIBRARIES:
         try:
