@@ -10,13 +10,22 @@ PREFIX = "crc32:"  # begins the revision of a folder or file, where a model from
 
 # The files that loading a model reads. A model's card, a log or an optimizer's state may lie beside them.
 _MODEL_FILES = (
-    *("*.safetensors", "*.index.json", "*config*.json"),
-    *("tokenizer*", "*vocab*", "*tokens*.json", "merges.txt", "*.model", "*.tiktoken", "chat_template*", "*.jinja"),
+    "*.safetensors",
+    "*.index.json",
+    "*config*.json",
+    "tokenizer*",
+    "*vocab*",
+    "*tokens*.json",
+    "merges.txt",
+    "*.model",
+    "*.tiktoken",
+    "chat_template*",
+    "*.jinja",
 )
 
 
 def crc32(path: Path) -> str:
-    """A file's CRC-32, as eight hexadecimal digits."""
+    """Return a file's CRC-32, as eight hexadecimal digits."""
     crc = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
@@ -25,29 +34,36 @@ def crc32(path: Path) -> str:
 
 
 def local_revision(name: str) -> str | None:
-    """A checksum of the model's folder or the file with this path, or None if there is neither."""
+    """Return a checksum of the model's folder or the file with this path, or None if there is neither."""
     path = Path(name).expanduser()
     if path.is_file():
         return PREFIX + _crc32_once(path)
     if not path.is_dir():
         return None
-    files = [file for file in sorted(path.glob("[!.]*")) if any(fnmatch(file.name, one) for one in _MODEL_FILES)]
-    listing = "\n".join(f"{file.name} {_crc32_once(file)}" for file in files if file.is_file())
-    return f"{PREFIX}{zlib.crc32(listing.encode(errors='replace')):08x}"
+    files = [file for file in sorted(path.glob("[!.]*")) if _is_model_file(file)]
+    listing = "\n".join(f"{file.name} {_crc32_once(file)}" for file in files)
+    crc = zlib.crc32(listing.encode(errors="replace"))
+    return f"{PREFIX}{crc:08x}"
 
 
 def changed_files(revisions: Mapping[str, str]) -> list[str]:
-    """The folders and files among `revisions` that exist, and no longer have their recorded checksum."""
-    local = {name: revision for name, revision in revisions.items() if revision.startswith(PREFIX)}
-    return [name for name, revision in local.items() if local_revision(name) not in (None, revision)]
+    """Return the folders and files among `revisions` that exist, and no longer have their recorded checksum."""
+    recorded = {name: revision for name, revision in revisions.items() if revision.startswith(PREFIX)}
+    return [name for name, revision in recorded.items() if local_revision(name) not in (None, revision)]
+
+
+def _is_model_file(path: Path) -> bool:
+    return any(fnmatch(path.name, pattern) for pattern in _MODEL_FILES) and path.is_file()
 
 
 def _crc32_once(path: Path) -> str:
-    """A process reads a file again only after the file has been written."""
+    """Return a file's CRC-32. A process reads the file again only after the file has been written."""
     status = path.stat()
-    return _crc32_at(path.resolve(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))
+    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return _crc32_at(path.resolve(), stamp)
 
 
 @cache
 def _crc32_at(path: Path, stamp: tuple[int, ...]) -> str:
+    """Return a file's CRC-32. The `stamp` serves only as a part of the cache's key."""
     return crc32(path)

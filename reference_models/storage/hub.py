@@ -28,10 +28,13 @@ _UNUSED_WEIGHTS = "pooler."  # BERT's, which a checkpoint for masked words lacks
 def pinned(
     revisions: dict[str, str], on_new: Callable[[], None] = lambda: None, run: Path | None = None
 ) -> Iterator[None]:
-    """Within the block, a model named in `revisions` loads at that commit. Any other is added, and `on_new` called.
+    """Within the block, a model named in `revisions` loads at that commit.
 
-    A checkpoint holds only the trained weights, so it needs the very base model that it was trained on. A folder's
-    revision is a checksum, and a folder that has changed is refused. One inside the folder `run` is that run's own.
+    Any other model is added to `revisions`, and then `on_new` is called. A checkpoint holds only the trained weights,
+    so it needs the very base model that it was trained on.
+
+    A folder's revision is a checksum, and a folder that has changed is refused. A folder directly inside `run` belongs
+    to that run, and is not pinned.
     """
     token = _PINNED.set(_Pins(revisions, on_new, run))
     try:
@@ -41,9 +44,9 @@ def pinned(
 
 
 def pretrained(kind: str, name: str, dtype: torch.dtype = torch.float32, **options: Any) -> Any:
-    """A model, tokenizer or processor, by the name of its `transformers` class.
+    """Load the model, tokenizer or processor `name`. `kind` is the name of its `transformers` class.
 
-    Weights never come from a pickle, no code comes with them, and a model whose files lack some is refused.
+    Weights never come from a pickle, and no code comes with them. A model whose files lack some weights is refused.
     """
     import transformers
 
@@ -51,11 +54,13 @@ def pretrained(kind: str, name: str, dtype: torch.dtype = torch.float32, **optio
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     folder = Path(name).expanduser()
-    if "Model" in kind:
+    is_model = "Model" in kind
+    if is_model:
         # On a GPU, transformers would otherwise download compiled kernels from the hub, at no pinned revision.
         options |= {"use_safetensors": True, "dtype": dtype, "use_kernels": False}
         options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}  # for `_with_all_weights`
-    options |= {"trust_remote_code": False} if kind.startswith("Auto") else {}
+    if kind.startswith("Auto"):
+        options["trust_remote_code"] = False
     revision = revision_of(name)
     try:
         if folder.is_dir():
@@ -64,11 +69,14 @@ def pretrained(kind: str, name: str, dtype: torch.dtype = torch.float32, **optio
             loaded = getattr(transformers, kind).from_pretrained(name, revision=revision, **options)
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise cannot_load(name, error) from None
-    return _with_all_weights(name, *loaded) if "Model" in kind else loaded
+    if not is_model:
+        return loaded
+    model, report = loaded
+    return _with_all_weights(name, model, report)
 
 
 def _with_all_weights(name: str, model: Any, report: dict[str, Any]) -> Any:
-    """The model, unless `report` says that `transformers` has drawn some of its weights at random."""
+    """Return the model, or raise a `CvbError` if `report` says that `transformers` has drawn some weights at random."""
     lacking = sorted(key for key in report["missing_keys"] if not key.startswith(_UNUSED_WEIGHTS))
     lacking += sorted(key for key, *_ in report["mismatched_keys"])
     if lacking:
@@ -80,9 +88,9 @@ def _with_all_weights(name: str, model: Any, report: dict[str, Any]) -> Any:
 
 
 def revision_of(name: str) -> str | None:
-    """The commit at which a model loads: the pinned one, else the latest, which is then pinned.
+    """Return the commit at which a model loads: the pinned commit, or else the latest, which is then pinned.
 
-    A folder has none. Its checksum is pinned, or compared with the pinned one.
+    For a folder, return None. The folder's checksum is pinned, or compared with the pinned checksum.
     """
     import transformers
 
@@ -99,7 +107,7 @@ def revision_of(name: str) -> str | None:
 
 
 def download(name: str, files: list[str]) -> Path:
-    """The folder that holds these files of a model on the hub."""
+    """Download these files of a model on the hub, and return the folder that holds them."""
     from huggingface_hub import snapshot_download
 
     folder = Path(snapshot_download(name, revision=_pinned_revision(name), allow_patterns=files))
@@ -108,7 +116,7 @@ def download(name: str, files: list[str]) -> Path:
 
 
 def cannot_load(name: str, error: Exception) -> CvbError:
-    """The error for the user. A gated model and a missing package each have their own remedy."""
+    """Return the error to show to the user. A gated model and a missing package each have their own remedy."""
     from huggingface_hub.errors import GatedRepoError
 
     if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
@@ -117,13 +125,14 @@ def cannot_load(name: str, error: Exception) -> CvbError:
             "`hf auth login`, or set HF_TOKEN."
         )
     if isinstance(error, ImportError):
-        return CvbError(f"Cannot load {name}, which needs another package: {' '.join(str(error).split())}")
+        on_one_line = " ".join(str(error).split())
+        return CvbError(f"Cannot load {name}, which needs another package: {on_one_line}")
     reason = str(error).strip().partition("\n")[0]
     return CvbError(f"Cannot load {name}: {reason}\nName a folder that holds it, or use --preset tiny.")
 
 
 def pinned_revisions() -> dict[str, str]:
-    """The revisions of the innermost `pinned` block; none outside any."""
+    """Return the revisions of the innermost `pinned` block. Outside any block, the result is empty."""
     pins = _PINNED.get(None)
     return {} if pins is None else pins.revisions
 
@@ -136,16 +145,20 @@ def _pinned_revision(name: str) -> str | None:
 
 
 def _pin_folder(name: str) -> None:
+    """Pin the checksum of a model's folder, or raise a `CvbError` if another checksum is pinned."""
     pins = _PINNED.get(None)
-    if pins is None or (pins.run is not None and Path(name).expanduser().resolve().parent == pins.run.resolve()):
+    if pins is None:
+        return
+    if pins.run is not None and Path(name).expanduser().resolve().parent == pins.run.resolve():
         return
     revision = str(local_revision(name))
-    if pins.revisions.get(name, revision) != revision:
+    if name in pins.revisions and pins.revisions[name] != revision:
         raise CvbError(f"The content of {name} is not what this work began with. Restore it, or choose another --out.")
     _note(name, revision)
 
 
 def _note(name: str, revision: str) -> None:
+    """Pin the model at this revision, unless the model is pinned already."""
     pins = _PINNED.get(None)
     if pins is not None and name not in pins.revisions:
         pins.revisions[name] = revision

@@ -14,22 +14,23 @@ _DIGITS = 16
 
 
 def image_checksums(manifest: Manifest, image_paths: Iterable[str]) -> dict[str, str]:
-    """The checksum of each of these images that has a file.
+    """Return the checksum of each of these images that has a file.
 
     A file is read only if it is new to this manifest, or has been written, copied or moved since the last call.
     """
     paths = set(image_paths)
     present = sorted(paths.difference(manifest.missing_images(paths)))
     stamps = {path: manifest.image_stamp(path) for path in present}
-    known: dict[str, tuple[str, str]] = {}
+    cached: dict[str, tuple[str, str]] = {}
     with suppress(OSError, CvbError):  # without the cache, every file is read
-        known = read_json(manifest.path / _CACHE_FILE, dict[str, tuple[str, str]])
-    unread = [path for path in present if path not in known or known[path][0] != stamps[path]]
+        cached = read_json(manifest.path / _CACHE_FILE, dict[str, tuple[str, str]])
+    unread = [path for path in present if path not in cached or cached[path][0] != stamps[path]]
     if unread:
         with ThreadPoolExecutor() as pool:
-            found = progress("Reading images", " images", pool.map(manifest.image_checksum, unread), total=len(unread))
-            for path, checksum in zip(unread, found, strict=True):
-                known[path] = stamps[path], checksum[:_DIGITS]
+            checksums = pool.map(manifest.image_checksum, unread)
+            with_progress = progress("Reading images", " images", checksums, total=len(unread))
+            for path, checksum in zip(unread, with_progress, strict=True):
+                cached[path] = (stamps[path], checksum[:_DIGITS])
         with suppress(OSError):  # the manifest's folder may be read-only
-            write_json(manifest.path / _CACHE_FILE, known)
-    return {path: known[path][1] for path in present}
+            write_json(manifest.path / _CACHE_FILE, cached)
+    return {path: cached[path][1] for path in present}

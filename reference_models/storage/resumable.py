@@ -14,16 +14,20 @@ T = TypeVar("T")
 def resumable_map(
     work: Callable[[T], list[list[Any]]], items: Sequence[T], files: Sequence[Sequence[Path]], label: str, unit: str
 ) -> list[list[Any]]:
-    """The lines of all the `files`, in order. The caller deletes the files.
+    """Do the `work` for each item, and return the lines of all the `files`, in order. The caller deletes the files.
 
-    Each item has some of them, and `work` gives the JSON Lines of each. It is called only if one of those is missing.
+    `files` has a group of paths for each item, and `work(item)` returns the JSON Lines for each path of that group.
+    `work` is called only if a file of the group is missing.
     """
-    own = list(zip(items, files, strict=True))[processes.rank() :: processes.count()]
-    for item, its_files in progress(label, unit, own, disable=bool(processes.rank())):
-        if not all(file.exists() for file in its_files):
-            for file, lines in zip(its_files, work(item), strict=True):
+    jobs = list(zip(items, files, strict=True))
+    jobs_of_process = jobs[processes.rank() :: processes.count()]
+    for item, item_files in progress(label, unit, jobs_of_process, disable=processes.rank() != 0):
+        if not all(file.exists() for file in item_files):
+            for file, lines in zip(item_files, work(item), strict=True):
                 write_lines(file, lines)
     processes.wait()
-    results = [read_lines(file) for its_files in files for file in its_files]
+    results: list[list[Any]] = []
+    for item_files in files:
+        results += [read_lines(file) for file in item_files]
     processes.wait()
     return results
