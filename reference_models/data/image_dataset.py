@@ -13,7 +13,7 @@ from reference_models.data.samples import SampleReader
 
 
 class ImageDataset(Dataset[dict[str, Any]]):
-    """The questions of a split, or of some of its tasks.
+    """This dataset holds the questions of a split, or of some of the split's tasks.
 
     An item has `image` (upright, in RGB, or what `transform` makes of that), `question`, `answer`, `answers` (one per
     annotator), `question_id` and `task`. Give a `DataLoader` `collate_fn=ImageDataset.collate`.
@@ -26,7 +26,8 @@ class ImageDataset(Dataset[dict[str, Any]]):
         tasks: str | Sequence[str] | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
     ) -> None:
-        self._samples, self._transform = SampleReader(cvb.load(manifest)).read(split, tasks), transform
+        self._samples = SampleReader(cvb.load(manifest)).read(split, tasks)
+        self._transform = transform
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -34,11 +35,21 @@ class ImageDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = self._samples[index]
         image = sample.image() if self._transform is None else self._transform(sample.image())
-        texts = {name: getattr(sample, name) for name in ("question", "answer", "question_id", "task")}
-        return {"image": image, "answers": list(sample.answers), **texts}
+        return {
+            "image": image,
+            "answers": list(sample.answers),
+            "question": sample.question,
+            "answer": sample.answer,
+            "question_id": sample.question_id,
+            "task": sample.task,
+        }
 
     @staticmethod
     def collate(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """A list for each key. Images that are tensors are stacked."""
-        batch: dict[str, Any] = {key: [item[key] for item in items] for key in items[0]}
-        return batch | ({"image": torch.stack(batch["image"])} if torch.is_tensor(batch["image"][0]) else {})
+        """Return a batch with a list of the items' values for each key. Images that are tensors are stacked."""
+        batch: dict[str, Any] = {}
+        for key in items[0]:
+            batch[key] = [item[key] for item in items]
+        if torch.is_tensor(batch["image"][0]):
+            batch["image"] = torch.stack(batch["image"])
+        return batch

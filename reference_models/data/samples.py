@@ -14,21 +14,31 @@ from reference_models.features.store import Array
 
 # The ground-truth graph gives the answer away, so it is not among these.
 _INPUTS = (
-    *("question_id", "task", "group", "image_path", "question"),
-    *("predicted_scene_graph", "facts", "ocr_tokens", "ocr_boxes"),
+    "question_id",
+    "task",
+    "group",
+    "image_path",
+    "question",
+    "predicted_scene_graph",
+    "facts",
+    "ocr_tokens",
+    "ocr_boxes",
 )
 _BLANK_SIZE = (224, 224)
 
 
 class CutText(str):
-    """A model's output that reached its limit on length before it ended."""
+    """This type marks a model's output that reached the limit on length before it ended."""
 
     __slots__ = ()
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One question about one image. One that has no image, as a replayed one, gets a black one and regions of zeros."""
+    """A sample is one question about one image.
+
+    A sample without an image, such as a replayed sample, gets a black image and regions of zeros.
+    """
 
     task: str  # in a few-shot episode, the category
     question: str  # empty when it is to be written
@@ -46,24 +56,24 @@ class Sample:
 
     @property
     def answer(self) -> str:
-        """The most frequent of the answers, or "" if there is none."""
+        """Return the most frequent of the answers, or "" if there is none."""
         return max(self.answers, key=self.answers.count, default="")
 
     def image(self) -> Image.Image:
-        """The image, upright and in RGB."""
+        """Return the image, upright and in RGB."""
         if self.manifest is None or not self.image_path:
             return Image.new("RGB", _BLANK_SIZE)
         return self.manifest.image(self.image_path)
 
     def with_image_of(self, other: "Sample") -> "Sample":
-        """This question about another sample's image, with all that comes from an image: features, graph and OCR."""
-        own = ("task", "question", "answers", "fact", "question_id", "group")
-        return replace(other, **{name: getattr(self, name) for name in own})
+        """Return a sample with this question and another sample's image, features, graph and OCR tokens."""
+        question_fields = ("task", "question", "answers", "fact", "question_id", "group")
+        return replace(other, **{name: getattr(self, name) for name in question_fields})
 
 
 @dataclass(frozen=True)
 class SampleReader:
-    """Turns a manifest's rows into samples."""
+    """A reader turns a manifest's rows into samples."""
 
     manifest: Manifest
     features: Features | None = None
@@ -71,40 +81,56 @@ class SampleReader:
     graphs: Sequence[tuple[str, ...]] | None = None  # predicted for each row of the feature store, in place of its own
 
     def read(self, split: str, tasks: Sequence[str] | None = None, labelled: bool = True) -> list[Sample]:
-        """A split's samples, in the manifest's order. They have their answers only if `labelled`."""
-        labels = ["answers" if self.manifest.kind == "answering" else "answer"] * labelled
-        columns = [name for name in (*_INPUTS, *labels) if name in self.manifest.columns()]
+        """Return a split's samples, in the manifest's order. They have their answers only if `labelled`."""
+        wanted = list(_INPUTS)
+        if labelled:
+            wanted.append("answers" if self.manifest.kind == "answering" else "answer")
+        columns = [name for name in wanted if name in self.manifest.columns()]
         return self.of_rows(self.manifest.table(split, tasks=tasks, columns=columns))
 
     def of_rows(self, rows: pd.DataFrame) -> list[Sample]:
-        return list(map(self._sample, rows.to_dict("records")))
+        """Return a sample for each of these rows of the manifest."""
+        return [self._sample(row) for row in rows.to_dict("records")]
 
     def _sample(self, row: dict[str, Any]) -> Sample:
-        path, graph, image_row = _text(row, "image_path"), row.get("predicted_scene_graph"), None
+        path = _text(row, "image_path")
+        graph = row.get("predicted_scene_graph")
+        image_row = None
         if self.features is not None:
             image_row = self.features.row_of[path]
             if graph is None:
-                graph = (self.graphs or self.features.graphs)[image_row]
-        is_vqg = self.manifest.kind == "asking"
+                graphs = self.graphs or self.features.graphs
+                graph = graphs[image_row]
+        facts = _listed(row, "facts")
         return Sample(
-            row["task"],
-            _text(row, "question"),
-            tuple(filter(None, [_text(row, "answer")])) if is_vqg else _listed(row, "answers"),
-            () if graph is None else tuple(graph),
-            " ".join(next(iter(_listed(row, "facts")), ())),
-            tuple(map(clean, _listed(row, "ocr_tokens"))),
-            tuple(map(tuple, _listed(row, "ocr_boxes"))),
-            image_row,
+            task=row["task"],
+            question=_text(row, "question"),
+            answers=self._answers(row),
+            graph=() if graph is None else tuple(graph),
+            fact=" ".join(facts[0]) if facts else "",
+            ocr=tuple(map(clean, _listed(row, "ocr_tokens"))),
+            ocr_boxes=tuple(map(tuple, _listed(row, "ocr_boxes"))),
+            photo=image_row,
             question_id=row["question_id"],
             group=_text(row, "group"),
             image_path=path,
             manifest=None if path in self.unusable else self.manifest,
         )
 
+    def _answers(self, row: dict[str, Any]) -> tuple[str, ...]:
+        """Return a row's answers. A row of a benchmark for question generation has at most one."""
+        if self.manifest.kind != "asking":
+            return _listed(row, "answers")
+        answer = _text(row, "answer")
+        return (answer,) if answer else ()
+
 
 def _text(row: dict[str, Any], name: str) -> str:
-    return cell if isinstance(cell := row.get(name), str) else ""
+    """Return the text in a row's cell, or "" if the cell is absent or holds no text."""
+    cell = row.get(name)
+    return cell if isinstance(cell, str) else ""
 
 
 def _listed(row: dict[str, Any], name: str) -> tuple[Any, ...]:
+    """Return the items of a row's cell that holds a list. An absent cell has no items."""
     return () if row.get(name) is None else tuple(row[name])

@@ -6,10 +6,14 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 
 def word_tokenizer(texts: Iterable[str], markers: Sequence[str]) -> Tokenizer:
-    """One token for each lower-case word of these texts, and a special token for each marker."""
-    split = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Split("?", "isolated")])
-    words = sorted({word for text in set(texts) for word, _ in split.pre_tokenize_str(text.lower())})
-    tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(["[UNK]", *words])}, "[UNK]"))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), split
+    """Return a tokenizer with a token for each lower-case word of the texts, and a special token for each marker."""
+    splitter = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Split("?", "isolated")])
+    words: set[str] = set()
+    for text in set(texts):
+        words.update(word for word, _ in splitter.pre_tokenize_str(text.lower()))
+    ids = {word: index for index, word in enumerate(["[UNK]", *sorted(words)])}
+    tokenizer = Tokenizer(models.WordLevel(ids, "[UNK]"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = splitter
     tokenizer.add_special_tokens(list(markers))
     return tokenizer

@@ -12,17 +12,19 @@ from tokenizers import Tokenizer, models
 
 
 def newcomers(counts: Mapping[str, float], known: Collection[str], capacity: int, stages_left: int) -> list[str]:
-    """The most frequent of the counted words that are not yet known, as many as this stage may add.
+    """Return the most frequent of the counted words that are not yet known, as many as this stage may add.
 
-    `stages_left` includes this stage. It gets up to about twice an even share of the free rows, since later tasks use
-    its words again. The last stage gets all.
+    `stages_left` includes this stage. A stage gets up to about twice an even share of the free rows, since later tasks
+    use its words again. The last stage gets all free rows.
     """
-    allowed = ceil(2 * max(0, capacity - len(known)) / (stages_left + 1))
-    return sorted(counts.keys() - set(known), key=lambda word: (-counts[word], word))[:allowed]
+    free_rows = max(0, capacity - len(known))
+    allowed = ceil(2 * free_rows / (stages_left + 1))
+    new_words = counts.keys() - set(known)
+    return sorted(new_words, key=lambda word: (-counts[word], word))[:allowed]
 
 
 def count_words(tokenizer: Tokenizer, texts: Iterable[str]) -> Counter[str]:
-    """How often each word occurs in the texts, as a `word_tokenizer` splits them."""
+    """Return how often each word occurs in the texts, as a `word_tokenizer` splits them."""
     counts: Counter[str] = Counter()
     for text, times in Counter(texts).items():
         for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text.lower()):
