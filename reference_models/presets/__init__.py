@@ -48,7 +48,7 @@ def resolve(
     changes: Mapping[str, Any],
     settings_type: type[S],
 ) -> S:
-    """A run's settings. Each of these overrules what comes before it:
+    """Return a run's settings. Each of these sources overrules the sources before it:
 
     1. In each of the `folders`, `paper.toml` and then the preset's own file. Within a file, a table `[when.X]` applies
        for each X among the `conditions`. Settings that `settings_type` does not have are passed over.
@@ -59,52 +59,81 @@ def resolve(
     """
     if preset not in _PRESETS:
         raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
-    known, settings = keys_of(cast(type, settings_type)), _empty_sections(settings_type)
-    for table in (_read(folder, name) for folder in folders for name in dict.fromkeys(["paper", preset])):
-        for layer in (table, *(table.get("when", {}).get(condition, {}) for condition in conditions)):
-            for key, value in dotted(layer):
-                if key in known:
-                    section, name = key.split(".")
-                    settings[section][name] = value
+    known_keys = keys_of(cast(type, settings_type))
+    settings = _empty_sections(settings_type)
+    for table in _preset_tables(folders, preset, conditions):
+        for key, value in dotted(table):
+            if key in known_keys:
+                section, name = key.split(".")
+                settings[section][name] = value
     try:
         settings = as_json(msgspec.convert(settings, settings_type))
     except msgspec.ValidationError as error:
         raise CvbError(f"Every field of a class's `Settings` needs a default: {error}.") from None
+
     is_version_1 = any(folder.startswith(VERSION_1) for folder in folders)
-    for layer, origin in [*((one, "default_settings") for one in defaults), (changes, "--set")]:
-        before, given = dict(dotted(settings)), canonical(layer, settings_type)
-        settings = as_json(apply_settings(settings, given, origin, settings_type))
+    layers = [(class_defaults, "default_settings") for class_defaults in defaults]
+    layers.append((changes, "--set"))
+    for layer, origin in layers:
+        before = dict(dotted(settings))
+        layer_changes = canonical(layer, settings_type)
+        settings = as_json(apply_settings(settings, layer_changes, origin, settings_type))
         if not is_version_1:
-            apply_settings(settings, _followers(before, dict(dotted(settings)), given), origin, settings_type)
+            after = dict(dotted(settings))
+            apply_settings(settings, _followers(before, after, layer_changes), origin, settings_type)
     return msgspec.convert(settings, settings_type)
 
 
-def _followers(before: Mapping[str, Any], after: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """New values for the settings that are not `given` and follow one that is. All are by dotted name."""
-    found = {}
-    for name, leader in _FOLLOWS.items():
-        if name in before and name not in given and leader in given and before[leader]:
-            found[name] = _scaled(before[name], after[leader] / before[leader])
-    return found
+def _preset_tables(folders: Sequence[str], preset: str, conditions: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yield the tables of the presets' files that apply to a run. A later table overrules an earlier table."""
+    file_names = ["paper"] if preset == "paper" else ["paper", preset]
+    for folder in folders:
+        for file_name in file_names:
+            table = _read(folder, file_name)
+            yield table
+            for condition in conditions:
+                yield table.get("when", {}).get(condition, {})
+
+
+def _followers(before: Mapping[str, Any], after: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return new values for the settings that follow one of the `changes`, and are not among the `changes` themselves.
+
+    The arguments and the result all have dotted names.
+    """
+    new_values = {}
+    for follower, leader in _FOLLOWS.items():
+        if follower not in before or follower in changes:
+            continue
+        if leader in changes and before[leader]:
+            new_values[follower] = _scaled(before[follower], after[leader] / before[leader])
+    return new_values
 
 
 def _scaled(value: Any, factor: float) -> Any:
-    """A number, or each of a list, times the factor. A whole number stays whole, and does not fall to 0."""
+    """Multiply a number, or each number of a list, by the factor. A whole number stays whole, and never falls to 0."""
     if isinstance(value, list):
-        return [_scaled(one, factor) for one in value]
-    return max(round(value * factor), min(value, 1)) if isinstance(value, int) else value * factor
+        return [_scaled(number, factor) for number in value]
+    if isinstance(value, int):
+        lowest = min(value, 1)
+        return max(round(value * factor), lowest)
+    return value * factor
 
 
 def canonical(changes: Mapping[str, Any], settings_type: type) -> dict[str, Any]:
-    """Nested or dotted changes under their stored keys: `training.lr` becomes `training.rate`."""
-    known, given, result = keys_of(settings_type), dict[str, str](), {}
+    """Return nested or dotted changes under their stored keys: `training.lr` becomes `training.rate`."""
+    known_keys = keys_of(settings_type)
+    spellings: dict[str, str] = {}  # for each stored key, the key that `changes` has for it
+    result: dict[str, Any] = {}
     for key, value in dotted(changes):
         section, _, name = key.rpartition(".")
         alias = f"{section}.{_ALIASES.get(name)}"
-        stored = alias if key not in known and alias in known else key
-        if given.setdefault(stored, key) != key:
-            raise CvbError(f"{given[stored]} and {key} are the same setting. Give only one.")
-        result[stored] = value
+        stored_key = key
+        if key not in known_keys and alias in known_keys:
+            stored_key = alias
+        first_spelling = spellings.setdefault(stored_key, key)
+        if first_spelling != key:
+            raise CvbError(f"{first_spelling} and {key} are the same setting. Give only one.")
+        result[stored_key] = value
     return result
 
 
@@ -115,7 +144,7 @@ def amend(
     settings_type: type[S],
     others: Sequence[str] = (),
 ) -> S:
-    """A stored run's settings with the user's changes, which must lie in the `section` or be among the `others`."""
+    """Return a stored run's settings with the user's changes, which must be in the `section` or among the `others`."""
     before = dict(dotted(completed(settings, settings_type)))
     amended = completed(settings, settings_type)
     result = apply_settings(amended, canonical(changes, settings_type), "--set", settings_type)
@@ -129,7 +158,7 @@ def amend(
 
 
 def completed(settings: Mapping[str, Any], settings_type: type) -> dict[str, Any]:
-    """A copy of a stored run's settings in which every absent one has its default."""
+    """Return a copy of a stored run's settings in which every absent setting has its default."""
     try:
         return as_json(msgspec.convert(_empty_sections(settings_type) | dict(settings), settings_type))
     except msgspec.ValidationError as error:
@@ -137,25 +166,32 @@ def completed(settings: Mapping[str, Any], settings_type: type) -> dict[str, Any
 
 
 def as_json(settings: Any) -> dict[str, Any]:
-    """Settings as they are read back from `run.json`: in dictionaries, and with lists for tuples."""
-    given = settings if isinstance(settings, Mapping) else msgspec.structs.asdict(settings)
-    sections = {
-        name: dataclasses.asdict(one) if dataclasses.is_dataclass(type(one)) else one  # msgspec may skip its defaults
-        for name, one in given.items()
-    }
-    return json.loads(json.dumps(msgspec.to_builtins(sections)))
+    """Return the settings as they are read back from `run.json`: in dictionaries, and with lists for tuples."""
+    sections = settings if isinstance(settings, Mapping) else msgspec.structs.asdict(settings)
+    tables: dict[str, Any] = {}
+    for name, section in sections.items():
+        if dataclasses.is_dataclass(type(section)):
+            tables[name] = dataclasses.asdict(section)  # msgspec may skip its defaults
+        else:
+            tables[name] = section
+    return json.loads(json.dumps(msgspec.to_builtins(tables)))
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The values of nested tables, under names such as `training.rate`."""
+    """Yield each value of nested tables, together with its dotted name, such as `training.rate`."""
     for key, value in table.items():
-        yield from dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 @cache
 def _read(folder: str, name: str) -> dict[str, Any]:
     file = files(__package__) / f"{folder}/{name}.toml"
-    return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+    if not file.is_file():
+        return {}
+    return tomllib.loads(file.read_text(encoding="utf-8"))
 
 
 def _empty_sections(settings_type: type) -> dict[str, Any]:
@@ -168,7 +204,11 @@ def _fields(settings_type: type) -> tuple[Any, ...]:
 
 @cache
 def keys_of(settings_type: type) -> frozenset[str]:
+    """Return the dotted names of all the settings that `settings_type` has."""
     sections = _fields(settings_type)
     if not all(hasattr(section.type, "fields") for section in sections):
         raise CvbError("A class's `Settings` must be a dataclass. Put @dataclass above it.")
-    return frozenset(f"{section.name}.{field.name}" for section in sections for field in section.type.fields)
+    keys: list[str] = []
+    for section in sections:
+        keys += [f"{section.name}.{field.name}" for field in section.type.fields]
+    return frozenset(keys)

@@ -6,6 +6,8 @@ from reference_models.settings.types import Count, Fraction, NonNegative, Positi
 
 
 class Training(Section, frozen=True, kw_only=True):
+    """This is the section `training`: how each stage is trained and tested."""
+
     updates: Positive
     batch_size: Positive
     rate: NonNegative
@@ -25,17 +27,23 @@ class Training(Section, frozen=True, kw_only=True):
 
 
 class Memory(Section, frozen=True):
+    """This is the section `memory`: how many samples of earlier tasks a method keeps."""
+
     share: NonNegative
     samples: Count = 0
 
 
 class Penalty(Section, frozen=True):
+    """This is the section `penalty` of a method that penalises changes to important weights."""
+
     strength: NonNegative
     importance: Literal["per-sample", "authors"] = "authors"
     samples: Count = 0
 
 
 class Replay(Section, frozen=True):
+    """This is the section `replay` of a method that generates samples of earlier tasks."""
+
     ratio: NonNegative
     language_model: str
     width: Positive

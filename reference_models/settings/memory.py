@@ -6,7 +6,7 @@ Another value changes results by rounding and by other random draws, as another 
 from collections.abc import Mapping
 from typing import Any
 
-# Reports pass over the same ones, which `benchmark_builder.scoring.reading.run_folders` lists.
+# Reports ignore the same settings, which `benchmark_builder.scoring.reading.run_folders` lists.
 _OF_ANY_RUN = (
     "training.accumulation",
     "training.eval_batch_size",
@@ -21,16 +21,20 @@ _WITHOUT_META_TRAINING = ("selfsup-fsvqg", "iq", "c3vqg", "iqan")  # but with th
 
 
 def memory_settings(method: str) -> tuple[str, ...]:
-    """Their dotted names, for a run of this method. In a user's class, `model.batch_size` could mean anything."""
+    """Return the dotted names of the settings that only spare memory, for a run of this method.
+
+    `model.batch_size` counts only for "vlm", since in a user's class it could mean anything.
+    """
     return (*_OF_ANY_RUN, "model.batch_size") if method == "vlm" else _OF_ANY_RUN
 
 
 def without_memory_settings(settings: Mapping[str, Any], method: str, prefix: str = "") -> dict[str, Any]:
-    """A copy of nested or dotted settings without them, and without the tables that held nothing else."""
+    """Return a copy of nested or dotted settings without the memory settings, and without tables of only those."""
     kept = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and value:
-            if table := without_memory_settings(value, method, f"{prefix}{key}."):
+            table = without_memory_settings(value, method, f"{prefix}{key}.")
+            if table:
                 kept[key] = table
         elif prefix + key not in memory_settings(method):
             kept[key] = value
@@ -38,23 +42,30 @@ def without_memory_settings(settings: Mapping[str, Any], method: str, prefix: st
 
 
 def remedy(settings: Mapping[str, Any], method: str, is_training: bool) -> str:
-    """What to tell a user whose run has too little memory. `settings` are the run's, by dotted name.
+    """Return the advice for a user whose run has too little memory. `settings` are the run's, by dotted name.
 
     A setting can help only in training. Answering has gone down to one sample at a time before it fails.
     """
     sizes = [name for name in _SIZES if name in settings]
-    last_resort = (
-        f"free the device's memory, or start a run in another --out with a smaller {' or '.join(['model', *sizes])}."
-    )
+    could_be_smaller = " or ".join(["model", *sizes])
+    last_resort = f"free the device's memory, or start a run in another --out with a smaller {could_be_smaller}."
+    changes = _changes_that_spare_memory(settings, method)
+    if not changes or not is_training:
+        return f"No setting can spare more, so {last_resort}"
+    choices = ", or ".join(changes)
+    return f"Run the command again to go on, with --set to {choices}. Otherwise {last_resort}"
+
+
+def _changes_that_spare_memory(settings: Mapping[str, Any], method: str) -> list[str]:
+    """Return a phrase for each memory setting that can still spare more, such as "lower meta.at_once (now 4)"."""
     changes = []
     if settings.get("training.accumulation", 1) < settings.get("training.batch_size", 1):
         changes.append(f"raise training.accumulation (now {settings['training.accumulation']})")
     if settings.get("model.gradient_checkpointing") is False:
         changes.append("turn on model.gradient_checkpointing")
-    if "training.eval_batch_size" in settings and settings["training.eval_batch_size"] > 1:
+    if settings.get("training.eval_batch_size", 1) > 1:
         changes.append(f"lower training.eval_batch_size (now {settings['training.eval_batch_size']})")
     if settings.get("meta.at_once", 1) != 1 and method not in _WITHOUT_META_TRAINING:
-        changes.append(f"lower meta.at_once (now {settings['meta.at_once'] or 'automatic'})")
-    if not changes or not is_training:
-        return f"No setting can spare more, so {last_resort}"
-    return f"Run the command again to go on, with --set to {', or '.join(changes)}. Otherwise {last_resort}"
+        at_once = settings["meta.at_once"] or "automatic"
+        changes.append(f"lower meta.at_once (now {at_once})")
+    return changes

@@ -14,27 +14,27 @@ Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """One table of settings, such as `training`.
+    """A section is one table of settings, such as `training`.
 
     A field's default is what a stored run means by leaving the setting out, so a released default must never change.
     """
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """All settings of a run, with one attribute per section. Which sections exist depends on its model and method."""
+    """This holds all settings of a run, with one attribute per section. The model and method decide the sections."""
 
     if TYPE_CHECKING:
 
         def __getattr__(self, section: str) -> Any: ...
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its class was made at run time, so `pickle` cannot find it by name."""
+        """Tell `pickle` how to rebuild the settings. Their class was made at run time, so it has no name to find."""
         sections = {field.name: field.type for field in msgspec.structs.fields(self)}
         return _rebuild, (sections, msgspec.structs.astuple(self))
 
 
 def settings_type(sections: Mapping[str, type]) -> type[Settings]:
-    """The subclass of `Settings` that has these sections."""
+    """Return the subclass of `Settings` that has these sections."""
     return _define(tuple(sections.items()))
 
 
