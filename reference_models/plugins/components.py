@@ -22,7 +22,7 @@ PLUGINS = "cvb.plugins"  # the group of entry points under which a package offer
 
 
 class Configurable:
-    """How a method or model declares its settings."""
+    """A method or a model declares its settings through the attributes of this base class."""
 
     Settings: ClassVar[type | None] = None
     """A dataclass with a default for every field. It is the section `model` of a model, and `method` of a method."""
@@ -35,7 +35,7 @@ class Configurable:
 
 @dataclass(frozen=True)
 class Component:
-    """A method or a model."""
+    """A component is the class of a method or a model, with its name and its origin."""
 
     name: str
     cls: type[Any]
@@ -45,24 +45,32 @@ class Component:
 
     @cached_property
     def sha256(self) -> str:
+        """Return the hash of the class's code."""
         return code_hash(cast(type, self.cls))
 
-    def sections(self, own: str) -> dict[str, type]:
-        """The types of its sections of the settings, by name. `own` names the section of its `Settings`."""
-        return {**self.cls._sections, **({own: self.cls.Settings} if self.cls.Settings else {})}
+    def sections(self, settings_section: str) -> dict[str, type]:
+        """Return the types of the class's sections, by name. Its `Settings` gets the name `settings_section`."""
+        sections: dict[str, type] = dict(self.cls._sections)
+        if self.cls.Settings:
+            sections[settings_section] = self.cls.Settings
+        return sections
 
     def default_settings(self) -> list[dict[str, Any]]:
-        """One table for each class that declares some, from the oldest ancestor to the class itself."""
-        return [dict(dotted(vars(one).get("default_settings", {}))) for one in reversed(self.cls.__mro__)]
+        """Return the defaults that each class declares, by dotted name, from the oldest ancestor to this class."""
+        tables = []
+        for ancestor in reversed(self.cls.__mro__):
+            declared = vars(ancestor).get("default_settings", {})
+            tables.append(dict(dotted(declared)))
+        return tables
 
     def overrides(self, base: type, member: str) -> bool:
-        """Whether it has its own version of one of the optional members of `base`."""
+        """Return whether the class has its own version of this optional member of `base`."""
         return inspect.getattr_static(self.cls, member) is not inspect.getattr_static(base, member)
 
 
 @dataclass(frozen=True)
 class Setup:
-    """A method and a model that fit together, and the settings that the two have."""
+    """A setup is a method and a model that fit together, with the settings that the two have."""
 
     method: Component
     model: Component | None  # a few-shot method is its own model
@@ -71,49 +79,68 @@ class Setup:
 
     @property
     def components(self) -> dict[str, Component]:
-        return {role: one for role, one in (("model", self.model), ("method", self.method)) if one}
+        """Return the model, if there is one, and the method, by their roles."""
+        if self.model is None:
+            return {"method": self.method}
+        return {"model": self.model, "method": self.method}
 
 
 def is_reference(name: object) -> bool:
-    """Whether a name has the form `package.module:Class` or `file.py:Class`."""
-    place, _, cls = str(name).strip().rpartition(":")
-    return isinstance(name, str) and bool(place) and cls.replace(".", "_").isidentifier()
+    """Return whether a name has the form `package.module:Class` or `file.py:Class`."""
+    if not isinstance(name, str):
+        return False
+    place, _, class_name = name.strip().rpartition(":")
+    return bool(place) and class_name.replace(".", "_").isidentifier()
 
 
-def find(given: str | type, base: type, shipped: Mapping[str, type], unknown: str) -> Component:
-    """The component for a shipped name, a plug-in's name, a reference, or a subclass of `base`.
+def find(name_or_class: str | type, base: type, shipped: Mapping[str, type], unknown: str) -> Component:
+    """Return the component for a shipped name, a plug-in's name, a reference, or a subclass of `base`.
 
-    `unknown` is the error for any other.
+    Anything else raises a `CvbError`, whose message begins with `unknown`.
     """
-    if isinstance(given, str) and not is_reference(given):
-        if (name := given.strip().lower()) in shipped:
+    if isinstance(name_or_class, str) and not is_reference(name_or_class):
+        name = name_or_class.strip().lower()
+        if name in shipped:
             return Component(name, shipped[name], name, shipped=True)
-        plugins = {one.name.lower(): one for one in entry_points(group=PLUGINS)}
+        plugins = {plugin.name.lower(): plugin for plugin in entry_points(group=PLUGINS)}
         if name not in plugins:
             known = ", ".join([*shipped, *plugins])
             raise CvbError(f"{unknown}: {known}; or your own class, as file.py:Class or module:Class.")
-        given = _load_plugin(plugins[name])
-    cls = _import_class(given.strip()) if isinstance(given, str) else given
+        name_or_class = _load_plugin(plugins[name])
+    cls = _import_class(name_or_class.strip()) if isinstance(name_or_class, str) else name_or_class
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise CvbError(f"{unknown}: it must be a subclass of reference_models.{base.__name__}.")
-    names = {one: name for name, one in shipped.items()}
-    parent = next((names[one] for one in cls.__mro__ if one in names), "")
-    return Component(cls.__name__, cls, parent, shipped=False, reference=_reference(cls, given))
+    parent = _shipped_parent(cls, shipped)
+    return Component(cls.__name__, cls, parent, shipped=False, reference=_reference(cls, name_or_class))
+
+
+def _shipped_parent(cls: type, shipped: Mapping[str, type]) -> str:
+    """Return the name of the nearest shipped class among a class and its ancestors, or "" if there is none."""
+    names = {shipped_class: name for name, shipped_class in shipped.items()}
+    for ancestor in cls.__mro__:
+        if ancestor in names:
+            return names[ancestor]
+    return ""
 
 
 def has_hash(cls: type, sha256: str, format_version: int) -> bool:
-    """Whether a class has the code that a run has recorded. Before version 3, a hash did not cover imports."""
-    return (format_version < 3 and source_hash(cls) == sha256) or code_hash(cls) == sha256
+    """Return whether a class has the code that a run has recorded. Before version 3, a hash did not cover imports."""
+    if format_version < 3 and source_hash(cls) == sha256:
+        return True
+    return code_hash(cls) == sha256
 
 
 def trusted_classes(base: type, name: str) -> Iterator[type]:
-    """The subclasses of `base` with this name that the user has chosen to run, whatever a run's record says.
+    """Yield the subclasses of `base` with this name that the user has chosen to run, whatever a run's record says.
 
-    They are those that this process has defined or imported already, and then those of installed plug-ins.
+    First come the classes that this process has defined or imported already, and then those of installed plug-ins.
     """
-    yield from (one for one in _subclasses(base) if one.__name__ == name)
+    for subclass in _subclasses(base):
+        if subclass.__name__ == name:
+            yield subclass
     for plugin in entry_points(group=PLUGINS):
-        if (plugin.attr or "").rpartition(".")[2] == name:
+        class_name = (plugin.attr or "").rpartition(".")[2]
+        if class_name == name:
             cls = _load_plugin(plugin)
             if isinstance(cls, type) and issubclass(cls, base):
                 yield cls
@@ -127,49 +154,75 @@ def _load_plugin(plugin: EntryPoint) -> Any:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    one: type
-    for one in base.__subclasses__():
-        yield one
-        yield from _subclasses(one)
+    subclass: type
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
 
 
-def _reference(cls: type, given: str | type) -> str:
-    """A class that was not named by its module is known by its file, which any working directory can find."""
-    if isinstance(given, str) and not given.rpartition(":")[0].lower().endswith(".py"):
-        return given.strip()
+def _reference(cls: type, name_or_class: str | type) -> str:
+    """Return how to import the class, as `module:Class` or `/path/file.py:Class`.
+
+    A class that the user did not name by its module is known by its file, which any working directory can find. A
+    class within a package is known by its module.
+    """
+    if isinstance(name_or_class, str):
+        place = name_or_class.rpartition(":")[0]
+        if not place.lower().endswith(".py"):
+            return name_or_class.strip()
     module = sys.modules.get(cls.__module__)
-    file = None if getattr(module, "__package__", None) else getattr(module, "__file__", None)
-    return f"{Path(file).absolute() if file else cls.__module__}:{cls.__qualname__}"
+    is_in_package = bool(getattr(module, "__package__", None))
+    file = None if is_in_package else getattr(module, "__file__", None)
+    if file:
+        return f"{Path(file).absolute()}:{cls.__qualname__}"
+    return f"{cls.__module__}:{cls.__qualname__}"
 
 
 def _import_class(reference: str) -> Any:
+    """Import what a reference such as `module:Class` or `file.py:Class` names, and return it."""
     place, _, name = reference.rpartition(":")
     is_file = place.lower().endswith(".py")
     file = Path(place).expanduser().absolute()
     if is_file and not file.is_file():
         raise CvbError(f"There is no file {file}, for {reference}.")
-    if (folder := str(file.parent if is_file else Path.cwd())) not in sys.path:
-        sys.path.append(folder)  # for the module itself, or those beside the file
+    folder = str(file.parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)  # for the module itself, or the modules beside the file
     importlib.invalidate_caches()
     try:
-        found: Any = _run_file(file, file.read_bytes()) if is_file else importlib.import_module(place)
+        module = _run_file(file, file.read_bytes()) if is_file else importlib.import_module(place)
     except Exception as error:
-        frames = [one for one in traceback.extract_tb(error.__traceback__) if one.name == "<module>"]
-        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise CvbError(f"Cannot import {place}: {type(error).__name__}: {error}{where}") from error
+        raise CvbError(f"Cannot import {place}: {type(error).__name__}: {error}{_where_raised(error)}") from error
+
+    target: Any = module
     for part in name.split("."):
-        if not hasattr(found, part):
-            own = [key for key, one in vars(found).items() if getattr(one, "__module__", "") == found.__name__]
-            raise CvbError(f"{place} has no class {name}. It defines: {', '.join(own) or 'nothing'}.")
-        found = getattr(found, part)
-    return found
+        if not hasattr(target, part):
+            defined = ", ".join(_names_defined_in(target)) or "nothing"
+            raise CvbError(f"{place} has no class {name}. It defines: {defined}.")
+        target = getattr(target, part)
+    return target
+
+
+def _where_raised(error: Exception) -> str:
+    """Return " (file, line N)" for the innermost statement of a module that led to the error, or "" if none did."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    if not frames:
+        return ""
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})"
+
+
+def _names_defined_in(module: Any) -> list[str]:
+    """Return the names of the classes and functions that a module defines itself, and does not import."""
+    return [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
 
 
 @cache
 def _run_file(file: Path, source: bytes) -> ModuleType:
-    """The file as a module. Edited source gives a new one, which Python's own import would not notice."""
-    module = ModuleType(f"{file.stem}_{hashlib.sha256(bytes(file) + source).hexdigest()[:8]}")
-    module.__file__, sys.modules[module.__name__] = str(file), module
+    """Run the file and return it as a module. Edited source gives a new module, unlike with Python's own import."""
+    digest = hashlib.sha256(bytes(file) + source).hexdigest()[:8]
+    module = ModuleType(f"{file.stem}_{digest}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
     linecache.cache.pop(str(file), None)
     exec(compile(source, file, "exec"), vars(module))
     return module

@@ -12,40 +12,47 @@ from pathlib import Path
 
 from benchmark_builder import CvbError
 
-# They do not count even where they are installed from a checkout.
+# These packages are never the user's, even where they are installed from a checkout.
 _LIBRARIES = {"benchmark_builder", "reference_models", "numpy", "peft", "timm", "torch", "torchvision", "transformers"}
 
 _FIRST_SEEN: dict[str, tuple[object, str]] = {}  # for each module in `sys.modules`, its spec and its hash at that time
 
 
 def module_hashes(names: Iterable[str], own_package: str) -> dict[str, str]:
-    """The hash of each of the user's modules among `names`, and of the user's modules that those import in turn.
+    """Return the hash of each of the user's modules among `names`, and of the user's modules that those import in turn.
 
-    An installed package is the user's only if it is `own_package`, as that of a plug-in is.
+    An installed package is the user's only if it is `own_package`, as the package of a plug-in is.
     """
     hashes: dict[str, str] = {}
     waiting = list(names)
-    for wanted in waiting:
-        for name, file in _files(wanted, own_package):
-            if name not in hashes:
-                package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-                hashes[name], imported = _read(file.read_bytes(), package)
-                _refuse_outdated(name, hashes[name], file)
-                waiting += imported
+    for dotted_name in waiting:  # the list grows during the loop
+        for name, file in _files(dotted_name, own_package):
+            if name in hashes:
+                continue
+            package = name if file.name == "__init__.py" else name.rpartition(".")[0]
+            sha256, imported = _read(file.read_bytes(), package)
+            hashes[name] = sha256
+            _refuse_outdated(name, sha256, file)
+            waiting += imported
     return hashes
 
 
 def imported_names(statement: ast.Import | ast.ImportFrom, alias: ast.alias, package: str) -> Iterator[str]:
-    """The dotted name that one part of an import statement in `package` asks for, unless it is beyond the package."""
+    """Yield the dotted name that one part of an import statement in `package` asks for.
+
+    A relative import that reaches beyond the package yields nothing.
+    """
     if isinstance(statement, ast.Import):
         yield alias.name
     else:
+        written_name = "." * statement.level + (statement.module or "")
         with suppress(ImportError):
-            yield f"{resolve_name('.' * statement.level + (statement.module or ''), package)}.{alias.name}"
+            module_name = resolve_name(written_name, package)
+            yield f"{module_name}.{alias.name}"
 
 
 def imports_within(code: ast.AST, package: str) -> Iterator[str]:
-    """The dotted names that any import statement within `code` asks for."""
+    """Yield the dotted names that the import statements within `code` ask for."""
     for node in ast.walk(code):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
@@ -53,12 +60,13 @@ def imports_within(code: ast.AST, package: str) -> Iterator[str]:
 
 
 def is_installed(file: Path) -> bool:
-    """Whether a file belongs to Python itself or to an installed package."""
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    """Return whether a file belongs to Python itself or to an installed package."""
+    in_packages = "site-packages" in file.parts or "dist-packages" in file.parts
     return in_packages or file.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def without_docstrings(module: ast.Module) -> ast.Module:
+    """Remove the docstrings of the module's functions and classes, in place, and return the module."""
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node) is not None:
             node.body = node.body[1:]
@@ -66,7 +74,10 @@ def without_docstrings(module: ast.Module) -> ast.Module:
 
 
 def _files(dotted_name: str, own_package: str) -> Iterator[tuple[str, Path]]:
-    """The user's modules that importing `a.b.c` runs: those of `a`, `a.b` and `a.b.c` that are Python files."""
+    """Yield the name and file of each of the user's modules that an import runs.
+
+    For `a.b.c`, these are those of `a`, `a.b` and `a.b.c` that are Python files.
+    """
     name, *parts = dotted_name.split(".")
     if name in _LIBRARIES or name == "__main__":
         return
@@ -77,35 +88,46 @@ def _files(dotted_name: str, own_package: str) -> Iterator[tuple[str, Path]]:
     if spec is None:
         return
     folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
-    files = [Path(spec.origin)] if spec.origin and spec.origin.endswith(".py") else []
-    if name != own_package and any(map(is_installed, [*files, *folders])):
+    files: list[Path] = []
+    if spec.origin and spec.origin.endswith(".py"):
+        files.append(Path(spec.origin))
+    if name != own_package and any(is_installed(path) for path in files + folders):
         return
-    yield from ((name, file) for file in files if file.is_file())
+    for file in files:
+        if file.is_file():
+            yield name, file
     for part in parts:
         name = f"{name}.{part}"
-        files = [file for folder in folders for file in (folder / part / "__init__.py", folder / f"{part}.py")]
+        for folder in folders:
+            for file in (folder / part / "__init__.py", folder / f"{part}.py"):
+                if file.is_file():
+                    yield name, file
         folders = [folder / part for folder in folders]
-        yield from ((name, file) for file in files if file.is_file())
 
 
 @cache
 def _read(source: bytes, package: str) -> tuple[str, list[str]]:
-    """A module's hash, in which comments, docstrings and layout have no part, and the names that it imports."""
+    """Return a module's hash and the names that it imports. Comments, docstrings and layout do not change the hash."""
     try:
         module = without_docstrings(ast.parse(source))
     except (SyntaxError, ValueError):  # Python says so, if the module is ever imported
         return hashlib.sha256(source).hexdigest(), []
     if ast.get_docstring(module) is not None:
         module.body = module.body[1:]
-    return hashlib.sha256(ast.unparse(module).encode()).hexdigest(), list(imports_within(module, package))
+    sha256 = hashlib.sha256(ast.unparse(module).encode()).hexdigest()
+    return sha256, list(imports_within(module, package))
 
 
 def _refuse_outdated(name: str, sha256: str, file: Path) -> None:
-    """Python goes on using a module that has been edited, and a run would record the hash of code that it never ran."""
+    """Raise a `CvbError` if a module's file has changed since this process imported the module.
+
+    Python goes on using the old module, and a run would record the hash of code that it never ran.
+    """
     spec = getattr(sys.modules.get(name), "__spec__", None)
     if spec is None:
         return
     if name not in _FIRST_SEEN or _FIRST_SEEN[name][0] is not spec:
-        _FIRST_SEEN[name] = spec, sha256
-    if _FIRST_SEEN[name][1] != sha256:
+        _FIRST_SEEN[name] = (spec, sha256)
+    _, first_sha256 = _FIRST_SEEN[name]
+    if first_sha256 != sha256:
         raise CvbError(f"The code of {file} has changed since this process imported it. Start Python again.")

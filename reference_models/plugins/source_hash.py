@@ -24,113 +24,156 @@ _LIBRARIES = {"builtins", "abc", "typing", "torch", "reference_models"}
 
 
 def code_hash(cls: type) -> str:
-    """SHA-256 of all that `source_hash` covers, of the statements that change it, and of the user's imported modules.
+    """Return the SHA-256 of a class's code and of the user's code around it.
 
-    Without any of the last two it equals `source_hash`, which is what a run of format version 2 has recorded.
+    The hash covers all that `source_hash` covers, the statements that change that code, and the user's modules that it
+    imports. Without such statements and modules the hash equals `source_hash`, which is what a run of format version 2
+    has recorded.
     """
     statements, imported = _surroundings(cls)
-    modules = module_hashes(imported, own_package=cls.__module__.partition(".")[0])
+    modules = module_hashes(imported, own_package=_top_package(cls))
     if not statements and not modules:
         return source_hash(cls)
-    return hashlib.sha256(repr([source_hash(cls), statements, sorted(modules.items())]).encode()).hexdigest()
+    parts = [source_hash(cls), statements, sorted(modules.items())]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @cache
 def source_hash(cls: type) -> str:
-    """SHA-256 of a class, of its own parents, and of the definitions in their files that they use.
+    """Return the SHA-256 of a class, of the user's classes among its parents, and of what they use in their files.
 
-    Comments, docstrings, layout and the rest of the file do not count. Neither does code that it imports.
+    Comments, docstrings, layout and the rest of the file do not count. Neither does imported code.
     """
-    return hashlib.sha256(repr([part for one in _own_classes(cls) for part in _source_of(one)]).encode()).hexdigest()
+    parts: list[object] = []
+    for user_class in _own_classes(cls):
+        parts.extend(_source_of(user_class))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _own_classes(cls: type) -> list[type]:
-    return [one for one in cls.__mro__ if one.__module__.partition(".")[0] not in _LIBRARIES]
+    """Return the class and its ancestors, without those that come from the `_LIBRARIES`."""
+    return [ancestor for ancestor in cls.__mro__ if _top_package(ancestor) not in _LIBRARIES]
+
+
+def _top_package(cls: type) -> str:
+    """Return the `a` for a class of the module `a.b.c`."""
+    return cls.__module__.partition(".")[0]
 
 
 def _source_of(cls: type) -> Iterator[object]:
-    if found := _definitions_of(cls):
-        yield from map(ast.unparse, _with_what_they_use(*found))
+    """Yield the parts of one class that `source_hash` covers."""
+    source = _definitions_of(cls)
+    if source is not None:
+        definitions, module = source
+        for statement in _with_what_they_use(definitions, module):
+            yield ast.unparse(statement)
         return
-    # Typed at a prompt, so only the compiled code is left.
-    yield from (part for one in _functions_of(cls) for part in _compiled(one.__code__))
-    yield from (one for one in vars(cls).items() if isinstance(one[1], int | float | str) and one[0][:2] != "__")
+    # The class was typed at a prompt, so only the compiled code is left.
+    for function in _functions_of(cls):
+        yield from _compiled(function.__code__)
+    for name, value in vars(cls).items():
+        if isinstance(value, int | float | str) and not name.startswith("__"):
+            yield name, value
 
 
 def _definitions_of(cls: type) -> tuple[list[ast.stmt], ast.Module] | None:
-    """The definitions of the class's name in its file, and that file; or None if there is no source."""
+    """Return the definitions of the class's name in its file, and the parsed file; or None if there is no source."""
     files = [getattr(sys.modules.get(cls.__module__), "__file__", "")]
-    files += [one.__code__.co_filename for one in _functions_of(cls)]
-    for file in filter(None, files):
+    files += [function.__code__.co_filename for function in _functions_of(cls)]
+    for file in files:
+        if not file:
+            continue
         linecache.checkcache(file)
-        module = without_docstrings(ast.parse("".join(linecache.getlines(file))))
-        classes = [one for one in ast.walk(module) if isinstance(one, ast.ClassDef) and one.name == cls.__name__]
-        if classes:
-            return [*classes], module
+        source = "".join(linecache.getlines(file))
+        module = without_docstrings(ast.parse(source))
+        definitions: list[ast.stmt] = [
+            node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and node.name == cls.__name__
+        ]
+        if definitions:
+            return definitions, module
     return None
 
 
 @cache
 def _surroundings(cls: type) -> tuple[list[str], list[str]]:
-    """What `source_hash` leaves out: statements that change what the class uses, and the names that it imports."""
+    """Return what `source_hash` leaves out: the statements that change what the class uses, and the imported names."""
     statements: list[str] = []
     imported: list[str] = []
-    for one in _own_classes(cls):
-        loaded = sys.modules.get(one.__module__)
-        file = getattr(loaded, "__file__", None)
-        if file and is_installed(Path(file)) and one.__module__.partition(".")[0] != cls.__module__.partition(".")[0]:
+    for user_class in _own_classes(cls):
+        loaded_module = sys.modules.get(user_class.__module__)
+        file = getattr(loaded_module, "__file__", None)
+        if file and is_installed(Path(file)) and _top_package(user_class) != _top_package(cls):
             continue  # a parent from a library
         if not file:  # a notebook's imports are in other cells
-            imported += _modules_of_globals(one)
-        if found := _definitions_of(one):
-            definitions, module = found
-            used = _with_what_they_use(definitions, module)
-            more = _all_changing(used, module)
-            statements += [ast.unparse(statement) for statement in more if statement not in used]
-            imported += _imports_for([*used, *more], module, getattr(loaded, "__package__", None) or "")
+            imported += _modules_of_globals(user_class)
+        source = _definitions_of(user_class)
+        if source is None:
+            continue
+        definitions, module = source
+        used = _with_what_they_use(definitions, module)
+        changing = _all_changing(used, module)
+        statements += [ast.unparse(statement) for statement in changing if statement not in used]
+        package = getattr(loaded_module, "__package__", None) or ""
+        imported += _imports_for([*used, *changing], module, package)
     return statements, imported
 
 
 def _all_changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
-    """The statements that change what the `used` ones use, with all that those statements use or are changed by."""
-    more: list[ast.stmt] = []
-    while changing := _changing([*used, *more], module):
-        more = _with_what_they_use([*more, *changing], module)
-    return more
+    """Return the statements that change what the `used` statements use, with all that they use or are changed by."""
+    collected: list[ast.stmt] = []
+    while True:
+        changing = _changing([*used, *collected], module)
+        if not changing:
+            return collected
+        collected = _with_what_they_use([*collected, *changing], module)
 
 
 def _changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
-    """The module's other statements that set or alter a global name of the `used` ones, as `WEIGHTS["kd"] = 2` does."""
-    wanted = _global_names(used)
-    assigned = {name for one in used if isinstance(one, ast.Assign | ast.AnnAssign) for name in _names(one, ast.Store)}
+    """Return the module's other statements that set or alter a global name of the `used` statements.
 
-    def changes(node: ast.AST) -> bool:
+    An example is `WEIGHTS["kd"] = 2`.
+    """
+    global_names = _global_names(used)
+    assigned_names: set[str] = set()
+    for statement in used:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            assigned_names |= _names(statement, ast.Store)
+
+    def changes_a_name(node: ast.AST) -> bool:
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            return _base_name(node) in wanted
+            return _base_name(node) in global_names
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            return _base_name(node.value.func) in assigned
-        return isinstance(node, ast.FunctionDef) and node.name in wanted
+            return _base_name(node.value.func) in assigned_names
+        return isinstance(node, ast.FunctionDef) and node.name in global_names
 
-    others = [one for one in module.body if one not in used and not isinstance(one, ast.FunctionDef | ast.ClassDef)]
-    return [one for one in others if any(map(changes, ast.walk(one)))]
+    changing: list[ast.stmt] = []
+    for statement in module.body:
+        if statement in used or isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            continue
+        if any(changes_a_name(node) for node in ast.walk(statement)):
+            changing.append(statement)
+    return changing
 
 
 def _imports_for(used: list[ast.stmt], module: ast.Module, package: str) -> Iterator[str]:
-    """The dotted names that the `used` statements import themselves, or take from the module's imports."""
+    """Yield the dotted names that the `used` statements import themselves, or take from the module's imports."""
+    needed_names = {"*"}  # `from x import *` may give any name
     for statement in used:
         yield from imports_within(statement, package)
-    wanted = {"*"}.union(*(_names(statement, ast.Load) for statement in used))
+        needed_names |= _names(statement, ast.Load)
     for node in ast.walk(module):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
-                if (alias.asname or alias.name.partition(".")[0]) in wanted:
+                bound_name = alias.asname or alias.name.partition(".")[0]
+                if bound_name in needed_names:
                     yield from imported_names(node, alias, package)
 
 
 def _modules_of_globals(cls: type) -> Iterator[str]:
-    """The names of the modules that the class's methods name, or whose functions and classes they name."""
+    """Yield the names of the modules that the class's methods name, or whose functions and classes they name."""
     for function in _functions_of(cls):
-        for value in map(function.__globals__.get, function.__code__.co_names):
+        for name in function.__code__.co_names:
+            value = function.__globals__.get(name)
             if inspect.ismodule(value):
                 yield value.__name__
             elif inspect.isfunction(value) or inspect.isclass(value):
@@ -138,43 +181,55 @@ def _modules_of_globals(cls: type) -> Iterator[str]:
 
 
 def _global_names(statements: list[ast.stmt]) -> set[str]:
-    """The names that the statements take from their module, and not from a function's own variables."""
+    """Return the names that the statements take from their module, and not from a function's own variables."""
     tables = []
     for statement in statements:
         with suppress(SyntaxError):  # a `nonlocal` in a class that a function defines
             tables.append(symtable.symtable(ast.unparse(statement), "", "exec"))
-    for table in tables:
+    names: set[str] = set()
+    for table in tables:  # the list grows during the loop
         tables += table.get_children()
-    return {symbol.get_name() for table in tables for symbol in table.get_symbols() if symbol.is_global()}
+        names.update(symbol.get_name() for symbol in table.get_symbols() if symbol.is_global())
+    return names
 
 
 def _base_name(node: ast.expr) -> str | None:
-    """The `a` of `a.b[c]`."""
+    """Return the `a` of `a.b[c]`, or None if the expression does not begin with a name."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else None
 
 
 def _functions_of(cls: type) -> list[FunctionType]:
-    return [one for one in map(_function, vars(cls).values()) if one and one.__module__ == cls.__module__]
+    """Return the functions behind the class's own methods, if they were written in the class's module."""
+    functions = []
+    for member in vars(cls).values():
+        function = _function(member)
+        if function and function.__module__ == cls.__module__:
+            functions.append(function)
+    return functions
 
 
 def _function(member: object) -> FunctionType | None:
+    """Return the function behind a class's member, without its decorators, or None if the member is no method."""
     member = getattr(member, "__func__", member)  # of a class method or a static one
     return inspect.unwrap(member) if inspect.isfunction(member) else None
 
 
 def _compiled(code: CodeType) -> Iterator[object]:
+    """Yield the instructions, names and constants of compiled code, in a form whose `repr` is always the same."""
     yield code.co_code, code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _compiled(constant)
+        elif isinstance(constant, frozenset):
+            yield sorted(repr(item) for item in constant)
         else:
-            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+            yield constant
 
 
 def _with_what_they_use(definitions: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
-    """The definitions, then the module's functions, classes and constants that they name, and so on."""
+    """Return the definitions, then the module's functions, classes and constants that they name, and so on."""
     by_name: dict[str, list[ast.stmt]] = {}
     for statement in module.body:
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
@@ -182,12 +237,13 @@ def _with_what_they_use(definitions: list[ast.stmt], module: ast.Module) -> list
         elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
             for name in _names(statement, ast.Store):
                 by_name.setdefault(name, []).append(statement)
-    used: list[ast.stmt] = [*definitions]
-    for statement in used:
+    used = list(definitions)
+    for statement in used:  # the list grows during the loop
         for name in sorted(_names(statement, ast.Load)):
-            used += [one for one in by_name.pop(name, []) if one not in used]
+            used += [definition for definition in by_name.pop(name, []) if definition not in used]
     return used
 
 
 def _names(statement: ast.stmt, kind: type[ast.expr_context]) -> set[str]:
+    """Return the names that a statement reads, if `kind` is `ast.Load`, or that it sets, if `kind` is `ast.Store`."""
     return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, kind)}
