@@ -29,33 +29,45 @@ _MOST_PIXELS = 64 * 224**2  # in a batch whose activations are all kept: 11 GB w
 
 
 class Backbone(nn.Module):
-    """From (images, 3, side, side) bytes to (images, cells, width). For "grid" it is three untrained layers."""
+    """A backbone turns (images, 3, side, side) bytes into (images, cells, width) features.
+
+    For the name "grid", the network is three untrained layers.
+    """
 
     def __init__(self, name: str, side: int, cells: int) -> None:
         super().__init__()
-        self.side, self._across = side, isqrt(cells)
+        self.side = side
+        self._across = isqrt(cells)
         self.network = _untrained() if name == grid.NAME else _pretrained(name)
-        self._momenta = [(one, one.momentum) for one in self.network.modules() if isinstance(one, nn.BatchNorm2d)]
+        batch_norms = [module for module in self.network.modules() if isinstance(module, nn.BatchNorm2d)]
+        self._momenta = [(norm, norm.momentum) for norm in batch_norms]
         statistics = getattr(self.network, "pretrained_cfg", {"mean": [0.5] * 3, "std": [0.25] * 3})
-        self.mean, self.std = (nn.Buffer(255 * torch.tensor(statistics[key])[:, None, None]) for key in ("mean", "std"))
+        self.mean = nn.Buffer(255 * torch.tensor(statistics["mean"])[:, None, None])
+        self.std = nn.Buffer(255 * torch.tensor(statistics["std"])[:, None, None])
+        self.eval()
         try:
-            _, self.cells, self.width = self.eval()(torch.zeros(1, 3, side, side)).shape
+            _, self.cells, self.width = self(torch.zeros(1, 3, side, side)).shape
         except (AssertionError, RuntimeError) as error:
             raise CvbError(f"{name} does not take images of {side} pixels. Change features.side. ({error})") from None
 
     def pixels(self, image: Image.Image) -> Tensor:
-        return torch.from_numpy(np.array(image.resize((self.side, self.side)))).permute(2, 0, 1)
+        """Return the resized image as (3, side, side) bytes."""
+        resized = image.resize((self.side, self.side))
+        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
         network = self.network
-        with self._recomputing(self.training and pixels[:, 0].numel() > _MOST_PIXELS):
-            found = getattr(network, "forward_features", network)((pixels - self.mean) / self.std)
-        if found.ndim == 3:  # a transformer's tokens
-            found = found[:, getattr(network, "num_prefix_tokens", 0) :].mT
-            found = found.unflatten(2, (isqrt(found.shape[2]), -1))
+        is_large_training_batch = self.training and pixels[:, 0].numel() > _MOST_PIXELS
+        with self._recomputing(is_large_training_batch):
+            forward_features = getattr(network, "forward_features", network)
+            maps = forward_features((pixels - self.mean) / self.std)
+        if maps.ndim == 3:  # a transformer's tokens
+            prefix_tokens = getattr(network, "num_prefix_tokens", 0)
+            maps = maps[:, prefix_tokens:].mT
+            maps = maps.unflatten(2, (isqrt(maps.shape[2]), -1))
         elif getattr(network, "output_fmt", None) == "NHWC":
-            found = found.permute(0, 3, 1, 2)
-        return functional.adaptive_avg_pool2d(found, self._across).flatten(2).mT
+            maps = maps.permute(0, 3, 1, 2)
+        return functional.adaptive_avg_pool2d(maps, self._across).flatten(2).mT
 
     @contextmanager
     def _recomputing(self, wanted: bool) -> Iterator[None]:
@@ -75,6 +87,8 @@ class Backbone(nn.Module):
 
 
 class Cells:
+    """This extractor gives each image the cells of a backbone's last feature map, with no labels or OCR features."""
+
     def __init__(self, settings: FeatureSettings) -> None:
         self._backbone = Backbone(settings.detector.removeprefix(PREFIX), settings.side, settings.regions).to(device())
         self._boxes = grid.boxes(settings.regions)
@@ -82,24 +96,35 @@ class Cells:
     @torch.inference_mode()
     def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
         with mixed_precision():
-            maps = self._backbone(torch.stack(list(map(self._backbone.pixels, images))).to(device()))
-        return [Regions(cells, self._boxes, [], cells[:0], precision_name()) for cells in maps.float().cpu().numpy()]
+            pixels = torch.stack([self._backbone.pixels(image) for image in images]).to(device())
+            maps = self._backbone(pixels)
+        return [
+            Regions(cells, self._boxes, labels=[], ocr=cells[:0], precision=precision_name())
+            for cells in maps.float().cpu().numpy()
+        ]
 
 
 def _in_segments(stage: nn.Sequential, x: Tensor) -> Tensor:
-    blocks = [block for part in stage for block in (part if type(part) is nn.Sequential else [part])]
+    """Return `stage(x)`, computed with gradient checkpointing over segments of a few blocks."""
+    blocks: list[nn.Module] = []
+    for part in stage:
+        if type(part) is nn.Sequential:
+            blocks.extend(part)
+        else:
+            blocks.append(part)
     for start in range(0, len(blocks), _SEGMENT):
-        x = checkpoint(_on_a_copy, nn.Sequential(*blocks[start : start + _SEGMENT]), x, use_reentrant=False)
+        segment = nn.Sequential(*blocks[start : start + _SEGMENT])
+        x = checkpoint(_on_a_copy, segment, x, use_reentrant=False)
     return x
 
 
 def _on_a_copy(segment: nn.Module, x: Tensor) -> Tensor:
-    """A segment may begin with an activation that works in place, and `x` is needed again."""
+    """Run the segment on a copy, since `x` is needed again and the segment's first activation may work in place."""
     return segment(x.clone())
 
 
 def home_of(name: str) -> str:
-    """A timm model's name on the hub. Such a name, or a folder, stays as it is."""
+    """Return a timm model's name on the hub. A name on the hub, or a folder, is returned as it is."""
     import timm
 
     if "/" in name or Path(name).expanduser().is_dir():
@@ -111,7 +136,10 @@ def home_of(name: str) -> str:
 
 
 def _pretrained(name: str) -> nn.Module:
-    """Only the safetensors file is fetched, and it is named to timm, which would otherwise try pickles too."""
+    """Load a pretrained timm model without its classifier.
+
+    Only the safetensors file is fetched. That file is named to timm, which would otherwise try pickles too.
+    """
     import timm
 
     try:
@@ -129,7 +157,8 @@ def _pretrained(name: str) -> nn.Module:
 
 
 def _untrained() -> nn.Module:
-    widths = (3, 16), (16, 32), (32, 32)
-    return nn.Sequential(
-        *(nn.Sequential(nn.Conv2d(a, b, 3, 2, 1, bias=False), nn.BatchNorm2d(b), nn.ReLU()) for a, b in widths)
-    )
+    layers = []
+    for in_channels, out_channels in [(3, 16), (16, 32), (32, 32)]:
+        convolution = nn.Conv2d(in_channels, out_channels, kernel_size=3, stride=2, padding=1, bias=False)
+        layers.append(nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU()))
+    return nn.Sequential(*layers)

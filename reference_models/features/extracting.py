@@ -50,67 +50,131 @@ def extract(
     settings: FeatureSettings,
     folder: Path,
     skip_missing: bool,
-    own: Path | None,
+    user_folder: Path | None,
     cluster: Cluster | None,
 ) -> None:
-    """Write a store into `folder`, from the images or from the user's features in `own`. Calling again resumes."""
+    """Write a store into `folder`, from the images or from the user's features in `user_folder`.
+
+    After an interruption, the same call goes on where the work stopped.
+    """
     images = _images(manifest)
-    words = sorted({clean(token) for tokens in images["ocr_tokens"] for token in tokens})
+    words = _ocr_words(images)
     vectors = read_vectors(Path(settings.word_vectors), set(words)) if settings.word_vectors else None
-    given = None if own is None else OwnFeatures(own)
+    own_features = None if user_folder is None else OwnFeatures(user_folder)
 
     present = image_checksums(manifest, images["image_path"])
     state = _state(folder, images["image_path"].tolist(), present, settings)
     revisions = state["revisions"]
-    left = images["image_path"][state["done"] :]
-    left = left[left.isin(state["only"])] if "only" in state else left
-    still_skipped = set(state["skipped"]) - set(left)
-    if own is None and not skip_missing:
-        manifest.require_images([*sorted(still_skipped), *left], can_skip=True)
-    unusable = given.lacking(left) if given else manifest.unusable_images(left)
-    state["skipped"] = sorted(still_skipped.union(unusable))
-    may_skip = skip_missing and len(state["skipped"]) < len(images)
-    if own is None:
-        refuse_unusable(manifest, state["skipped"], may_skip)
-    else:
-        refuse_lacking_features(own, unusable, may_skip)
-    images["usable"] = images["image_path"].isin(set(left) - set(unusable))
-    images["skipped"] = images["image_path"].isin(unusable)
+    unusable = _mark_images(manifest, images, state, own_features, skip_missing)
 
     # In this order, so that no crash leaves an image's new checksum beside its old features.
     write_json(folder / PROGRESS_FILE, state)
-    earlier = {} if given else read_image_checksums(folder) | dict.fromkeys(unusable, MISSING)
-    of_images = earlier | present
-    write_json(folder / IMAGES_FILE, {path: of_images[path] for path in images["image_path"] if path in of_images})
+    known = present
+    if own_features is None:
+        known = read_image_checksums(folder) | dict.fromkeys(unusable, MISSING) | present
+    write_json(folder / IMAGES_FILE, {path: known[path] for path in images["image_path"] if path in known})
 
     def read(batches: list[pd.DataFrame]) -> Iterator[list[Regions]]:
-        if given or cluster is None:
-            return map(given.read if given else _reader(manifest, settings, revisions), batches)
+        if own_features is not None:
+            return map(own_features.read, batches)
+        if cluster is None:
+            return map(_reader(manifest, settings, revisions), batches)
         for name in _pretrained_names(settings):  # chosen here, so that all workers load the same commit
             hub.revision_of(name)
         return cluster.map(partial(_reader, manifest, settings, revisions), batches)
 
-    remedy = f"Run the command again to go on, with --set to lower features.batch_size (now {settings.batch_size})."
-    if settings.batch_size == 1:
-        remedy = "features.batch_size is 1 already: free the device's memory, or use smaller images or a smaller model."
-    with hub.pinned(revisions), explained("extracting features", remedy):
+    with hub.pinned(revisions), explained("extracting features", _memory_remedy(settings)):
         arrays = fill(folder, images, read, settings, state)
-    graphs = given and given.graphs(images["image_path"], state["skipped"])
+    graphs = None if own_features is None else own_features.graphs(images["image_path"], state["skipped"])
     if not graphs:
-        known = training_graphs(manifest)
-        rows = {path: row for row, path in enumerate(images["image_path"])}
-        labels = [[label.decode(errors="ignore") for label in row] for row in arrays["labels"]]
-        if settings.detector == grid.NAME:
-            labels = grid.tag(
-                arrays["regions"], {rows[path]: graph for path, graph in known.items()}, settings.confidence
-            )
-        graphs = predict_graphs(labels, arrays["boxes"], known.values(), settings.same_name_relations)
-    np.save(buffer := io.BytesIO(), describe_words(words, vectors))  # NumPy's own write does not name a full disk
+        graphs = _predicted_graphs(manifest, settings, images, arrays)
+    _write_words(folder, words, vectors)
+    images[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
+    _finish(folder, settings, state)
+
+
+def _ocr_words(images: pd.DataFrame) -> list[str]:
+    """Return the distinct OCR tokens of the images, normalised and sorted."""
+    words: set[str] = set()
+    for tokens in images["ocr_tokens"]:
+        words.update(clean(token) for token in tokens)
+    return sorted(words)
+
+
+def _mark_images(
+    manifest: Manifest,
+    images: pd.DataFrame,
+    state: dict[str, Any],
+    own_features: OwnFeatures | None,
+    skip_missing: bool,
+) -> list[str]:
+    """Add the columns `usable` and `skipped` to `images`, for `fill`, and renew `state["skipped"]`.
+
+    Return the paths that are left to do but cannot be read. Without `skip_missing`, such a path is a `CvbError`.
+    """
+    remaining = images["image_path"][state["done"] :]
+    if "only" in state:
+        remaining = remaining[remaining.isin(state["only"])]
+    still_skipped = set(state["skipped"]) - set(remaining)
+    if own_features is None:
+        if not skip_missing:
+            manifest.require_images([*sorted(still_skipped), *remaining], can_skip=True)
+        unusable = manifest.unusable_images(remaining)
+    else:
+        unusable = own_features.lacking(remaining)
+    state["skipped"] = sorted(still_skipped.union(unusable))
+    may_skip = skip_missing and len(state["skipped"]) < len(images)
+    if own_features is None:
+        refuse_unusable(manifest, state["skipped"], may_skip)
+    else:
+        refuse_lacking_features(own_features.folder, unusable, may_skip)
+    images["usable"] = images["image_path"].isin(set(remaining) - set(unusable))
+    images["skipped"] = images["image_path"].isin(unusable)
+    return unusable
+
+
+def _memory_remedy(settings: FeatureSettings) -> str:
+    """Return the advice for a user whose extraction has too little memory."""
+    if settings.batch_size == 1:
+        return "features.batch_size is 1 already: free the device's memory, or use smaller images or a smaller model."
+    return f"Run the command again to go on, with --set to lower features.batch_size (now {settings.batch_size})."
+
+
+def _predicted_graphs(
+    manifest: Manifest, settings: FeatureSettings, images: pd.DataFrame, arrays: dict[str, Array]
+) -> list[list[str]]:
+    """Return the phrases of each image's scene graph, predicted from the store's `arrays`."""
+    known_graphs = training_graphs(manifest)
+    if settings.detector == grid.NAME:
+        row_of = {path: row for row, path in enumerate(images["image_path"])}
+        graphs_by_row = {row_of[path]: graph for path, graph in known_graphs.items()}
+        labels = grid.tag(arrays["regions"], graphs_by_row, settings.confidence)
+    else:
+        labels = []
+        for stored_labels in arrays["labels"]:
+            labels.append([label.decode(errors="ignore") for label in stored_labels])
+    return predict_graphs(labels, arrays["boxes"], known_graphs.values(), settings.same_name_relations)
+
+
+def _write_words(folder: Path, words: list[str], vectors: dict[str, Array] | None) -> None:
+    """Write the OCR words, and the vector and PHOC of each word."""
+    buffer = io.BytesIO()  # NumPy's own write does not name a full disk
+    np.save(buffer, describe_words(words, vectors))
     (folder / "words.npy").write_bytes(buffer.getbuffer())
     pd.DataFrame({"word": pd.Series(words, dtype="str")}).to_parquet(folder / "words.parquet")
-    images[["image_path", "tokens"]].assign(graph=graphs).to_parquet(folder / "photos.parquet")
-    summary = {"format_version": FORMAT_VERSION, "settings": msgspec.to_builtins(settings), "crc32": checksums(folder)}
-    write_json(folder / SUMMARY_FILE, summary | {key: state[key] for key in ("skipped", "revisions", "precisions")})
+
+
+def _finish(folder: Path, settings: FeatureSettings, state: dict[str, Any]) -> None:
+    """Write the summary, which marks the store as complete, and delete the file of progress."""
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "settings": msgspec.to_builtins(settings),
+        "crc32": checksums(folder),
+        "skipped": state["skipped"],
+        "revisions": state["revisions"],
+        "precisions": state["precisions"],
+    }
+    write_json(folder / SUMMARY_FILE, summary)
     if len(set(state["precisions"]) - {UNRECORDED}) > 1:
         log.warning(f"{folder} has features of several precisions: {', '.join(state['precisions'])}.")
     (folder / PROGRESS_FILE).unlink(missing_ok=True)
@@ -121,60 +185,86 @@ def reopen(features: Features) -> None:
     for file in features.folder.glob("*.npy"):  # a run that has mapped the old file goes on reading that
         with new_file(file) as draft:
             shutil.copyfile(file, draft)
-    state = {"done": 0, "revisions": features.revisions, "precisions": features.precisions}
-    write_json(features.folder / PROGRESS_FILE, state | {"skipped": features.skipped, "only": []})
+    state = {
+        "done": 0,
+        "revisions": features.revisions,
+        "precisions": features.precisions,
+        "skipped": features.skipped,
+        "only": [],
+    }
+    write_json(features.folder / PROGRESS_FILE, state)
     (features.folder / SUMMARY_FILE).unlink()
 
 
 def local_revisions(settings: FeatureSettings) -> dict[str, str]:
-    """The checksums of the models' folders and of the file of word vectors, of those that `settings` name."""
+    """Return the checksums of the models' folders and of the file of word vectors, where `settings` name any."""
     detector = settings.detector.removeprefix(siglip.PREFIX).removeprefix(backbone.PREFIX)
     names = {detector, settings.attributes, settings.word_vectors} - {"", grid.NAME, OWN}
-    return {name: revision for name in sorted(names) if (revision := local_revision(name))}
+    revisions: dict[str, str] = {}
+    for name in sorted(names):
+        revision = local_revision(name)
+        if revision:
+            revisions[name] = revision
+    return revisions
 
 
 def _state(folder: Path, paths: list[str], present: dict[str, str], settings: FeatureSettings) -> dict[str, Any]:
-    """What is left to do: the images from row `done` on, and of those perhaps `only` some.
+    """Return what is left to do: the images from row `done` on. If the state has `only`, just those images count.
 
     Unfinished work is kept as far as its inputs are unchanged. `present` has the checksums of the images' files.
     A user's own features are always read from the start, since their files may have changed.
     """
-    listing = f"{zlib.crc32(msgspec.json.encode(paths)):08x}"
-    state = read_json(folder / PROGRESS_FILE, dict[str, Any]) if (folder / PROGRESS_FILE).exists() else {}
-    is_outdated = state.get("paths", listing) != listing or changed_files(state.get("revisions", {}))
-    if is_outdated or settings.detector == OWN or not (state.get("done") or "only" in state):
-        pins = hub.pinned_revisions()  # of the run that needs this store
-        revisions = {name: pins[name] for name in _pretrained_names(settings) if name in pins} if pins else {}
-        state = {"done": 0, "skipped": [], "revisions": revisions | local_revisions(settings), "precisions": []}
-        return state | {"paths": listing}
+    paths_checksum = f"{zlib.crc32(msgspec.json.encode(paths)):08x}"
+    state: dict[str, Any] = {}
+    if (folder / PROGRESS_FILE).exists():
+        state = read_json(folder / PROGRESS_FILE, dict[str, Any])
+    has_other_paths = state.get("paths", paths_checksum) != paths_checksum
+    is_outdated = has_other_paths or changed_files(state.get("revisions", {}))
+    has_begun = state.get("done") or "only" in state
+    if is_outdated or settings.detector == OWN or not has_begun:
+        revisions = _starting_revisions(settings)
+        return {"done": 0, "skipped": [], "revisions": revisions, "precisions": [], "paths": paths_checksum}
 
     known = dict.fromkeys(state["skipped"], MISSING) | read_image_checksums(folder)
-    changed = {path for path, checksum in present.items() if known.get(path, checksum) != checksum}
-    state["done"] = min([state["done"], *(row for row, path in enumerate(paths) if path in changed)])
+    changed = {path for path, checksum in present.items() if path in known and known[path] != checksum}
+    changed_rows = [row for row, path in enumerate(paths) if path in changed]
+    state["done"] = min([state["done"], *changed_rows])
     if "only" in state:
         state["only"] = sorted(changed.union(state["only"]))
-    return {"revisions": {}, "precisions": [UNRECORDED]} | state | {"paths": listing}
+    return {"revisions": {}, "precisions": [UNRECORDED]} | state | {"paths": paths_checksum}
+
+
+def _starting_revisions(settings: FeatureSettings) -> dict[str, str]:
+    """Return the revisions for a new store: the pins of the run that needs the store, and the local checksums."""
+    pins = hub.pinned_revisions()
+    revisions: dict[str, str] = {}
+    if pins:
+        revisions = {name: pins[name] for name in _pretrained_names(settings) if name in pins}
+    return revisions | local_revisions(settings)
 
 
 def _images(manifest: Manifest) -> pd.DataFrame:
-    columns = [name for name in ("image_path", "ocr_tokens", "ocr_boxes") if name in manifest.columns()]
+    """Return a row for each image, sorted by `image_path`, with `ocr_tokens`, `ocr_boxes` and the count `tokens`."""
+    wanted = ["image_path", "ocr_tokens", "ocr_boxes"]
+    columns = [name for name in wanted if name in manifest.columns()]
     rows = pd.concat([manifest.table(split, columns=columns) for split in ("train", "val", "test")])
     if rows["image_path"].isna().any():
         raise CvbError(f"{manifest.name} has rows without an image_path. Import a table that has that column.")
-    rows = rows.reindex(columns=["image_path", "ocr_tokens", "ocr_boxes"]).astype(
-        {"ocr_tokens": object, "ocr_boxes": object}
-    )
+    rows = rows.reindex(columns=wanted).astype({"ocr_tokens": object, "ocr_boxes": object})
     images = rows.groupby("image_path").first().reset_index()
-    tokens = [list(cell) if isinstance(cell, np.ndarray) else [] for cell in images["ocr_tokens"]]
-    boxes = [
-        np.array(list(cell) if isinstance(cell, np.ndarray) else [], np.float32).reshape(-1, 4)
-        for cell in images["ocr_boxes"]
-    ]
-    return images.assign(ocr_tokens=tokens, ocr_boxes=pd.Series(boxes, dtype=object), tokens=list(map(len, tokens)))
+    tokens = [_as_list(cell) for cell in images["ocr_tokens"]]
+    boxes = [np.array(_as_list(cell), np.float32).reshape(-1, 4) for cell in images["ocr_boxes"]]
+    token_counts = [len(image_tokens) for image_tokens in tokens]
+    return images.assign(ocr_tokens=tokens, ocr_boxes=pd.Series(boxes, dtype=object), tokens=token_counts)
+
+
+def _as_list(cell: object) -> list[Any]:
+    """Return the items of a table's cell that holds an array. An empty cell has no items."""
+    return list(cell) if isinstance(cell, np.ndarray) else []
 
 
 def extractor(settings: FeatureSettings) -> Extractor:
-    """The function from images, and each one's OCR boxes, to their regions."""
+    """Return the function that takes images, with each image's OCR boxes, and returns each image's regions."""
     if settings.detector == grid.NAME:
         return grid.Grid(settings)
     if settings.detector.startswith(backbone.PREFIX):
@@ -187,7 +277,7 @@ def extractor(settings: FeatureSettings) -> Extractor:
 
 
 def _pretrained_names(settings: FeatureSettings) -> list[str]:
-    """The models that `extractor` loads, as their names on the hub or their folders."""
+    """Return the models that `extractor` loads, as their names on the hub or their folders."""
     if settings.detector in (grid.NAME, OWN):
         return []
     if settings.detector.startswith(backbone.PREFIX):
@@ -195,16 +285,17 @@ def _pretrained_names(settings: FeatureSettings) -> list[str]:
         return [] if name == grid.NAME else [backbone.home_of(name)]
     if settings.detector.startswith(siglip.PREFIX):
         return [settings.detector.removeprefix(siglip.PREFIX)]
-    return list(filter(None, [settings.detector, settings.attributes]))
+    return [name for name in (settings.detector, settings.attributes) if name]
 
 
 def _reader(manifest: Manifest, settings: FeatureSettings, revisions: dict[str, str]) -> Reader:
-    """The function from a batch of images to their regions, in any process. Its models load at the `revisions`."""
+    """Return the function from a batch of images to their regions, in any process. Models load at the `revisions`."""
     with hub.pinned(revisions):
         extract_regions = extractor(settings)
 
     def read(images: pd.DataFrame) -> list[Regions]:
         with ThreadPoolExecutor() as pool, hub.pinned(revisions), attention_backends():  # a tokenizer may load late
-            return extract_regions(list(pool.map(manifest.image, images["image_path"])), images["ocr_boxes"].tolist())
+            opened = list(pool.map(manifest.image, images["image_path"]))
+            return extract_regions(opened, images["ocr_boxes"].tolist())
 
     return read

@@ -7,47 +7,65 @@ from math import isqrt
 import numpy as np
 import torch
 from PIL import Image, ImageFilter
-from torch import nn
+from torch import Tensor, nn
 
 from reference_models.features.settings import FeatureSettings
 from reference_models.features.store import Array, Regions
-from reference_models.text.scene_graphs import parse
+from reference_models.text.scene_graphs import SceneObject, parse
 
 NAME = "grid"
 
-_EDGE_SIDE, _LEVELS = 12, 4
-_UPDATES, _HIDDEN, _MOST_WORDS = 800, 96, 200
+_EDGE_SIDE = 12  # pixels, of the small picture of a region's edges
+_LEVELS = 4  # of each of red, green and blue, in a region's histogram of colours
+
+# The classifier that labels the cells.
+_UPDATES = 800
+_HIDDEN = 96
+_MOST_WORDS = 200  # names, and as many attributes
 
 
 def boxes(cells: int) -> Array:
-    """The boxes of the largest square grid with at most so many cells, as fractions of the image."""
+    """Return the boxes of the largest square grid with at most so many cells, as fractions of the image."""
     across = isqrt(cells)
-    return np.array([(x, y, x + 1, y + 1) for y in range(across) for x in range(across)]) / across
+    corners = []
+    for y in range(across):
+        for x in range(across):
+            corners.append((x, y, x + 1, y + 1))
+    return np.array(corners) / across
 
 
 class Grid:
+    """This extractor describes the cells of a grid, and the OCR boxes, by their edges and colours."""
+
     def __init__(self, settings: FeatureSettings) -> None:
-        self._boxes, self._side = boxes(settings.regions), settings.side
+        self._boxes = boxes(settings.regions)
+        self._side = settings.side
 
     def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
-        found = []
-        for image, words in zip(images, ocr_boxes, strict=True):
-            image = image.resize((self._side, self._side))
-            described = np.array([_describe(image, box * self._side) for box in (*self._boxes, *words.clip(0, 1))])
-            found.append(Regions(described[: len(self._boxes)], self._boxes, [], described[len(self._boxes) :]))
-        return found
+        cells = len(self._boxes)
+        regions = []
+        for image, token_boxes in zip(images, ocr_boxes, strict=True):
+            resized = image.resize((self._side, self._side))
+            all_boxes = [*self._boxes, *token_boxes.clip(0, 1)]
+            features = np.array([_describe(resized, box * self._side) for box in all_boxes])
+            regions.append(Regions(features[:cells], self._boxes, labels=[], ocr=features[cells:]))
+        return regions
 
 
 def _describe(image: Image.Image, box: Array) -> Array:
+    """Return the features of a box, given in pixels: a small picture of its edges, and a histogram of its colours."""
     left, top, right, bottom = box.round().astype(int).tolist()
     crop = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
     edges = np.asarray(crop.filter(ImageFilter.FIND_EDGES)).max(axis=2) > 100
-    edges[[0, -1]] = edges[:, [0, -1]] = False  # the filter leaves the border as it was
+    # The filter leaves the border as it was.
+    edges[[0, -1]] = False
+    edges[:, [0, -1]] = False
     outline = Image.fromarray(edges.astype(np.float32)).resize((_EDGE_SIDE, _EDGE_SIDE), Image.Resampling.BOX)
-    colours = np.asarray(crop).reshape(-1, 3) // (256 // _LEVELS) @ _LEVELS ** np.arange(3)
-    return np.concatenate(
-        [np.array(outline).ravel(), np.sqrt(np.bincount(colours, minlength=_LEVELS**3) / len(colours)) * 2]
-    )
+
+    levels = np.asarray(crop).reshape(-1, 3) // (256 // _LEVELS)
+    colours = levels @ (_LEVELS ** np.arange(3))  # one number for each pixel
+    colour_shares = np.bincount(colours, minlength=_LEVELS**3) / len(colours)
+    return np.concatenate([np.array(outline).ravel(), np.sqrt(colour_shares) * 2])
 
 
 def tag(
@@ -55,42 +73,80 @@ def tag(
 ) -> list[list[str]]:
     """Label each cell "attributes|name", or "", with a classifier that learns from the training images' graphs.
 
-    A graph does not say which cell shows what, so a word counts as seen if some cell shows it. The features are
-    standardised over all images, or with `scale_by_known` only over those that have a graph.
+    `graphs` are by the image's row in `regions`. A graph does not say which cell shows what, so a word counts as seen
+    if some cell shows it. The features are standardised over all images, or with `scale_by_known` only over the images
+    that have a graph.
     """
-    things = {
-        row: [phrase.things[0] for phrase in parse(graph).values() if not phrase.relation]
-        for row, graph in graphs.items()
-    }
-    names = _commonest([thing.name for found in things.values() for thing in found])
-    words = names + _commonest(
-        [word for found in things.values() for thing in found for word in thing.attributes.split()]
-    )
+    known_rows = list(graphs)
+    things_per_image = [_things_in(graph) for graph in graphs.values()]
+    names, attributes = _vocabulary(things_per_image)
     if not names:
         return [[] for _ in regions]
-    shown = [{word for thing in found for word in (thing.name, *thing.attributes.split())} for found in things.values()]
-    targets = torch.tensor([[word in present for word in words] for present in shown]).float()
+    targets = _targets(things_per_image, names + attributes)
     cells = torch.tensor(np.array(regions), dtype=torch.float32)
-    measured = cells[list(things)] if scale_by_known else cells
+    measured = cells[known_rows] if scale_by_known else cells
     cells = (cells - measured.mean((0, 1))) / (measured.std((0, 1)) + 0.1)
 
+    tagger = _trained_tagger(cells[known_rows], targets)
+    labels = []
+    for image_chances in tagger(cells).sigmoid().detach().numpy():
+        labels.append([_label(chances, names, attributes, confidence) for chances in image_chances])
+    return labels
+
+
+def _things_in(graph: Sequence[str]) -> list[SceneObject]:
+    return [phrase.things[0] for phrase in parse(graph).values() if not phrase.relation]
+
+
+def _vocabulary(things_per_image: list[list[SceneObject]]) -> tuple[list[str], list[str]]:
+    """Return the most frequent names of the things, and the most frequent words of their attributes."""
+    names: list[str] = []
+    attributes: list[str] = []
+    for things in things_per_image:
+        for thing in things:
+            names.append(thing.name)
+            attributes += thing.attributes.split()
+    return _commonest(names), _commonest(attributes)
+
+
+def _targets(things_per_image: list[list[SceneObject]], words: list[str]) -> Tensor:
+    """Return an (images, words) tensor, with 1 where the word is the name or an attribute of a thing in the image."""
+    rows = []
+    for things in things_per_image:
+        shown: set[str] = set()
+        for thing in things:
+            shown.add(thing.name)
+            shown.update(thing.attributes.split())
+        rows.append([word in shown for word in words])
+    return torch.tensor(rows).float()
+
+
+def _trained_tagger(cells: Tensor, targets: Tensor) -> nn.Module:
+    """Return a classifier of single cells, trained on (images, cells, width) features and (images, words) targets."""
     torch.manual_seed(0)
     tagger = nn.Sequential(
-        nn.Linear(cells.shape[-1], _HIDDEN), nn.ReLU(), nn.Dropout(0.2), nn.Linear(_HIDDEN, len(words))
+        nn.Linear(cells.shape[-1], _HIDDEN), nn.ReLU(), nn.Dropout(0.2), nn.Linear(_HIDDEN, targets.shape[1])
     )
-    optimizer, seen = torch.optim.AdamW(tagger.parameters(), 5e-3, weight_decay=0.3), cells[list(things)]
+    optimizer = torch.optim.AdamW(tagger.parameters(), 5e-3, weight_decay=0.3)
     for _ in range(_UPDATES):
-        batch = torch.randint(len(seen), (256,))
+        batch = torch.randint(len(cells), (256,))
         optimizer.zero_grad()
-        nn.functional.binary_cross_entropy_with_logits(tagger(seen[batch]).logsumexp(1), targets[batch]).backward()
+        image_logits = tagger(cells[batch]).logsumexp(1)
+        loss = nn.functional.binary_cross_entropy_with_logits(image_logits, targets[batch])
+        loss.backward()
         optimizer.step()
+    return tagger.eval()
 
-    def label(chances: Array) -> str:
-        name = chances[: len(names)].argmax()
-        attributes = [words[at] for at in range(len(names), len(words)) if chances[at] >= confidence]
-        return f"{' '.join(attributes)}|{names[name]}" if chances[name] >= confidence else ""
 
-    return [list(map(label, image)) for image in tagger.eval()(cells).sigmoid().detach().numpy()]
+def _label(chances: Array, names: list[str], attributes: list[str], confidence: float) -> str:
+    """Return one cell's label. `chances` has a value for each name, and then for each attribute."""
+    name_chances = chances[: len(names)]
+    attribute_chances = chances[len(names) :]
+    best = name_chances.argmax()
+    if name_chances[best] >= confidence:
+        likely = [word for word, chance in zip(attributes, attribute_chances, strict=True) if chance >= confidence]
+        return f"{' '.join(likely)}|{names[best]}"
+    return ""
 
 
 def _commonest(words: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from benchmark_builder import CvbError, Manifest
 
 
 def image_paths_of(manifest: Manifest) -> list[str]:
-    """The distinct `image_path`s of all splits."""
+    """Return the distinct `image_path`s of all splits."""
     tables = (manifest.table(split, columns=["image_path"]) for split in ("train", "val", "test"))
     return pd.concat(tables)["image_path"].unique().tolist()
 

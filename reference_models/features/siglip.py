@@ -34,7 +34,7 @@ _TEMPLATES = {
 
 
 class Embeddings(Section, frozen=True):
-    """The section `features` of a model that reads only embeddings, and no predicted graph."""
+    """This is the section `features` of a model that reads only embeddings, and no predicted graph."""
 
     encoder: str
     image_size: Annotated[int, msgspec.Meta(ge=32)]
@@ -42,63 +42,96 @@ class Embeddings(Section, frozen=True):
     batch_size: Positive
 
     def for_store(self) -> FeatureSettings:
+        """Return the settings of the feature store that holds these embeddings."""
         detector = self.encoder if self.encoder == grid.NAME else PREFIX + self.encoder
-        return FeatureSettings(detector, self.image_size, self.regions, 1.0, self.batch_size, "")
+        return FeatureSettings(
+            detector=detector,
+            side=self.image_size,
+            regions=self.regions,
+            confidence=1.0,
+            batch_size=self.batch_size,
+            word_vectors="",
+        )
+
+
+def _read_concepts() -> dict[str, list[str]]:
+    """Return the words that a zero-shot scene graph can use, by their kind."""
+    text = (files(__package__) / "concepts.toml").read_text(encoding="utf-8")
+    concepts: dict[str, list[str]] = {}
+    for kind, words in tomllib.loads(text).items():
+        concepts[kind] = [word.strip() for word in words.split(",")]
+    concepts["names"] = concepts["people"] + concepts["things"]
+    return concepts
 
 
 class Siglip:
-    """Embeds boxes and texts in one space. An image passes through the encoder once, however many boxes it has."""
+    """This class embeds boxes and texts in one space. An image is encoded once, however many boxes it has."""
 
     def __init__(self, name: str, side: int | None = None) -> None:
-        self._name, self._model = name, pretrained("AutoModel", name).to(device()).eval()
+        self._name = name
+        self._model = pretrained("AutoModel", name).to(device()).eval()
         if self._model.config.model_type != "siglip":
             raise CvbError(f"{name} is not a SigLIP of a fixed resolution, such as google/siglip-base-patch16-224.")
-        self._side, vision = side or self._model.config.vision_config.image_size, self._model.vision_model
-        self._head, vision.use_head = vision.head, False
+        self._side = side or self._model.config.vision_config.image_size
+        vision = self._model.vision_model
+        self._head = vision.head
+        vision.use_head = False
         for part in (vision.embeddings, vision.encoder, vision.post_layernorm, self._model.text_model):
             part.to(fastest_dtype())
-        lists = tomllib.loads((files(__package__) / "concepts.toml").read_text(encoding="utf-8"))
-        self.concepts = {kind: [word.strip() for word in words.split(",")] for kind, words in lists.items()}
-        self.concepts["names"] = self.concepts["people"] + self.concepts["things"]
+        self.concepts = _read_concepts()
         self._prompts = cache(self._embed_concepts)
 
     def patches(self, images: list[Image.Image]) -> Tensor:
-        """The encoder's output for each patch: (images, patches, width)."""
+        """Return the encoder's output for each patch, as (images, patches, width)."""
         resized = np.stack([np.asarray(image.resize((self._side, self._side))) for image in images])
-        pixels = (torch.from_numpy(resized).to(device()).permute(0, 3, 1, 2) / 127.5 - 1).to(fastest_dtype())
+        pixels = torch.from_numpy(resized).to(device()).permute(0, 3, 1, 2)
+        pixels = (pixels / 127.5 - 1).to(fastest_dtype())
         return self._model.vision_model(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state.float()
 
     def whole(self, patches: Tensor) -> Tensor:
-        """SigLIP's own embedding of each image: (images, width)."""
+        """Return SigLIP's own embedding of each image, as (images, width)."""
         return self._head(patches)
 
     def within(self, patches: Tensor, boxes: list[Array]) -> tuple[Tensor, ...]:
-        """Each image's (boxes, width): the pooling head's output for the mean patch of each box."""
-        across, means = isqrt(patches.shape[1]), []
-        edges = torch.arange(across, device=patches.device)
-        for its_patches, its_boxes in zip(patches, boxes, strict=True):
-            corners = patches.new_tensor(its_boxes)[..., None] * across
-            covered = (corners[:, 2:].minimum(edges + 1) - corners[:, :2].maximum(edges)).clamp(min=1e-6)
-            weights = (covered[:, 1, :, None] * covered[:, 0, None]).flatten(1)
-            means.append(weights / weights.sum(1, keepdim=True) @ its_patches)
-        every = torch.cat(means)
-        return (self._head(every[:, None]) if len(every) else every).split(list(map(len, boxes)))
+        """Return each image's (boxes, width) embeddings: the pooling head's output for the mean patch of each box."""
+        across = isqrt(patches.shape[1])
+        patch_starts = torch.arange(across, device=patches.device)
+        means = []
+        for image_patches, image_boxes in zip(patches, boxes, strict=True):
+            corners = patches.new_tensor(image_boxes)[..., None] * across
+            overlap_ends = corners[:, 2:].minimum(patch_starts + 1)
+            overlap_starts = corners[:, :2].maximum(patch_starts)
+            covered = (overlap_ends - overlap_starts).clamp(min=1e-6)  # (boxes, 2, across), along x and along y
+            weights = (covered[:, 1, :, None] * covered[:, 0, None]).flatten(1)  # (boxes, patches)
+            weights = weights / weights.sum(1, keepdim=True)
+            means.append(weights @ image_patches)
+        embeddings = torch.cat(means)
+        if len(embeddings) > 0:
+            embeddings = self._head(embeddings[:, None])
+        return embeddings.split([len(image_boxes) for image_boxes in boxes])
 
     def logits(self, embeddings: Tensor, kind: str) -> Tensor:
-        """(embeddings, concepts): how well each fits each of the "names", "places", "colours" or "activities"."""
+        """Return how well each embedding fits each concept of a kind, as (embeddings, concepts).
+
+        `kind` is "names", "places", "colours" or "activities".
+        """
         return functional.normalize(embeddings, dim=-1) @ self._prompts(kind).T
 
     def labels(self, names: list[str], embeddings: Tensor) -> list[str]:
-        """Each name as "attribute|name": a person with the likeliest activity, and a thing with its colour."""
-        found = {kind: self.logits(embeddings, kind).argmax(1).tolist() for kind in ("activities", "colours")}
-        kinds = ["activities" if name in self.concepts["people"] else "colours" for name in names]
-        return [f"{self.concepts[kind][found[kind][at]]}|{names[at]}" for at, kind in enumerate(kinds)]
+        """Return each name as "attribute|name". A person gets the likeliest activity, and a thing its colour."""
+        best_concepts = {kind: self.logits(embeddings, kind).argmax(1).tolist() for kind in ("activities", "colours")}
+        labels = []
+        for index, name in enumerate(names):
+            kind = "activities" if name in self.concepts["people"] else "colours"
+            attribute = self.concepts[kind][best_concepts[kind][index]]
+            labels.append(f"{attribute}|{name}")
+        return labels
 
     def _embed_concepts(self, kind: str) -> Tensor:
-        texts, tokenizer = (
-            list(map(_TEMPLATES[kind].format, self.concepts[kind])),
-            pretrained("AutoTokenizer", self._name),
-        )
+        """Return the (concepts, width) embeddings of the prompts of a kind, multiplied by SigLIP's scale of logits."""
+        template = _TEMPLATES[kind]
+        texts = [template.format(concept) for concept in self.concepts[kind]]
+        tokenizer = pretrained("AutoTokenizer", self._name)
         # SigLIP reads its last position, so a text must be padded as in training.
         length = self._model.config.text_config.max_position_embeddings
         ids = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")["input_ids"]
@@ -107,7 +140,7 @@ class Siglip:
 
 
 class SiglipRegions:
-    """The first region is the whole image. The others are the cells of the largest square grid that fits."""
+    """This extractor's regions are the whole image, and then the cells of the largest square grid that fits."""
 
     def __init__(self, settings: FeatureSettings) -> None:
         self._siglip = Siglip(settings.detector.removeprefix(PREFIX), settings.side)
@@ -116,25 +149,37 @@ class SiglipRegions:
 
     @torch.inference_mode()
     def __call__(self, images: list[Image.Image], ocr_boxes: list[Array]) -> list[Regions]:
-        siglip, found, count = self._siglip, [], len(self._boxes)
-        patches = siglip.patches(images)
+        count = len(self._boxes)
+        patches = self._siglip.patches(images)
         precision = str(fastest_dtype()).removeprefix("torch.")
-        parts = siglip.within(patches, [np.vstack([self._boxes[1:], tokens]) for tokens in ocr_boxes])
-        for whole, others in zip(siglip.whole(patches), parts, strict=True):
-            embeddings = torch.cat([whole[None], others])
+        cell_boxes = self._boxes[1:]
+        inner_boxes = [np.vstack([cell_boxes, token_boxes]) for token_boxes in ocr_boxes]
+        inner_embeddings = self._siglip.within(patches, inner_boxes)
+        regions = []
+        for whole_image, cells_and_tokens in zip(self._siglip.whole(patches), inner_embeddings, strict=True):
+            embeddings = torch.cat([whole_image[None], cells_and_tokens])
             labels = self._labels(embeddings[:count]) if self._confidence < 1 else []
             features = embeddings.cpu().numpy()
-            found.append(Regions(features[:count], self._boxes, labels, features[count:], precision))
-        return found
+            regions.append(Regions(features[:count], self._boxes, labels, features[count:], precision))
+        return regions
 
     def _labels(self, regions: Tensor) -> list[str]:
-        """The whole image gets its place. Each likely name goes to the free cell that shows it best."""
-        siglip, concepts = self._siglip, self._siglip.concepts
-        labels = [concepts["places"][int(siglip.logits(regions[:1], "places").argmax())]] + [""] * (len(regions) - 1)
+        """Return a label, or "", for each of one image's regions.
+
+        The whole image gets its place. Each likely name goes to the free cell that shows it best.
+        """
+        siglip = self._siglip
+        labels = [""] * len(regions)
+        place_index = int(siglip.logits(regions[:1], "places").argmax())
+        labels[0] = siglip.concepts["places"][place_index]
+
         chances = siglip.logits(regions, "names").softmax(1).cpu()
-        overall, free = (chances[0] + chances.mean(0)) / 2, list(range(1, len(regions)))
-        for name in overall.topk(min(_MOST_NAMES, len(free))).indices:
-            if overall[name] >= self._confidence:
-                cell = free.pop(int(chances[free, name].argmax()))
-                [labels[cell]] = siglip.labels([concepts["names"][name]], regions[cell, None])
+        overall_chances = (chances[0] + chances.mean(0)) / 2
+        free_cells = list(range(1, len(regions)))
+        for name_index in overall_chances.topk(min(_MOST_NAMES, len(free_cells))).indices:
+            if overall_chances[name_index] >= self._confidence:
+                best = int(chances[free_cells, name_index].argmax())
+                cell = free_cells.pop(best)
+                name = siglip.concepts["names"][name_index]
+                labels[cell] = siglip.labels([name], regions[cell, None])[0]
         return labels

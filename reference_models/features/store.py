@@ -29,31 +29,45 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Regions:
-    """One image's features, boxes and labels. Boxes are left, top, right and bottom, as fractions of the image."""
+    """This holds one image's features, boxes and labels.
+
+    A box is left, top, right and bottom, as fractions of the image.
+    """
 
     features: Array  # (regions, width)
     boxes: Array
-    labels: list[str]  # of the first few, which are the most_confident
+    labels: list[str]  # of the first few regions, which are the most confident
     ocr: Array  # (tokens, width)
     precision: str = "float32"  # in which they were computed
 
 
 def is_complete(folder: Path) -> bool:
+    """Return whether the folder holds a finished store."""
     return (folder / SUMMARY_FILE).exists()
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    """The CRC-32 of each of a store's data files, by name. It is quick enough to check before every run."""
+    """Return the CRC-32 of each of a store's data files, by name. That is quick enough to check before every run."""
     return {path.name: crc32(path) for path in sorted([*folder.glob("*.npy"), *folder.glob("*.parquet")])}
 
 
 def read_image_checksums(folder: Path) -> dict[str, str]:
-    """The checksum of each image's file when its features were made. A store of an earlier cvb has none."""
-    return read_json(folder / IMAGES_FILE, dict[str, str]) if (folder / IMAGES_FILE).exists() else {}
+    """Return the checksum that each image's file had when its features were made. An earlier cvb has stored none."""
+    if not (folder / IMAGES_FILE).exists():
+        return {}
+    return read_json(folder / IMAGES_FILE, dict[str, str])
+
+
+def _verify(folder: Path, recorded: dict[str, str]) -> None:
+    """Raise a `ValueError` if one of a store's files does not have its recorded checksum."""
+    actual = checksums(folder)
+    for name, crc in recorded.items():
+        if actual.get(name) != crc:
+            raise ValueError(f"{name} does not have its checksum")
 
 
 class Features:
-    """A finished store. An image is known by its row."""
+    """This class reads a finished store. An image is known by its row."""
 
     def __init__(self, folder: Path, verify: bool = False) -> None:
         """With `verify`, the files must have their checksums. A store of the first release has none."""
@@ -62,21 +76,19 @@ class Features:
             summary = json.loads((folder / SUMMARY_FILE).read_bytes())
             if summary["format_version"] > FORMAT_VERSION:
                 raise CvbError(f"{folder} was written by a newer cvb. Upgrade cvb.")
-            actual = checksums(folder) if verify and "crc32" in summary else None
-            if actual is not None and (
-                changed := [name for name, crc in summary["crc32"].items() if actual.get(name) != crc]
-            ):
-                raise ValueError(f"{changed[0]} does not have its checksum")
+            if verify and "crc32" in summary:
+                _verify(folder, summary["crc32"])
             self._arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
-            images, words = pd.read_parquet(folder / "photos.parquet"), pd.read_parquet(folder / "words.parquet")
+            images = pd.read_parquet(folder / "photos.parquet")
+            words = pd.read_parquet(folder / "words.parquet")
             self.width: int = self._arrays["regions"].shape[-1]
-            self._substitute = not summary["settings"]["word_vectors"]
+            self._uses_hashed_ngrams = not summary["settings"]["word_vectors"]
             self._is_own = summary["settings"]["detector"] == OWN
             self._checksums: dict[str, str] = summary.get("crc32", {})
         except (ValueError, KeyError, TypeError, EOFError, FileNotFoundError, SyntaxError, TokenError) as error:
             raise CvbError(f"{folder} is damaged ({error}). Delete it, and it will be extracted again.") from None
         self.row_of: dict[str, int] = {path: row for row, path in enumerate(images["image_path"])}
-        self.graphs: list[tuple[str, ...]] = list(map(tuple, images["graph"]))
+        self.graphs: list[tuple[str, ...]] = [tuple(graph) for graph in images["graph"]]
         self._ocr_starts = np.cumsum([0, *images["tokens"]])
         self._word_rows = {word: row for row, word in enumerate(words["word"])}
         self.revisions: dict[str, str] = summary.get("revisions", {})  # of the models and word vectors that made it
@@ -86,44 +98,56 @@ class Features:
         self.image_checksums = without_file | read_image_checksums(folder)  # of the images that are known
 
     def origins(self) -> dict[str, str]:
-        """What the features come from besides the images: the `revisions`, and a checksum of a user's own features."""
+        """Return what the features come from besides the images.
+
+        That is the `revisions`, and for a user's own features also a checksum of those features.
+        """
         if not self._is_own:
             return dict(self.revisions)
-        arrays = {name: crc for name, crc in (self._checksums or checksums(self.folder)).items() if ".npy" in name}
-        return self.revisions | {self.folder.name: f"{zlib.crc32(json.dumps([arrays, self.graphs]).encode()):08x}"}
+        file_checksums = self._checksums or checksums(self.folder)
+        array_checksums = {name: crc for name, crc in file_checksums.items() if ".npy" in name}
+        content = json.dumps([array_checksums, self.graphs]).encode()
+        return self.revisions | {self.folder.name: f"{zlib.crc32(content):08x}"}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process maps the files itself."""
+        """Pickle only the folder's path, so that another process maps the files itself."""
         return Features, (self.folder.absolute(),)
 
     def regions(self, row: int) -> tuple[Array, Array]:
-        """An image's features, (regions, width), and boxes, (regions, 4)."""
+        """Return an image's features, as (regions, width), and its boxes, as (regions, 4)."""
         count = self._arrays["counts"][row]
         return self._arrays["regions"][row, :count], self._arrays["boxes"][row, :count]
 
     def labels(self, row: int) -> list[str]:
-        """What the detector calls an image's first regions, as "name" or "attributes|name"; "" where it has no name."""
+        """Return the detector's labels of an image's first regions: "name", "attributes|name", or "" for no name."""
         return [label.decode(errors="ignore") for label in self._arrays["labels"][row]]
 
     def maps(self, rows: Sequence[int | None]) -> Array:
-        """(images, regions, width), with zeros where an image has fewer regions."""
+        """Return the images' features as (images, regions, width), with zeros where an image has fewer regions."""
         return self._arrays["regions"][np.array(rows, np.intp)]
 
     def mean(self, rows: Iterable[int | None]) -> Array:
-        """The mean features of these images' regions."""
-        total, count = np.zeros(self.width), 0
+        """Return the mean features of these images' regions."""
+        total = np.zeros(self.width)
+        count = 0
         for row in sorted({row for row in rows if row is not None}):
-            regions = self.regions(row)[0]
-            total, count = total + regions.sum(0, np.float32), count + len(regions)
+            features, _ = self.regions(row)
+            total = total + features.sum(0, np.float32)
+            count += len(features)
         return total / max(1, count)
 
     def ocr_appearance(self, row: int) -> Array:
-        """The features of an image's OCR boxes: (tokens, width)."""
+        """Return the features of an image's OCR boxes, as (tokens, width)."""
         return self._arrays["ocr"][self._ocr_starts[row] : self._ocr_starts[row + 1]]
 
     def word(self, word: str) -> Array:
-        """An OCR token's vector and PHOC. A word that no image has, such as a replayed one, has only the PHOC."""
+        """Return an OCR token's vector and PHOC.
+
+        In a store with word vectors, a word that no image has, such as a replayed word, has only the PHOC.
+        """
         row = self._word_rows.get(word)
-        return (
-            describe_words([word], None if self._substitute else {})[0] if row is None else self._arrays["words"][row]
-        )
+        if row is not None:
+            return self._arrays["words"][row]
+        if self._uses_hashed_ngrams:
+            return describe_words([word], None)[0]
+        return describe_words([word], {})[0]
