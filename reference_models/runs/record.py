@@ -19,13 +19,16 @@ from reference_models.settings.memory import without_memory_settings
 from reference_models.storage.json_files import read_json, write_json, write_lines
 
 FORMAT_VERSION = 3
-RUN_FILE, VOCABULARY_FILE, PREDICTIONS_FILE = "run.json", "vocabulary.json", "predictions.jsonl"
+RUN_FILE = "run.json"
+VOCABULARY_FILE = "vocabulary.json"
+PREDICTIONS_FILE = "predictions.jsonl"
 SCORES_FILE = "scores.json"  # written last
 DEFAULT_MODEL = "univqa"
 STAGE_ZERO = Path("stage-0", PREDICTIONS_FILE)  # of the model before training
 OWN_LOOP = "own loop"  # in place of a model, in a run that `Recorder` wrote
 
 _LOCK = ".lock"
+# A run has done some work if a file in its folder matches one of these patterns.
 _WORK = ("stage-*/[!.]*", "training/[!.]*", ".predictions-*/[!.]*", PREDICTIONS_FILE)
 
 
@@ -38,7 +41,7 @@ class _Versioned(msgspec.Struct):
 
 
 class Code(msgspec.Struct, frozen=True):
-    """A user's class."""
+    """This describes a user's class, so that a run notices when the class has changed."""
 
     reference: str  # module:Class or /path/file.py:Class. It is only shown to the user, and never imported.
     sha256: str  # of its source, and since format version 3 of the user's modules that it imports
@@ -46,7 +49,7 @@ class Code(msgspec.Struct, frozen=True):
 
 
 class Cost(msgspec.Struct):
-    """What a run's training took."""
+    """This holds the time, the storage and the parameters that a run's training took."""
 
     training_seconds: float = 0.0  # without extracting features and without testing
     stored_bytes: int | None = None  # the most that the method had of earlier tasks, besides the model
@@ -54,7 +57,7 @@ class Cost(msgspec.Struct):
 
 
 class MemoryChange(msgspec.Struct, frozen=True):
-    """A setting that only spares memory, which the user changed on resuming."""
+    """This notes that the user, on resuming, changed a setting that only spares memory."""
 
     setting: str
     before: Any
@@ -63,7 +66,7 @@ class MemoryChange(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
-    """`run.json`. Version 1 has only the fields without a default."""
+    """A record is the content of `run.json`. Version 1 has only the fields without a default."""
 
     format_version: int = FORMAT_VERSION
     label: str
@@ -91,13 +94,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
 @contextmanager
 def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
-    """Lock a folder, to start a run in it or continue the same one. Yields a function that changes `run.json`'s fields.
-
+    """Lock a folder, to start a run in it or continue the same run. Yield a function that changes `run.json`'s fields.
     A new run that is refused before it has done any work is removed, so that the corrected command can use the folder.
     A run that diverges keeps its `run.json`, with the `failure`.
     """
     cvb.check_output(folder)
-    is_new, existed = not has_begun(folder), folder.exists()
+    is_new = not has_begun(folder)
+    existed = folder.exists()
     if not (folder / RUN_FILE).exists() and any(folder.glob("[!.]*")):
         raise CvbError(f"{folder} exists and is not a run. Choose a new or empty folder for --out.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -109,7 +112,8 @@ def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
 
     def update(**fields: Any) -> None:
         nonlocal record
-        write_json(folder / RUN_FILE, record := msgspec.structs.replace(record, **fields))
+        record = msgspec.structs.replace(record, **fields)
+        write_json(folder / RUN_FILE, record)
 
     try:
         if has_begun(folder):
@@ -123,9 +127,8 @@ def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
         try:
             yield update
         except CvbError as error:
-            if is_new and not any(any(folder.glob(pattern)) for pattern in _WORK):
-                for path in folder.glob("[!.]*") if existed else [folder]:
-                    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+            if is_new and not _has_work(folder):
+                _remove_run(folder, keep_folder=existed)
             if isinstance(error, DivergedError):
                 update(failure=str(error))
             raise
@@ -133,54 +136,93 @@ def open_run(folder: Path, record: Record) -> Iterator[Callable[..., None]]:
         lock.release()
 
 
+def _has_work(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in _WORK)
+
+
+def _remove_run(folder: Path, keep_folder: bool) -> None:
+    """Delete a run's folder. With `keep_folder`, delete only the files and folders in it that are not hidden."""
+    paths = list(folder.glob("[!.]*")) if keep_folder else [folder]
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
 def has_begun(folder: Path) -> bool:
-    """Whether a folder holds a run. A run that has diverged and has left only its record may give way to another."""
+    """Return whether a folder holds a run.
+
+    A run that has diverged and has left only its record does not count, so that another run may take its place.
+    """
     if not (folder / RUN_FILE).exists():
         return False
-    return list(folder.glob("[!.]*")) != [folder / RUN_FILE] or not read_record(folder).failure
+    has_only_record = list(folder.glob("[!.]*")) == [folder / RUN_FILE]
+    if has_only_record:
+        return not read_record(folder).failure
+    return True
 
 
 def require_same(folder: Path, stored: Record, record: Record) -> None:
     """Raise a `CvbError` that names the differences, if the two records are not of the same run."""
-    old, new = identity(stored), identity(record)
-    changed = [key for key in new | old if old.get(key) != new.get(key) and (key in new or "." not in key)]
-    if {"method", "model"} & set(changed):
-        changed = [key for key in changed if key in ("method", "model")]
-    elif edited := [key.split()[0] for key in changed if key.endswith(" code")]:
+    old = identity(stored)
+    new = identity(record)
+    changed = []
+    for key in new | old:
+        is_dropped_setting = "." in key and key not in new
+        if old.get(key) != new.get(key) and not is_dropped_setting:
+            changed.append(key)
+    if not changed:
+        return
+
+    changed_roles = [key for key in changed if key in ("method", "model")]
+    edited_roles = [key.split()[0] for key in changed if key.endswith(" code")]
+    if changed_roles:
+        changed = changed_roles
+    elif edited_roles:
+        class_name = getattr(record, edited_roles[0])
         raise CvbError(
-            f"The code of {getattr(record, edited[0])} has changed since the run in {folder} began. "
+            f"The code of {class_name} has changed since the run in {folder} began. "
             "Choose another --out, or delete that folder to train again."
         )
-    if changed:
-        was = [f"{key} was {old.get(key, getattr(stored, key, None))}" for key in changed]
-        raise CvbError(f"{folder} holds another run: {'; '.join(was[:4])}. Choose another --out.")
+    differences = []
+    for key in changed[:4]:
+        old_value = old.get(key, getattr(stored, key, None))
+        differences.append(f"{key} was {old_value}")
+    raise CvbError(f"{folder} holds another run: {'; '.join(differences)}. Choose another --out.")
 
 
 def read_record(folder: Path) -> Record:
-    if not (path := folder / RUN_FILE).exists():
+    """Return the record of the run in `folder`. A continual run that names no model gets the default model."""
+    path = folder / RUN_FILE
+    if not path.exists():
         raise CvbError(f"{folder} is not a run: it has no {RUN_FILE}.")
     if read_json(path, _Versioned).format_version > FORMAT_VERSION:
         raise CvbError(f"{path} was written by a newer cvb. Upgrade cvb.")
     record = read_json(path, Record)
-    return msgspec.structs.replace(record, model=DEFAULT_MODEL) if record.order and not record.model else record
+    if record.order and not record.model:
+        return msgspec.structs.replace(record, model=DEFAULT_MODEL)
+    return record
 
 
 def identity(record: Record) -> dict[str, Any]:
-    """All that tells a run from another, by dotted name.
+    """Return all the values that tell a run from another run, by dotted name.
 
-    The settings that only spare memory are left out. So is, at its default, what version 1 could not express.
+    The settings that only spare memory are left out. So is a field that version 1 did not have, at its default.
     """
-    later = {"model": record.model, "split": record.split, "limit": record.limit}
-    return (
-        {key: getattr(record, key) for key in ("method", "seed", "order", "fingerprint")}
-        | {key: value for key, value in later.items() if value not in ("", DEFAULT_MODEL, "test", 0)}
-        | {f"{role} code": code.sha256 for role, code in record.code.items()}
-        | dict(dotted(without_memory_settings(record.settings, record.method)))
-    )
+    values: dict[str, Any] = {key: getattr(record, key) for key in ("method", "seed", "order", "fingerprint")}
+    later_fields = {"model": record.model, "split": record.split, "limit": record.limit}
+    for key, value in later_fields.items():
+        if value not in ("", DEFAULT_MODEL, "test", 0):
+            values[key] = value
+    for role, code in record.code.items():
+        values[f"{role} code"] = code.sha256
+    settings = without_memory_settings(record.settings, record.method)
+    return values | dict(dotted(settings))
 
 
 def without_paths(text: str) -> str:
-    """A setting's value, or `key=value`, in which a path from the root or from a home has only its last name."""
+    """Return a setting's value, or `key=value`, with only the last name of a path from the root or from a home."""
     return re.sub(r"(^|[=:])(?:~[^\\/]*|[A-Za-z]:)?[\\/](?:.*[\\/])?([^\\/]+)[\\/]*$", r"\1\2", text)
 
 
@@ -188,15 +230,16 @@ def write_losses(folder: Path) -> None:
     """Gather the checkpoints' logs into `losses.jsonl`, which needs no special reader."""
     lines = []
     for path in sorted(folder.glob("*/*.safetensors"), key=lambda path: (len(path.parent.name), path)):
-        place = {"stage": path.parent.name, "model": path.stem}
-        lines += [place | {"update": update, "loss": loss} for update, loss in logged_losses(path)]
+        for update, loss in logged_losses(path):
+            lines.append({"stage": path.parent.name, "model": path.stem, "update": update, "loss": loss})
     write_lines(folder / "losses.jsonl", lines)
 
 
 def logged_losses(checkpoint: Path) -> list[tuple[int, float]]:
-    """Pairs of an update's number and the mean loss since the pair before."""
+    """Return a checkpoint's log: pairs of an update's number and the mean loss since the pair before."""
     with safe_open(checkpoint, "pt") as file:
-        return json.loads((file.metadata() or {}).get("losses", "[]"))
+        metadata = file.metadata() or {}
+        return json.loads(metadata.get("losses", "[]"))
 
 
 def write_scores(folder: Path, manifest: cvb.Manifest, split: str = "test") -> cvb.Score:

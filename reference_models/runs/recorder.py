@@ -24,9 +24,9 @@ from reference_models.storage.json_files import read_lines, write_json, write_li
 
 
 class Recorder:
-    """Takes the test answers after each task, and leaves a folder that `cvb score`, `compare` and `report` read.
+    """A recorder takes the test answers after each task, and writes a folder for `cvb score`, `compare` and `report`.
 
-    `label` is the system's name in reports, and runs with the same one count as its seeds or orders. `settings` are
+    `label` is the system's name in reports, and runs with the same label count as its seeds or orders. `settings` are
     kept in `run.json`. A folder that holds a run with another label, order, seed, settings or images is refused.
     `clean` is as for `cvb.score`.
     """
@@ -43,7 +43,8 @@ class Recorder:
         clean: bool | None = None,
     ) -> None:
         self._clean = clean
-        self._manifest, self._out = cvb.load(manifest), Path(out).expanduser()
+        self._manifest = cvb.load(manifest)
+        self._out = Path(out).expanduser()
         if self._manifest.kind != "answering":
             raise cvb.CvbError(f"{self._manifest.name} has episodes, and no sequence of tasks to record.")
         self.order = list(self._manifest.tasks) if order is None else self._manifest.order(order)
@@ -65,11 +66,11 @@ class Recorder:
             self._record = msgspec.structs.replace(self._record, images=stored.images)
         self._record = with_inputs(self._out, self._record, inputs_on_disk(self._manifest, self._record))
         with open_run(self._out, self._record):
-            pass
+            pass  # opening the run writes `run.json`
 
     @property
     def remaining(self) -> list[str]:
-        """The tasks of the order that have no answers yet, for a loop that resumes."""
+        """Return the tasks of the order that have no answers yet, for a loop that resumes."""
         return [task for number, task in enumerate(self.order, 1) if not self._stage_file(number).exists()]
 
     def record(
@@ -79,54 +80,68 @@ class Recorder:
 
         `answers` maps each `question_id` to its answer, or is records with those two keys, and `task` where an id
         occurs in two tasks. They must cover the tasks trained so far. A `task` of None records the model before
-        training, which forward transfer needs. It may be added at any time.
+        training, which forward transfer needs. That stage may be added at any time.
 
-        Other answers for a task that has some are refused. With `overwrite` they replace those, and the answers after
-        the later tasks are deleted, since another model gave them.
+        Other answers for a task that already has answers are refused. With `overwrite` the new answers replace the old,
+        and the answers after the later tasks are deleted, since another model gave them.
         """
         seen = [] if task is None else self._tasks_up_to(task)
-        if isinstance(answers, Mapping):
-            answers = ({"question_id": key, "answer": answer} for key, answer in answers.items())
-        kept = ("question_id", "task", "answer")
-        new = [{key: one[key] for key in kept if key in one} | {"trained_on": seen} for one in answers]
-        score = self._score([*self._stored_lines(len(seen)), *new], seen) if new or not seen else None
+        stage = len(seen)
+        new_lines = _prediction_lines(answers, seen)
+        score = None
+        if new_lines or not seen:
+            score = self._score([*self._stored_lines(stage), *new_lines], seen)
         if score is None or (score.matrix is not None and None in score.matrix[-1]):
             raise cvb.CvbError(f"After {seen[-1]}, answer the test questions of every task so far: {', '.join(seen)}.")
 
-        file, stages = self._stage_file(len(seen)), len(self.order) + 1
         with open_run(self._out, self._record):
-            if not file.exists() or _unordered(read_lines(file)) != _unordered(new):
-                if file.exists() and not overwrite:
-                    raise cvb.CvbError(
-                        f"{file} has other answers already. Skip the tasks that are not in `remaining`, or choose "
-                        "another folder. With overwrite=True these answers replace those, and later tasks lose theirs."
-                    )
-                for name in (SCORES_FILE, PREDICTIONS_FILE):  # both are made again from the stages' files
-                    (self._out / name).unlink(missing_ok=True)
-                if seen and overwrite:
-                    for number in reversed(range(len(seen) + 1, stages)):
-                        self._stage_file(number).unlink(missing_ok=True)
-                write_lines(file, new)
+            self._write_stage(stage, new_lines, overwrite)
             if not self.remaining:
-                lines = self._stored_lines(stages)
-                write_lines(self._out / PREDICTIONS_FILE, lines)
-                whole = score if seen == self.order else self._score(lines, self.order)
-                write_json(self._out / SCORES_FILE, whole.to_dict())
+                all_lines = self._stored_lines(len(self.order) + 1)
+                write_lines(self._out / PREDICTIONS_FILE, all_lines)
+                final_score = score if seen == self.order else self._score(all_lines, self.order)
+                write_json(self._out / SCORES_FILE, final_score.to_dict())
         return score
 
+    def _write_stage(self, stage: int, lines: list[dict[str, Any]], overwrite: bool) -> None:
+        """Store a stage's predictions, unless they are stored already, and delete the files that they make outdated."""
+        file = self._stage_file(stage)
+        if file.exists():
+            if _unordered(read_lines(file)) == _unordered(lines):
+                return
+            if not overwrite:
+                raise cvb.CvbError(
+                    f"{file} has other answers already. Skip the tasks that are not in `remaining`, or choose "
+                    "another folder. With overwrite=True these answers replace those, and later tasks lose theirs."
+                )
+        for name in (SCORES_FILE, PREDICTIONS_FILE):  # both are made again from the stages' files
+            (self._out / name).unlink(missing_ok=True)
+        if stage > 0 and overwrite:
+            for later_stage in reversed(range(stage + 1, len(self.order) + 1)):
+                self._stage_file(later_stage).unlink(missing_ok=True)
+        write_lines(file, lines)
+
     def _stored_lines(self, stages: int) -> list[Any]:
-        """The predictions of so many stages, counted from the one before training."""
-        return [line for file in map(self._stage_file, range(stages)) if file.exists() for line in read_lines(file)]
+        """Return the stored predictions of so many stages, counted from the stage before training."""
+        lines: list[Any] = []
+        for stage in range(stages):
+            file = self._stage_file(stage)
+            if file.exists():
+                lines += read_lines(file)
+        return lines
 
     def _score(self, lines: list[Any], seen: Sequence[str]) -> cvb.Score:
         return cvb.score(lines, self._manifest, split="test", tasks=None if seen else self.order, clean=self._clean)
 
     def _tasks_up_to(self, task: str) -> list[str]:
+        """Return the order as far as `task`, including it. An earlier task without answers is a `CvbError`."""
         [name] = self._manifest.order([task])
         if name not in self.order:
             raise cvb.CvbError(f"{name} is not in this run's order: {', '.join(self.order)}.")
         seen = self.order[: self.order.index(name) + 1]
-        if skipped := [one for one in self.remaining if one in seen[:-1]]:
+        earlier_tasks = seen[:-1]
+        skipped = [unanswered for unanswered in self.remaining if unanswered in earlier_tasks]
+        if skipped:
             raise cvb.CvbError(f"Record {skipped[0]} before {name}. The order is {', '.join(self.order)}.")
         return seen
 
@@ -134,5 +149,20 @@ class Recorder:
         return self._out / f"stage-{number}" / PREDICTIONS_FILE
 
 
+def _prediction_lines(
+    answers: Mapping[str, str] | Iterable[Mapping[str, Any]], trained_on: list[str]
+) -> list[dict[str, Any]]:
+    """Return the answers that `Recorder.record` takes as the lines of a file of predictions."""
+    if isinstance(answers, Mapping):
+        answers = ({"question_id": key, "answer": answer} for key, answer in answers.items())
+    lines = []
+    for prediction in answers:
+        line: dict[str, Any] = {key: prediction[key] for key in ("question_id", "task", "answer") if key in prediction}
+        line["trained_on"] = trained_on
+        lines.append(line)
+    return lines
+
+
 def _unordered(lines: Iterable[Any]) -> list[bytes]:
+    """Return the lines in a form that does not depend on their order, or on the order of their keys."""
     return sorted(msgspec.json.encode(line, order="sorted") for line in lines)
