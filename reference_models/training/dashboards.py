@@ -28,11 +28,13 @@ _ONLY_CURVES: dict[str, Any] = {
 
 
 class Dashboard(Protocol):
+    """A dashboard shows a run's curves while the run trains."""
+
     def write(self, group: str, step: int, values: Mapping[str, float]) -> None:
         """Add a point to the curves `group/name`. Each group counts its own steps."""
 
     def close(self, failed: bool) -> None:
-        """`failed` says that an error or an interruption has ended the run."""
+        """Finish the curves. `failed` says that an error or an interruption has ended the run."""
 
 
 class _TensorBoard:
@@ -55,8 +57,7 @@ class _Wandb:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would send crash reports even when offline
         import wandb
 
-        modes: dict[str, Literal["online", "disabled"]] = {"online": "online", "disabled": "disabled"}
-        mode: Literal["online", "offline", "disabled"] = modes.get(os.environ.get("WANDB_MODE", "").lower(), "offline")
+        mode = _wandb_mode()
         # Offline, wandb cannot resume: syncing a second part under the first one's id would replace its curves.
         run_id = _lasting_id(folder, record) if mode == "online" else secrets.token_hex(8)
         try:
@@ -83,10 +84,21 @@ class _Wandb:
         if group not in self._groups:
             self._groups.add(group)
             self._run.define_metric(f"{group}/*", step_metric=f"{group}/step")
-        self._run.log({f"{group}/{name}": value for name, value in {"step": step, **values}.items()})
+        point = {"step": step, **values}
+        self._run.log({f"{group}/{name}": value for name, value in point.items()})
 
     def close(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
+
+
+def _wandb_mode() -> Literal["online", "offline", "disabled"]:
+    """Return the mode that WANDB_MODE asks for. Any other value, or none, means offline."""
+    requested = os.environ.get("WANDB_MODE", "").lower()
+    if requested == "online":
+        return "online"
+    if requested == "disabled":
+        return "disabled"
+    return "offline"
 
 
 def _without_local_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,23 +106,27 @@ def _without_local_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _lasting_id(folder: Path, record: Record) -> str:
-    """An id that a run keeps when it resumes. It is made from the settings that the run began with."""
+    """Return an id that a run keeps when it resumes. The id is made from the settings that the run began with."""
     first_values = {change.setting: change.before for change in reversed(record.memory_changes)}
     settings = dict(dotted(record.settings)) | first_values
-    others = {key: value for key, value in identity(record).items() if key not in settings}
-    return hashlib.sha256(repr([str(folder.resolve()), others | settings]).encode()).hexdigest()[:16]
+    other_fields = {key: value for key, value in identity(record).items() if key not in settings}
+    description = [str(folder.resolve()), other_fields | settings]
+    return hashlib.sha256(repr(description).encode()).hexdigest()[:16]
 
 
 # Each name is also that of its package and its extra.
 DASHBOARDS: dict[str, Callable[[Path, Record], Dashboard]] = {"tensorboard": _TensorBoard, "wandb": _Wandb}
 
 
-def check_dashboards(given: str | Sequence[str]) -> list[str]:
-    """The distinct names, in lower case. One that is unknown or not installed is an error."""
-    names = list(dict.fromkeys(name.strip().lower() for name in ([given] if isinstance(given, str) else given)))
+def check_dashboards(requested: str | Sequence[str]) -> list[str]:
+    """Return the distinct names, in lower case. A dashboard that is unknown or not installed is a `CvbError`."""
+    if isinstance(requested, str):
+        requested = [requested]
+    names = list(dict.fromkeys(name.strip().lower() for name in requested))
     for name in names:
         if name not in DASHBOARDS:
             raise CvbError(f"Unknown log {name!r}. Choose from {', '.join(DASHBOARDS)}.")
-        if (found := find_spec(name)) is None or found.origin is None:  # a mere folder of that name has no origin
+        spec = find_spec(name)
+        if spec is None or spec.origin is None:  # a mere folder of that name has no origin
             raise CvbError(f"--log {name} needs its extra: pip install 'cvb[{name}]'")
     return names

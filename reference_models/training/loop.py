@@ -36,6 +36,8 @@ _OPTIMIZER = "optimizer/"  # begins the names of the optimizer's state in an unf
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan says how `fit` trains: for how long, on which batches, and with which schedule."""
+
     updates: int
     batch_size: int  # samples per update, over all micro-batches and processes
     seed: int
@@ -50,6 +52,48 @@ class Plan:
     loss_terms: Callable[[Any, int], Tensor | int] | None = None
 
 
+class _LossLog:
+    """This log gathers the losses of the updates, and turns every few of them into one point of the curve.
+
+    The losses stay on the device until a point is made, since reading a loss makes the processor wait for the GPU.
+    """
+
+    def __init__(self, points: list[tuple[int, float]], first_and_last: list[float], trained: list[Tensor]) -> None:
+        """`points` and `first_and_last` come from an unfinished checkpoint, or are empty.
+
+        The losses are kept on the device of the `trained` weights.
+        """
+        self.points = points  # pairs of an update's number and the mean loss since the point before
+        self._losses_since_point: list[Tensor] = []
+        self._time_of_point = time.perf_counter()
+        self._first_base_loss: Tensor | float = 0.0  # a base loss is a loss without the extra loss
+        self._last_base_losses: deque[Tensor] = deque(maxlen=_LOG_EVERY)
+        if first_and_last:
+            self._first_base_loss = first_and_last[0]
+            self._last_base_losses.extend(trained[0].new_full((_LOG_EVERY,), first_and_last[1], dtype=torch.float32))
+
+    def add(self, loss: Tensor, base_loss: Tensor) -> None:
+        """Note one update's loss, with and without the extra loss."""
+        if not self._last_base_losses:
+            self._first_base_loss = base_loss
+        self._last_base_losses.append(base_loss)
+        self._losses_since_point.append(loss)
+
+    def make_point(self, updates_done: int, batch_size: int) -> tuple[float, float]:
+        """Add a point. Return the mean loss, and the samples per second, since the point before."""
+        mean_loss = torch.stack(self._losses_since_point).mean().item()
+        self.points.append((updates_done, mean_loss))
+        now = time.perf_counter()
+        speed = len(self._losses_since_point) * batch_size / (now - self._time_of_point)
+        self._losses_since_point = []
+        self._time_of_point = now
+        return mean_loss, speed
+
+    def first_and_last(self) -> tuple[float, float]:
+        """Return the first update's base loss, and the mean base loss of the latest updates."""
+        return float(self._first_base_loss), torch.stack(list(self._last_base_losses)).mean().item()
+
+
 @attention_backends()
 def fit(
     model: nn.Module,
@@ -61,7 +105,7 @@ def fit(
     path: Path,
     extra_loss_of: Callable[[B], Tensor | float] = lambda batch: 0.0,
 ) -> None:
-    """Train, and save the weights at `path` with the losses as metadata. If they are there, load them instead.
+    """Train, and save the weights at `path` with the losses as metadata. If that file exists, load it instead.
 
     Training that ends diverged saves nothing, and raises a `DivergedError`. Whether the loss has exploded is judged
     without `extra_loss_of`: a strong penalty starts at 0 and then stays large, though it holds the weights.
@@ -70,81 +114,103 @@ def fit(
     may share something that is not safe for threads, such as a tokenizer.
     """
     if path.exists():
-        load_weights(model, load_tensors(path)[0])
+        weights, _ = load_tensors(path)
+        load_weights(model, weights)
         return
     unfinished = path.with_suffix(".partial")
     start = 0
-    losses: list[tuple[int, float]] = []
-    judged: list[float] = []
+    points: list[tuple[int, float]] = []
+    first_and_last: list[float] = []
     if unfinished.exists():
-        start, losses, judged = _resume(model, optimizer, unfinished)
+        start, points, first_and_last = _resume(model, optimizer, unfinished)
     base_lrs = [group["lr"] for group in optimizer.param_groups]
-    trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    rank, count = (processes.rank(), processes.count()) if plan.distributed else (0, 1)
-    batches = _micro_batches(samples, collate, plan, start, rank, count)
+    trained = _parameters_of(optimizer)
+    rank = processes.rank() if plan.distributed else 0
+    process_count = processes.count() if plan.distributed else 1
     turn = threading.Lock()
+    batches = _micro_batches(samples, collate, plan, start, rank, process_count)
     ready = _prefetched(batches, plan.prefetch if gpu.prefetches() else 0, turn)
-    label, recent, saved_at = f"{path.parent.name}, {path.stem}", [], time.monotonic()
-    bar = {"initial": start, "total": plan.updates, "disable": bool(rank)}
-    logged_at = time.perf_counter()
-    first: Tensor | float | None = None  # the first update's loss, without the extra loss
-    last: deque[Tensor] = deque(maxlen=_LOG_EVERY)  # likewise, the latest updates'
-    if judged:
-        first = judged[0]
-        last.extend(trained[0].new_full((_LOG_EVERY,), judged[1], dtype=torch.float32))
+    label = f"{path.parent.name}, {path.stem}"
+    saved_at = time.monotonic()
+    loss_log = _LossLog(points, first_and_last, trained)
     model.train()
     with closing(ready):
-        for update in progress(label, " updates", range(start, plan.updates), **bar):
+        updates = range(start, plan.updates)
+        for update in progress(label, " updates", updates, initial=start, total=plan.updates, disable=rank != 0):
             torch.manual_seed(seed_of(plan.seed, update) + rank)
             with turn:
-                factor = plan.lr_factor(update)
-            loss = trained[0].new_zeros((), dtype=torch.float32)
-            own_loss = torch.zeros_like(loss)
+                lr_factor = plan.lr_factor(update)
             for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
-                group["lr"] = lr * factor
+                group["lr"] = lr * lr_factor
             optimizer.zero_grad()
-            for batch, divisor in iter(partial(next, ready), None):
-                with turn, mixed_precision(plan.mixed_precision):
-                    own_part = loss_of(batch)
-                    part = (own_part + extra_loss_of(batch)) / divisor
-                part.backward()
-                loss += part.detach()  # reading it would make the processor wait for the GPU
-                own_loss += own_part.detach() / divisor
-            if count > 1:
-                processes.sum_in_place([loss, own_loss, *map(_gradient, trained)])
+            loss, base_loss = _accumulate_gradients(ready, loss_of, extra_loss_of, plan, turn, trained)
+            if process_count > 1:
+                processes.sum_in_place([loss, base_loss, *map(_gradient, trained)])
             if plan.clip is not None:
                 nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
             optimizer.step()
+            loss_log.add(loss, base_loss)
 
-            recent.append(loss)
-            last.append(own_loss)
-            first = own_loss if first is None else first
-            is_due = not rank and time.monotonic() - saved_at > _SAVE_EVERY
-            if is_due or (update + 1) % _LOG_EVERY == 0 or update + 1 == plan.updates:
-                losses.append((update + 1, torch.stack(recent).mean().item()))
-                speed = len(recent) * plan.batch_size / ((now := time.perf_counter()) - logged_at)
-                curves = {"loss": losses[-1][1], "learning_rate": base_lrs[0] * factor, "samples_per_second": speed}
-                monitor().progress(path, update + 1, curves)
-                recent, logged_at = [], now
-                if not np.isfinite(losses[-1][1]):
-                    raise DivergedError(f"{label}: the loss is not finite by update {update + 1}. {_REMEDY}")
-                judged = [float(first), torch.stack([*last]).mean().item()]
-                if update + 1 == plan.updates:
-                    _refuse_diverged(label, judged[0], judged[1], trained)
-                if is_due:
-                    state = trained_weights(model) | _optimizer_state(optimizer)
-                    save_tensors(unfinished, state, losses=json.dumps(losses), first_and_last=json.dumps(judged))
-                    monitor().checkpoint()
-                    saved_at = time.monotonic()
+            updates_done = update + 1
+            is_last = updates_done == plan.updates
+            is_save_due = rank == 0 and time.monotonic() - saved_at > _SAVE_EVERY
+            if not (is_last or is_save_due or updates_done % _LOG_EVERY == 0):
+                continue
+            mean_loss, speed = loss_log.make_point(updates_done, plan.batch_size)
+            curves = {"loss": mean_loss, "learning_rate": base_lrs[0] * lr_factor, "samples_per_second": speed}
+            monitor().progress(path, updates_done, curves)
+            if not np.isfinite(mean_loss):
+                raise DivergedError(f"{label}: the loss is not finite by update {updates_done}. {_REMEDY}")
+            first_loss, last_loss = loss_log.first_and_last()
+            if is_last:
+                _refuse_diverged(label, first_loss, last_loss, trained)
+            if is_save_due:
+                _save_unfinished(model, optimizer, unfinished, loss_log.points, [first_loss, last_loss])
+                saved_at = time.monotonic()
     optimizer.zero_grad()  # the gradients take as much memory as the trained weights
-    if not rank:
-        save_tensors(path, trained_weights(model), losses=json.dumps(losses))
+    if rank == 0:
+        save_tensors(path, trained_weights(model), losses=json.dumps(loss_log.points))
         monitor().checkpoint()
         unfinished.unlink(missing_ok=True)
 
 
+def _parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    parameters: list[Tensor] = []
+    for group in optimizer.param_groups:
+        parameters.extend(group["params"])
+    return parameters
+
+
+def _accumulate_gradients(
+    micro_batches: Iterator[tuple[B, Tensor | float] | None],
+    loss_of: Callable[[B], Tensor],
+    extra_loss_of: Callable[[B], Tensor | float],
+    plan: Plan,
+    turn: threading.Lock,
+    trained: Sequence[Tensor],
+) -> tuple[Tensor, Tensor]:
+    """Add up the gradients of one update's micro-batches. Return the update's loss, with and without the extra loss."""
+    loss = trained[0].new_zeros((), dtype=torch.float32)
+    base_loss = torch.zeros_like(loss)
+    for micro_batch in micro_batches:
+        if micro_batch is None:
+            break
+        batch, divisor = micro_batch
+        with turn, mixed_precision(plan.mixed_precision):
+            base_part = loss_of(batch)
+            part = (base_part + extra_loss_of(batch)) / divisor
+        part.backward()
+        loss += part.detach()  # reading it would make the processor wait for the GPU
+        base_loss += base_part.detach() / divisor
+    return loss, base_loss
+
+
 def _refuse_diverged(label: str, first: float, last: float, weights: Sequence[Tensor]) -> None:
-    """`last` is the mean loss of the last updates. A loss that has exploded and come down again does no harm."""
+    """Raise a `DivergedError` if the loss has exploded, or if a weight is not finite.
+
+    `first` is the first update's loss, and `last` the mean loss of the last updates. A loss that has exploded and come
+    down again does no harm.
+    """
     if last > _EXPLOSION * max(1, abs(first)):
         raise DivergedError(f"{label}: the loss has exploded, from {first:.3g} to {last:.3g} at the end. {_REMEDY}")
     if not torch.stack([weight.isfinite().all() for weight in weights]).all():
@@ -154,25 +220,32 @@ def _refuse_diverged(label: str, first: float, last: float, weights: Sequence[Te
 def _micro_batches(
     samples: Sequence[T], collate: Callable[[list[T], random.Random], B], plan: Plan, start: int, rank: int, count: int
 ) -> Iterator[tuple[B, Tensor | float] | None]:
-    """This process's micro-batches, each with the number that divides its loss. None ends an update."""
-    indices, parts = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed), plan.accumulation
+    """Yield this process's micro-batches, each with the number that divides its loss. None ends an update.
+
+    `start` is the first update. `rank` is the number of this process, out of `count` processes.
+    """
+    indices_of = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed)
+    all_parts = plan.accumulation * count
     for update in range(start, plan.updates):
-        rng, batch = random.Random(seed_of(plan.seed, update) + rank), [samples[at] for at in indices(update)]
-        own = list(filter(None, (batch[at :: parts * count] for at in range(rank, parts * count, count))))
-        if plan.loss_terms is None or len(own) < 2:
-            for part in own:
+        rng = random.Random(seed_of(plan.seed, update) + rank)
+        batch = [samples[index] for index in indices_of(update)]
+        parts = [batch[offset::all_parts] for offset in range(rank, all_parts, count)]
+        parts = [part for part in parts if part]
+        if plan.loss_terms is None or len(parts) < 2:
+            for part in parts:
                 yield collate(part, rng), len(batch) / len(part)
         else:
-            collated = [collate(part, rng) for part in own]
-            terms = [plan.loss_terms(one, len(part)) for one, part in zip(collated, own, strict=True)]
-            all_terms = sum(terms) * len(batch) / sum(map(len, own))  # other processes' samples are taken to be alike
-            for one, its_terms in zip(collated, terms, strict=True):
-                yield one, all_terms / its_terms
+            collated = [collate(part, rng) for part in parts]
+            sizes = [len(part) for part in parts]
+            terms = [plan.loss_terms(micro_batch, size) for micro_batch, size in zip(collated, sizes, strict=True)]
+            all_terms = sum(terms) * len(batch) / sum(sizes)  # other processes' samples are taken to be alike
+            for micro_batch, part_terms in zip(collated, terms, strict=True):
+                yield micro_batch, all_terms / part_terms
         yield None
 
 
 def _prefetched(items: Iterator[T], ahead: int, turn: threading.Lock) -> Generator[T | None, None, None]:
-    """The same items. Up to `ahead` of them are made in advance, by another thread that holds `turn` meanwhile.
+    """Yield the same items. Up to `ahead` of them are made in advance, by another thread that holds `turn` meanwhile.
 
     Items that draw from torch's own generator, as torchvision's augmentations do, are not made in advance: their draws
     would depend on the threads' timing.
@@ -197,25 +270,48 @@ def _prefetched(items: Iterator[T], ahead: int, turn: threading.Lock) -> Generat
 
 
 def shuffled_batch(size: int, batch_size: int, seed: int, update: int) -> list[int]:
-    """The indices of an update's samples, out of `size`, in an endless series of shuffled epochs."""
-    width = min(batch_size, size)
-    return [_epoch(size, seed, at // size)[at % size] for at in range(update * width, (update + 1) * width)]
+    """Return the indices of an update's samples, out of `size` samples, in an endless series of shuffled epochs."""
+    count = min(batch_size, size)
+    indices = []
+    for position in range(update * count, (update + 1) * count):
+        epoch, position_in_epoch = divmod(position, size)
+        indices.append(_epoch(size, seed, epoch)[position_in_epoch])
+    return indices
 
 
 @lru_cache(2)
 def _epoch(size: int, seed: int, number: int) -> list[int]:
+    """Return the order of the samples in the epoch with this number."""
     return np.random.default_rng(seed_of(seed, "epoch", number)).permutation(size).tolist()
 
 
 def _gradient(parameter: Tensor) -> Tensor:
-    """Zeros for a parameter that this process's samples did not reach."""
-    parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    """Return a parameter's gradient. If this process's samples did not reach the parameter, give it zeros first."""
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
     return parameter.grad
 
 
 def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    state = optimizer.state_dict()["state"]
-    return {f"{_OPTIMIZER}{index}/{name}": value for index, values in state.items() for name, value in values.items()}
+    """Return the optimizer's tensors, under names such as `optimizer/0/exp_avg`."""
+    tensors: dict[str, Tensor] = {}
+    for index, values in optimizer.state_dict()["state"].items():
+        for name, value in values.items():
+            tensors[f"{_OPTIMIZER}{index}/{name}"] = value
+    return tensors
+
+
+def _save_unfinished(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    path: Path,
+    losses: list[tuple[int, float]],
+    first_and_last: list[float],
+) -> None:
+    """Write an unfinished checkpoint, which `_resume` loads."""
+    tensors = trained_weights(model) | _optimizer_state(optimizer)
+    save_tensors(path, tensors, losses=json.dumps(losses), first_and_last=json.dumps(first_and_last))
+    monitor().checkpoint()
 
 
 def _resume(
@@ -223,7 +319,7 @@ def _resume(
 ) -> tuple[int, list[tuple[int, float]], list[float]]:
     """Load an unfinished checkpoint.
 
-    Returns the updates done, the log of (update, loss), and the first and the latest loss without the extra loss.
+    Return the updates done, the log of (update, loss), and the first and the latest loss without the extra loss.
     """
     tensors, metadata = load_tensors(path)
     load_weights(model, tensors)
@@ -235,4 +331,5 @@ def _resume(
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     losses = json.loads(metadata["losses"])
     first_and_last = json.loads(metadata.get("first_and_last", "[]"))  # an earlier release has stored none
-    return losses[-1][0], losses, first_and_last
+    updates_done, _ = losses[-1]
+    return updates_done, losses, first_and_last

@@ -18,7 +18,7 @@ from reference_models.training.dashboards import Dashboard
 
 @dataclass
 class Monitor:
-    """With the defaults it does nothing, as outside a run."""
+    """A monitor follows one run. With the defaults, which apply outside a run, it does nothing."""
 
     cost: Cost | None = None  # None for a run that began before costs were recorded
     save: Callable[[Cost], None] = lambda cost: None
@@ -28,7 +28,7 @@ class Monitor:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Within this, `monitor()` is this one."""
+        """Within the block, `monitor()` returns this monitor. The dashboards are closed at the end of the block."""
         token = _CURRENT.set(self)
         failed = True
         try:
@@ -50,7 +50,8 @@ class Monitor:
     def checkpoint(self) -> None:
         """Say that the work so far has been saved."""
         if self.cost is not None and self._since is not None:
-            self.cost.training_seconds += (now := time.perf_counter()) - self._since
+            now = time.perf_counter()
+            self.cost.training_seconds += now - self._since
             self._since = now
             self.save(self.cost)
 
@@ -62,7 +63,8 @@ class Monitor:
     def trains(self, model: nn.Module) -> None:
         """Say which model is trained, so that its trainable parameters are counted."""
         if self.cost is not None:
-            self.cost.trained_parameters = sum(one.numel() for one in model.parameters() if one.requires_grad)
+            trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+            self.cost.trained_parameters = sum(parameter.numel() for parameter in trainable)
 
     def progress(self, checkpoint: Path, update: int, values: Mapping[str, float]) -> None:
         """Add a point to the curves of the weights that go to `checkpoint`. Their updates count on across stages."""
@@ -87,13 +89,20 @@ _CURRENT: ContextVar[Monitor] = ContextVar("monitor")
 
 
 def monitor() -> Monitor:
-    """The monitor of the run in progress."""
+    """Return the monitor of the run in progress. Outside a run, return a monitor that does nothing."""
     return _CURRENT.get(None) or Monitor()
 
 
 def _updates_before(checkpoint: Path) -> int:
-    """How many updates the weights had in earlier stages."""
-    if not (stage := checkpoint.parent.name.removeprefix("stage-")).isdecimal():
+    """Return how many updates the weights of this checkpoint had in earlier stages."""
+    stage = checkpoint.parent.name.removeprefix("stage-")
+    if not stage.isdecimal():
         return 0
-    earlier = (checkpoint.parents[1] / f"stage-{number}" / checkpoint.name for number in range(1, int(stage)))
-    return sum(update for path in earlier if path.exists() for update, _ in logged_losses(path)[-1:])
+    updates = 0
+    for earlier_stage in range(1, int(stage)):
+        path = checkpoint.parents[1] / f"stage-{earlier_stage}" / checkpoint.name
+        losses = logged_losses(path) if path.exists() else []
+        if losses:
+            last_update, _ = losses[-1]
+            updates += last_update
+    return updates
