@@ -1,4 +1,4 @@
-"""What tables and plots need of a run, a baseline or a published result."""
+"""An entry holds what tables and plots need of a run, a baseline or a published result."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ _UPPER_BOUND = re.compile(r"(?<![^\W_])(?:offline|joint|multi-?task|upper[-_ ]?b
 
 
 class Role(StrEnum):
-    """The parts of a table, from the top. Only methods compete for the bold figure."""
+    """The roles are the parts of a table, from the top. Only methods compete for the bold figure."""
 
     METHOD = "method"
     UPPER_BOUND = "upper bound"
@@ -30,17 +30,20 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Figure:
+    """A figure is a number in a table, with its standard deviation if it has one."""
+
     value: float
     deviation: float | None = None
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Figure":
+        """Return the mean of the values, with their standard deviation if there are several."""
         return cls(mean(values), stdev(values) if len(values) > 1 else None)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Entries with one `label` and `fold` are the seeds and orders of one system."""
+    """An entry is one result. Entries with the same `label` and `fold` are the seeds and orders of one system."""
 
     label: str
     role: Role
@@ -57,23 +60,28 @@ class Entry:
 
 
 def of_runs(runs: Sequence[Run]) -> list[Entry]:
+    """Return an entry for each run. A run's role depends on whether any of the runs is a sequence."""
     has_sequence = any(run.score.order and "images" not in protocol_of(run.score) for run in runs)
     return [_of_run(run, has_sequence) for run in runs]
 
 
 def of_score(label: str, role: Role, score: Score, costs: Mapping[str, float] | None = None) -> Entry:
-    protocol, metric = protocol_of(score), "cider" if "bleu4" in score.metrics else "accuracy"
-    tasks = {
-        task: row[metric] for task, row in score.tasks.items() if metric in row and task in (score.order or [task])
-    }
-    order, fold = protocol.get("order"), protocol.get("novel")
+    """Return the entry for a score. For a sequence, the entry has only the tasks that were trained on."""
+    protocol = protocol_of(score)
+    metric = "cider" if "bleu4" in score.metrics else "accuracy"
+    tasks: dict[str, float] = {}
+    for task, row in score.tasks.items():
+        if metric in row and (not score.order or task in score.order):
+            tasks[task] = row[metric]
+    order = protocol.get("order")
+    fold = protocol.get("novel")
     return Entry(label, role, score.shown_metrics, tasks, order, fold, {}, costs or {}, score)
 
 
 def by_system(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """The entries under their rows' names, in the order of the roles."""
+    """Return the entries by the names of their table rows, in the order of the roles."""
     systems: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda one: list(Role).index(one.role)):
+    for entry in sorted(entries, key=lambda entry: list(Role).index(entry.role)):
         name = f"{entry.fold} novel: {entry.label}" if entry.fold else entry.label
         if name in systems and systems[name][0].role != entry.role:
             name = f"{name} ({entry.role})"
@@ -82,9 +90,10 @@ def by_system(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def summary(values: Sequence[tuple[Entry, float]]) -> Figure:
-    """The mean and the deviation among the folds if there are several, else among the orders, else among the seeds.
+    """Return the mean and the standard deviation of the entries' values.
 
-    Each fold counts once, and within it each order, however many seeds it has.
+    The deviation is among the folds if there are several, else among the orders, else among the seeds. Each fold counts
+    once, and within a fold each order counts once, however many seeds it has.
     """
     for unit in ("fold", "order"):
         parts: dict[str | None, list[tuple[Entry, float]]] = {}
@@ -105,13 +114,18 @@ def _of_run(run: Run, has_sequence: bool) -> Entry:
     if "images" in protocol:
         return of_score(f"{label} (shuffled images)", Role.SHUFFLED, run.score)
     is_bound = run.info.method == "offline" or ("forgetting" not in run.score.metrics and _UPPER_BOUND.search(label))
-    role = Role.UPPER_BOUND if is_bound else Role.NO_SEQUENCE if has_sequence and not run.score.order else Role.METHOD
+    if is_bound:
+        role = Role.UPPER_BOUND
+    elif has_sequence and not run.score.order:
+        role = Role.NO_SEQUENCE
+    else:
+        role = Role.METHOD
     entry = of_score(label, role, run.score, _costs(run.info.cost))
     return replace(entry, given=side_information(run.info), has_seen_references="test" in protocol.get("selection", ""))
 
 
 def _costs(cost: Cost) -> dict[str, float]:
-    """The costs that a run recorded, in the units of `COSTS`."""
+    """Return the costs that a run recorded, in the units of `COSTS`."""
     costs = {}
     if cost.stored_bytes is not None:
         costs["stored"] = cost.stored_bytes / 1e6

@@ -20,7 +20,7 @@ from benchmark_builder.scoring.scorer import evaluate
 
 @dataclass(frozen=True)
 class Group:
-    """What one results table is made of."""
+    """A group holds the runs, entries and notes of one results table."""
 
     runs: list[Run]
     entries: list[Entry]
@@ -40,56 +40,78 @@ class Group:
 
     @property
     def trained(self) -> list[str]:
-        """The tasks that its sequences were trained on, in the manifest's order."""
-        tasks = {task for run in self.runs for task in run.score.order or ()}
+        """Return the tasks that the group's sequences were trained on, in the manifest's order."""
+        tasks: set[str] = set()
+        for run in self.runs:
+            tasks.update(run.score.order or ())
         return [task for task in self.manifest.tasks if task in tasks]
 
 
 def signature_of(run: Run) -> str:
-    """The part of the run's signature that all runs of its table have. Different folds share a table."""
+    """Return the part of the run's signature that all runs of its table have. Different folds share a table."""
     return re.sub(r"\|novel:[^|]*", "|novel:by-fold", comparable_part(run.score))
 
 
 def comparable_runs(runs: Sequence[Run], labels: Sequence[str] = ()) -> list[list[Run]]:
-    """The runs, divided into those that can share a table; with `labels`, only those that have one of them.
+    """Divide the runs into groups that can share a table. With `labels`, keep only the runs that have such a label.
 
-    Such runs have one signature, were tested on the same tasks in the end, and were trained on the same tasks.
+    The runs of a group have one signature, were tested on the same tasks in the end, and were trained on the same
+    tasks.
     """
     by_questions: dict[tuple[str, frozenset[str]], list[Run]] = {}
     for run in runs:
         by_questions.setdefault((signature_of(run), frozenset(run.tasks)), []).append(run)
-    groups = [with_distinct_labels(its) for same in by_questions.values() for its in _by_tasks_trained(same)]
+    groups: list[list[Run]] = []
+    for runs_on_same_questions in by_questions.values():
+        groups += [with_distinct_labels(group) for group in _by_tasks_trained(runs_on_same_questions)]
     if not labels:
         return groups
-    labelled = [run for its in groups for run in its]
+    labelled = [run for group in groups for run in group]
     for label in labels:
         if not with_labels(labelled, [label]):
-            known = "".join(f"\n  {name}" for name in dict.fromkeys(run.label for run in labelled))
-            raise CvbError(f"--label: no run is called {label!r}. The labels are:{known}")
-    return [chosen for its in groups if (chosen := with_labels(its, labels))]
+            known_labels = dict.fromkeys(run.label for run in labelled)
+            listing = "".join(f"\n  {name}" for name in known_labels)
+            raise CvbError(f"--label: no run is called {label!r}. The labels are:{listing}")
+    chosen_groups = [with_labels(group, labels) for group in groups]
+    return [group for group in chosen_groups if group]
 
 
 def complete(runs: list[Run], options: Options, with_paper: bool, table: Path | None) -> Group:
-    """The blind baselines are scored on the runs' own questions. `table` has a user's published figures."""
+    """Return the group of these runs, completed with the blind baselines and any published figures.
+
+    The blind baselines are scored on the runs' own questions. `table` is a user's file of published figures.
+    """
     first = runs[0]
     scores = [run.score for run in runs]
-    manifest, split = first.references.manifest, first.references.split
+    manifest = first.references.manifest
+    split = first.references.split
     is_whole = Scope.of(first).is_usual
-    others = []
+    publications: list[published.Published] = []
     if with_paper:
-        others.append(published.of_the_paper(manifest, scores, is_whole))
+        publications.append(published.of_the_paper(manifest, scores, is_whole))
     if table:
-        others.append(published.of_a_table(table, manifest, scores, is_whole))
+        publications.append(published.of_a_table(table, manifest, scores, is_whole))
 
     entries = of_runs(runs)
     for fold, order in _folds_and_orders(runs):
         entries += blind_entries(manifest, replace(options, novel_group=fold), split, first.episodes, first.rows, order)
-    entries += [entry for other in others for entry in other.entries]
+    notes = _device_notes(runs)
+    for publication in publications:
+        entries += publication.entries
+        notes += publication.notes
+    return Group(runs, entries, notes)
 
-    timed = (run.info.environment.get("device") for run in runs if run.info.cost.training_seconds)
-    devices = sorted({"a CPU" if name == "cpu" else str(name) for name in timed if name})
-    notes = [f"Training was on {' and '.join(devices)}."] if devices else []
-    return Group(runs, entries, notes + [note for other in others for note in other.notes])
+
+def _device_notes(runs: Sequence[Run]) -> list[str]:
+    """Return the sentence that names the devices of the runs that have a training time, if any device is known."""
+    devices: set[str] = set()
+    for run in runs:
+        device = run.info.environment.get("device")
+        if device and run.info.cost.training_seconds:
+            devices.add("a CPU" if device == "cpu" else str(device))
+    if not devices:
+        return []
+    return [f"Training was on {' and '.join(sorted(devices))}."]
 
 
 def blind_entries(
@@ -100,32 +122,45 @@ def blind_entries(
     rows: frozenset[int] | None = None,
     order: Sequence[str] = (),
 ) -> list[Entry]:
-    """Each blind baseline, scored by the runs' `options`; with an `order`, as the last stage of that order."""
+    """Return an entry for each blind baseline, which is scored with the runs' `options`.
+
+    With an `order`, a baseline is scored as the last stage of that order.
+    """
     is_subset = episodes is not None or rows is not None
     options = replace(options, subset=is_subset, order=None, columns=None, pattern=None, first_stage=None, clean=False)
     first_task = order[0] if order else None
     entries = []
     for name, records in blind_baselines(manifest, split, episodes, options.novel_group, rows, first_task).items():
         staged = [record | {"trained_on": list(order)} for record in records] if order else records
-        entries.append(of_score(f"{name} (blind)", Role.BLIND, evaluate(staged, manifest, split, options).score))
+        score = evaluate(staged, manifest, split, options).score
+        entries.append(of_score(f"{name} (blind)", Role.BLIND, score))
     return entries
 
 
 def _by_tasks_trained(runs: Sequence[Run]) -> list[list[Run]]:
-    """Sequences on other tasks stand apart. A single evaluation stands beside those with the most tasks."""
-    most = max((frozenset(run.score.order or ()) for run in runs), key=len)
+    """Divide the runs by the tasks that they were trained on. A single evaluation joins those with the most tasks."""
+    most_tasks = max((frozenset(run.score.order or ()) for run in runs), key=len)
     groups: dict[frozenset[str], list[Run]] = {}
     for run in runs:
-        groups.setdefault(frozenset(run.score.order or most), []).append(run)
+        groups.setdefault(frozenset(run.score.order or most_tasks), []).append(run)
     return list(groups.values())
 
 
 def _folds_and_orders(runs: Sequence[Run]) -> list[tuple[str | None, tuple[str, ...]]]:
-    """What blind baselines are needed for. An order matters only in a fold, since its first task has every group."""
-    orders: dict[str | None, list[tuple[str, ...]]] = {}
+    """Return the pairs of fold and order that need blind baselines.
+
+    An order matters only in a fold, since the first task of the order has every group.
+    """
+    orders_by_fold: dict[str | None, list[tuple[str, ...]]] = {}
     for run in runs:
         fold = protocol_of(run.score).get("novel")
-        its = orders.setdefault(fold, [])
+        orders = orders_by_fold.setdefault(fold, [])
         if fold and run.score.order:
-            its.append(tuple(run.score.order))
-    return [(fold, order) for fold, its in orders.items() for order in dict.fromkeys(its or [()])]
+            orders.append(tuple(run.score.order))
+    pairs: list[tuple[str | None, tuple[str, ...]]] = []
+    for fold, orders in orders_by_fold.items():
+        if orders:
+            pairs += [(fold, order) for order in dict.fromkeys(orders)]
+        else:
+            pairs.append((fold, ()))
+    return pairs

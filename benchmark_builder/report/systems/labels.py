@@ -19,7 +19,7 @@ _SEED = "seed[-_=]?"
 
 
 def with_seeds_of_names(runs: Sequence[Run]) -> list[Run]:
-    """The runs, in which a file that records no seed gets the one that its path names, as `seed1` does."""
+    """Return the runs. A file that records no seed gets the seed that its path names, as in `seed1`."""
     result = []
     for run in runs:
         numbers = re.findall(_word(rf"{_SEED}(\d+)"), run.path.absolute().as_posix(), re.IGNORECASE)
@@ -31,50 +31,67 @@ def with_seeds_of_names(runs: Sequence[Run]) -> list[Run]:
 
 
 def suggest_seeds_in_names(runs: Sequence[Run]) -> None:
-    """Name the flag, if it would make seeds of files that now have a row each."""
-    if len({_system(run) for run in with_seeds_of_names(runs)}) < len({_system(run) for run in runs}):
+    """Suggest `--seeds-in-names`, if that flag would make seeds of files that now have a row each."""
+    systems_with_flag = {_system(run) for run in with_seeds_of_names(runs)}
+    systems_without_flag = {_system(run) for run in runs}
+    if len(systems_with_flag) < len(systems_without_flag):
         log.info("Each file has a row of its own. If the numbers in their names are seeds, pass --seeds-in-names.")
 
 
 def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:
-    """The runs without copies, each under the label of its system.
+    """Return the runs without copies, each under the label of its system.
 
-    Runs of cvb are one system if their settings are equal. Other files are if their paths differ only in the names of
-    their own seed, task order or fold. Where a label stands for several systems, their presets or else what differs in
-    their paths is added to it.
+    Runs of cvb are one system if their settings are equal. Other files are one system if their paths differ only in the
+    names of their own seed, task order or fold. Where a label stands for several systems, their presets or else what
+    differs in their paths is added to the label.
     """
     by_label: dict[str, list[list[Run]]] = defaultdict(list)
-    for label, its in _systems(runs):
-        by_label[label].append(its)
+    for label, system_runs in _systems(runs):
+        by_label[label].append(system_runs)
     labels: dict[Path, str] = {}
     for label, systems in by_label.items():
-        firsts = [its[0] for its in systems]
-        places = differences([_place(run) for run in firsts])
-        if len(set(places)) < len(places):
-            places = differences([run.path.absolute().as_posix() for run in firsts])
-        if len({run.info.preset for run in firsts}) == len(firsts) > 1 and all(run.info.preset for run in firsts):
-            places = [f"preset {run.info.preset}" for run in firsts]
-        for its, place in zip(systems, places, strict=True):
-            name = label if not place else f"{label} ({place})" if its[0].system else f"{place}/{label}"
-            labels |= {run.path: name for run in _without_copies(its)}
+        distinctions = _distinctions([system_runs[0] for system_runs in systems])
+        for system_runs, distinction in zip(systems, distinctions, strict=True):
+            if not distinction:
+                name = label
+            elif system_runs[0].system:
+                name = f"{label} ({distinction})"
+            else:
+                name = f"{distinction}/{label}"
+            for run in _without_copies(system_runs):
+                labels[run.path] = name
     return [replace(run, label=labels[run.path]) for run in runs if run.path in labels]
 
 
+def _distinctions(runs: Sequence[Run]) -> list[str]:
+    """Return what tells each run from the others: its preset, or else a part of its path. A single run gets ""."""
+    presets = [run.info.preset for run in runs]
+    if len(runs) > 1 and all(presets) and len(set(presets)) == len(runs):
+        return [f"preset {preset}" for preset in presets]
+    places = differences([_place(run) for run in runs])
+    if len(set(places)) == len(places):
+        return places
+    return differences([run.path.absolute().as_posix() for run in runs])
+
+
 def with_labels(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
-    """The runs whose label is among the `patterns`, or matches one as a shell would.
+    """Return the runs whose label is among the `patterns`, or matches a pattern as in a shell.
 
     A pattern need not have the mark of the side information.
     """
 
     def matches(run: Run) -> bool:
-        spellings = {run.label, *(run.label.replace(f" {mark}", "") for mark in MARKS.values())}
-        return any(label == one or fnmatchcase(label, one) for label in spellings for one in patterns)
+        unmarked_labels = [run.label.replace(f" {mark}", "") for mark in MARKS.values()]
+        for label in [run.label, *unmarked_labels]:
+            if any(label == pattern or fnmatchcase(label, pattern) for pattern in patterns):
+                return True
+        return False
 
-    return list(filter(matches, runs))
+    return [run for run in runs if matches(run)]
 
 
 def settings_of(run: Run) -> dict[str, Any]:
-    """A run's settings by their dotted names."""
+    """Return a run's settings by their dotted names."""
     settings: dict[str, Any] = {}
     for section, values in run.info.settings.items():
         if isinstance(values, dict):
@@ -85,47 +102,67 @@ def settings_of(run: Run) -> dict[str, Any]:
 
 
 def shown_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """Each run's settings, with every absolute path cut to the last names that tell it from the other runs'."""
-    settings = [settings_of(run) for run in runs]
-    for key in {key for one in settings for key in one}:
-        with_path = [one for one in settings if isinstance(one.get(key), str) and is_absolute(one[key])]
-        for one, ending in zip(with_path, shortest_endings([one[key] for one in with_path]), strict=True):
-            one[key] = ending
-    return settings
+    """Return each run's settings. An absolute path is cut to the last names that tell it from the other runs' paths."""
+    all_settings = [settings_of(run) for run in runs]
+    keys = {key for settings in all_settings for key in settings}
+    for key in keys:
+        with_path = [
+            settings for settings in all_settings if isinstance(settings.get(key), str) and is_absolute(settings[key])
+        ]
+        endings = shortest_endings([settings[key] for settings in with_path])
+        for settings, ending in zip(with_path, endings, strict=True):
+            settings[key] = ending
+    return all_settings
 
 
 def differences_in_settings(runs: Sequence[Run], ignored: Collection[str]) -> list[str]:
-    """For each run, what tells it from the others: its preset, or else the settings that the user chose."""
+    """Return what tells each run from the others: its preset, or else the settings that the user chose."""
     if len({run.info.preset for run in runs}) == len(runs):
         return [f"preset {run.info.preset}" for run in runs]
-    settings = shown_settings(runs)
-    chosen = sorted({key for run in runs for key in run.info.overrides or () if key not in ignored})
-    differing = [key for key in chosen if any(one.get(key) != settings[0].get(key) for one in settings)]
-    return [" ".join(f"{key}={one[key]}" for key in differing if key in one) for one in settings]
+    all_settings = shown_settings(runs)
+    chosen_keys: set[str] = set()
+    for run in runs:
+        chosen_keys.update(key for key in run.info.overrides or () if key not in ignored)
+    differing_keys: list[str] = []
+    for key in sorted(chosen_keys):
+        first_value = all_settings[0].get(key)
+        if any(settings.get(key) != first_value for settings in all_settings):
+            differing_keys.append(key)
+    descriptions: list[str] = []
+    for settings in all_settings:
+        descriptions.append(" ".join(f"{key}={settings[key]}" for key in differing_keys if key in settings))
+    return descriptions
 
 
 def _systems(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
-    """Each system's label and runs. Files with one order and fold are one system only if their seeds are known."""
-    found: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    """Return each system's label and runs.
+
+    Files with the same order and fold are one system only if their seeds are known.
+    """
+    candidates: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        found[_label(run), _system(run)].append(run)
-    systems = []
-    for (label, _), its in found.items():
-        places = {(run.repetition.seed, run.repetition.order, run.repetition.fold) for run in its}
-        if its[0].system or len(places) == len(its):
-            systems.append((label, its))
+        candidates[_label(run), _system(run)].append(run)
+    systems: list[tuple[str, list[Run]]] = []
+    for (label, _), system_runs in candidates.items():
+        repetitions = {(run.repetition.seed, run.repetition.order, run.repetition.fold) for run in system_runs}
+        if system_runs[0].system or len(repetitions) == len(system_runs):
+            systems.append((label, system_runs))
         else:
-            systems += [(run.label, [run]) for run in its]
+            systems += [(run.label, [run]) for run in system_runs]
     return systems
 
 
 def _without_copies(runs: Sequence[Run]) -> list[Run]:
-    """One system's runs without the copies. A control has its run's seed, and is no copy of the run."""
-    kinds: dict[tuple[str | None, ...], list[Run]] = defaultdict(list)
+    """Return one system's runs without the copies. A control has its run's seed, and is no copy of the run."""
+    by_kind: dict[tuple[str | None, ...], list[Run]] = defaultdict(list)
     for run in runs:
         protocol = protocol_of(run.score)
-        kinds[protocol.get("images"), protocol.get("selection")].append(run)
-    return [its[at] for its in kinds.values() for at in without_copies([run.repetition for run in its])]
+        by_kind[protocol.get("images"), protocol.get("selection")].append(run)
+    kept: list[Run] = []
+    for runs_of_kind in by_kind.values():
+        positions = without_copies([run.repetition for run in runs_of_kind])
+        kept += [runs_of_kind[position] for position in positions]
+    return kept
 
 
 def _system(run: Run) -> str:
@@ -133,27 +170,38 @@ def _system(run: Run) -> str:
 
 
 def _word(pattern: str) -> str:
-    """A regular expression for the pattern as a whole word of a file's name."""
+    """Return a regular expression for the pattern as a whole word of a file's name."""
     return rf"(?<![^\W_])(?:{pattern})(?![^\W_])"
 
 
 def _general(text: str, run: Run) -> str:
-    """A name or path without the words that name the run's own seed, order or fold."""
+    """Return a name or path without the words that name the run's own seed, order or fold."""
     words = [re.escape(value) for key, value in protocol_of(run.score).items() if key in ("order", "novel")]
     if run.repetition.seed is not None:
         words += [f"{_SEED}0*{re.escape(number)}" for number in run.repetition.seed.split(",")]
-    return re.sub(f"[-_.]?{_word('|'.join(words))}", "", text, flags=re.IGNORECASE) if words else text
+    if not words:
+        return text
+    any_word = _word("|".join(words))
+    return re.sub(f"[-_.]?{any_word}", "", text, flags=re.IGNORECASE)
 
 
 def _label(run: Run) -> str:
-    """A file or folder that is called only by its seed, order or fold is known by the folder above."""
+    """Return the run's label.
+
+    A file or folder that is named only by its seed, order or fold gets the name of the folder above.
+    """
     if run.system is None:
-        names = (_general(name, run).strip("-_.") for name in (run.label, *reversed(run.path.absolute().parent.parts)))
-        return next(filter(None, names))
+        folder_names = reversed(run.path.absolute().parent.parts)
+        general_names = (_general(name, run).strip("-_.") for name in (run.label, *folder_names))
+        return next(name for name in general_names if name)
     label = re.sub(r" training\.novel_group=\S*", "", run.label)
     return with_side_information(without_folders(label, run.info.settings), side_information(run.info))
 
 
 def _place(run: Run) -> str:
+    """Return the run's folder. For a file that is no run of cvb's, return its general folder and its format."""
     folder = run.path.absolute().parent.as_posix()
-    return folder if run.system else f"{_general(folder, run)}/{run.path.suffix[1:]}"
+    if run.system:
+        return folder
+    file_format = run.path.suffix.removeprefix(".")
+    return f"{_general(folder, run)}/{file_format}"

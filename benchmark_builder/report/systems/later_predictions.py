@@ -1,4 +1,4 @@
-"""The files that `cvb predict` adds to a run's folder. Their names say how they were made."""
+"""Recognises the files that `cvb predict` adds to a run's folder. Their names say how they were made."""
 
 import re
 from pathlib import Path
@@ -17,47 +17,53 @@ _SECTION = "adaptation"  # the only one whose settings `cvb predict` changes
 
 
 def later_info(file: Path) -> RunInfo | None:
-    """The record of the run's control on shuffled images, or of its predictions under other settings.
+    """Return the record for a run's control on shuffled images, or for its predictions under other settings.
 
-    It is the run's record, with those settings and a label that names them. Any other file has None.
+    The result is the run's record, with those settings and a label that names them. For any other file it is None.
     """
-    name = _NAME.fullmatch(file.name)
-    if name is None or not file.with_name(RUN_FILE).exists():
+    match = _NAME.fullmatch(file.name)
+    if match is None or not file.with_name(RUN_FILE).exists():
         return None
     info = read_run(file.parent)
-    has_the_runs_name = name["manifest"] == Path(info.manifest or "").name
-    if name["split"] != info.split or (_OTHER_FINGERPRINT.fullmatch(name["manifest"]) and not has_the_runs_name):
+    has_the_runs_name = match["manifest"] == Path(info.manifest or "").name
+    is_on_other_manifest = _OTHER_FINGERPRINT.fullmatch(match["manifest"]) and not has_the_runs_name
+    if match["split"] != info.split or is_on_other_manifest:
         return None
-    given = dict(change.split("=", 1) for change in re.split(r"-(?=\w+=)", name["changes"])[1:])
-    before = info.settings.get(_SECTION, {})
-    changes = {
-        key: text
-        for key, text in given.items()
-        if f"{_SECTION}.{key}" not in info.memory_settings() and _value(text) != before.get(key)
-    }
+    assignments = re.split(r"-(?=\w+=)", match["changes"])[1:]  # the part before the first hyphen is empty
+    settings_in_name = dict(assignment.split("=", 1) for assignment in assignments)
+    run_settings = info.settings.get(_SECTION, {})
+    changes: dict[str, str] = {}
+    for key, text in settings_in_name.items():
+        if f"{_SECTION}.{key}" not in info.memory_settings() and _value(text) != run_settings.get(key):
+            changes[key] = text
     if changes:
         return _with_changes(info, changes, file.resolve().parent.name)
-    return info if name["shuffled"] and not given else None
+    if match["shuffled"] and not settings_in_name:
+        return info
+    return None
 
 
 def is_control(file: Path) -> bool:
+    """Return whether the file's name says that it holds predictions on shuffled images."""
     return file.name.endswith("-shuffled.jsonl")
 
 
 def _with_changes(info: RunInfo, changes: dict[str, str], folder: str) -> RunInfo:
+    """Return the record with the `changes` in its settings and label. `folder` stands in for a missing label."""
     label = info.label or folder
     for key, text in changes.items():
         label = re.sub(rf" {_SECTION}\.{key}=\S*", "", label) + f" {_SECTION}.{key}={text}"
     section = info.settings.get(_SECTION, {}) | {key: _value(text) for key, text in changes.items()}
     overrides = None
     if info.overrides is not None:
-        overrides = sorted({*info.overrides, *(f"{_SECTION}.{key}" for key in changes)})
+        changed_names = {f"{_SECTION}.{key}" for key in changes}
+        overrides = sorted(changed_names.union(info.overrides))
     settings = info.settings | {_SECTION: section}
     return msgspec.structs.replace(info, label=label, settings=settings, overrides=overrides)
 
 
 def _value(text: str) -> Any:
-    """A number, or else the text."""
+    """Return the JSON value that the text spells, such as a number, or else the text itself."""
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:

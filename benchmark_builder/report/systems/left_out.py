@@ -1,4 +1,4 @@
-"""The runs that enter no table. The notes name them, since a mean of the remaining seeds may be too good."""
+"""Some runs enter no table. The notes name these runs, since a mean of the remaining seeds may be too good."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,11 +38,12 @@ class LeftOut:
 
 
 def announce(left_out: Sequence[LeftOut], has_others: bool) -> None:
-    """Warn of these runs; or raise a `CvbError`, if there is nothing else to report."""
-    problems = [
-        f"{counted(len(its), f'{reason} run')}: {a_few([one.path for one in its])}. {_EXPLANATIONS[reason]}"
-        for reason, its in _by_reason(left_out).items()
-    ]
+    """Warn of the runs that are left out. If there is nothing else to report, raise a `CvbError` instead."""
+    problems: list[str] = []
+    for reason, runs in _by_reason(left_out).items():
+        count = counted(len(runs), f"{reason} run")
+        paths = [run.path for run in runs]
+        problems.append(f"{count}: {a_few(paths)}. {_EXPLANATIONS[reason]}")
     if problems and not has_others:
         raise CvbError(f"There is nothing to report but {' And '.join(problems)}")
     for problem in problems:
@@ -50,16 +51,18 @@ def announce(left_out: Sequence[LeftOut], has_others: bool) -> None:
 
 
 def notes_on(left_out: Sequence[LeftOut], manifest: Manifest) -> list[str]:
-    """Sentences for the caption of a table on this manifest."""
-    own = [one for one in left_out if one.info.fingerprint in (None, manifest.fingerprint)]
-    return [
-        f"Left out {counted(len(its), f'{reason} run')}: {a_few([one.name for one in its], 20)}."
-        for reason, its in _by_reason(own).items()
-    ]
+    """Return the sentences that name the runs that are left out, for the caption of a table on this manifest."""
+    on_manifest = [run for run in left_out if run.info.fingerprint in (None, manifest.fingerprint)]
+    notes: list[str] = []
+    for reason, runs in _by_reason(on_manifest).items():
+        count = counted(len(runs), f"{reason} run")
+        names = [run.name for run in runs]
+        notes.append(f"Left out {count}: {a_few(names, 20)}.")
+    return notes
 
 
 def _by_reason(left_out: Sequence[LeftOut]) -> dict[Reason, list[LeftOut]]:
     by_reason: dict[Reason, list[LeftOut]] = {}
-    for one in left_out:
-        by_reason.setdefault(one.reason, []).append(one)
+    for run in left_out:
+        by_reason.setdefault(run.reason, []).append(run)
     return by_reason

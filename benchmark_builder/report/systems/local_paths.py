@@ -9,44 +9,55 @@ _FOLDERS = re.compile(rf"""(?<![^\s=(\[,'"]){_ROOT}(?:[^\s/\\]+[/\\]+)+(?=[^\s/\
 
 
 def is_absolute(text: str) -> bool:
-    """Whether the text is an absolute path on any system, since a run may come from another one."""
+    """Return whether the text is an absolute path on any system, since a run may come from another system."""
     return bool(re.match(_ROOT, text))
 
 
 def without_folders(text: str, settings: Mapping[str, Any] | None = None) -> str:
-    """The text with only the last name of each absolute path. A run's `settings` show where one with spaces ends."""
+    """Return the text with only the last name of each absolute path.
+
+    A run's `settings` show where a path with spaces ends.
+    """
     for path in sorted(_paths_in(settings), key=len, reverse=True):
-        if names := _names(path):
+        names = _names(path)
+        if names:
             text = text.replace(path, names[-1])
     return _FOLDERS.sub("", text)
 
 
 def shortest_endings(paths: Sequence[str]) -> list[str]:
-    """Each path's last names: as few as tell the different paths apart."""
-    names = [_names(path) for path in paths]
+    """Return each path's last names: as few as tell the different paths apart."""
+    split_paths = [tuple(_names(path)) for path in paths]
     count = 1
-    while len({tuple(its[-count:]) for its in names}) < len(set(map(tuple, names))):
+    while len({names[-count:] for names in split_paths}) < len(set(split_paths)):
         count += 1
-    return ["/".join(its[-count:]) for its in names]
+    return ["/".join(names[-count:]) for names in split_paths]
 
 
 def differences(paths: Sequence[str]) -> list[str]:
-    """What tells each path from the others: `shortest_endings`, without the names that all paths end with."""
-    names = [_names(path) for path in paths]
-    while all(names) and len({its[-1] for its in names}) == 1:
-        for its in names:
-            del its[-1]
-    endings = [ending.split("/") for ending in shortest_endings(["/".join(its) for its in names])]
-    while all(endings) and len({its[0] for its in endings}) == 1:
-        for its in endings:
-            del its[0]
-    return ["/".join(its) for its in endings]
+    """Return what tells each path from the others: its shortest ending, without the names that all paths end with."""
+    split_paths = [_names(path) for path in paths]
+    _drop_shared_names(split_paths, position=-1)
+    endings = shortest_endings(["/".join(names) for names in split_paths])
+    split_endings = [ending.split("/") for ending in endings]
+    _drop_shared_names(split_endings, position=0)
+    return ["/".join(names) for names in split_endings]
+
+
+def _drop_shared_names(split_paths: list[list[str]], position: int) -> None:
+    """Delete the name at `position` from each path, for as long as all paths have the same name there."""
+    while all(split_paths) and len({names[position] for names in split_paths}) == 1:
+        for names in split_paths:
+            del names[position]
 
 
 def _paths_in(value: Any) -> list[str]:
+    """Return the absolute paths in a setting's value, or in nested dictionaries of settings."""
     if isinstance(value, Mapping):
-        return [path for one in value.values() for path in _paths_in(one)]
-    return [value] if isinstance(value, str) and is_absolute(value) else []
+        return [path for inner_value in value.values() for path in _paths_in(inner_value)]
+    if isinstance(value, str) and is_absolute(value):
+        return [value]
+    return []
 
 
 def _names(path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Published results to show beside ours: the benchmark's own paper's, or those in a user's table."""
+"""Reads published results to show beside ours, from the benchmark's own paper or from a user's table."""
 
 import re
 import tomllib
@@ -44,59 +44,100 @@ class Published:
 
 
 def of_the_paper(manifest: Manifest, scores: Sequence[Score], is_whole: bool) -> Published:
-    """The figures of the benchmark's own paper. `is_whole` says that the `scores` are on the whole test split."""
+    """Return the figures of the benchmark's paper. `is_whole` says that the `scores` are on the whole test split."""
     papers = tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
-    if manifest.origin == "user" or (paper := papers.get(re.sub("-(release|sample)$", "", manifest.name))) is None:
+    benchmark = re.sub("-(release|sample)$", "", manifest.name)
+    if manifest.origin == "user" or benchmark not in papers:
         raise CvbError(f"cvb has no published figures for {manifest.name}. Give your own with --published-table FILE.")
-    entries = [
-        Entry(method, Role.PUBLISHED, dict(zip(paper["metrics"], values, strict=False)), order=order or None)
-        for method, order, *values in paper["rows"]
-    ]
+    paper = papers[benchmark]
+    entries: list[Entry] = []
+    for method, order, *values in paper["rows"]:
+        metrics = dict(zip(paper["metrics"], values, strict=False))
+        entries.append(Entry(method, Role.PUBLISHED, metrics, order=order or None))
     is_whole_release = manifest.origin == "release" and not manifest._metadata.warnings and is_whole
-    is_same = (
-        is_whole_release and not _has_folds(scores) and (manifest.name != "vqacl-release" or _has_only_groups(manifest))
-    )
+    is_same = is_whole_release and not _has_folds(scores)
+    if is_same and manifest.name == "vqacl-release":
+        is_same = _has_only_groups(manifest)
     return _labelled(entries, paper["source"], is_same, scores)
 
 
 def of_a_table(path: Path, manifest: Manifest, scores: Sequence[Score], is_whole: bool) -> Published:
-    """A user's table: `method`, `source`, any metrics; and where known, `order` and the manifest's `fingerprint`."""
+    """Return the figures in a user's table.
+
+    The table has the columns `method`, `source` and any metrics. It may have `order` and the manifest's `fingerprint`.
+    """
     table = read_table(path, _COLUMNS)
-    if others := [name.removeprefix(OTHER) for name in table.cells if name.startswith(OTHER)]:
-        log.warning(f"{path}: ignored {a_few(others)}. The known columns are {', '.join(_COLUMNS.names)}.")
+    ignored = [name.removeprefix(OTHER) for name in table.cells if name.startswith(OTHER)]
+    if ignored:
+        log.warning(f"{path}: ignored {a_few(ignored)}. The known columns are {', '.join(_COLUMNS.names)}.")
     figures = {name: table.column(name, _figure) for name in _METRICS if name in table}
     is_standard = is_whole and not _has_folds(scores)
+    methods = table.column("method", cells.identifier)
+    sources = table.column("source", cells.identifier)
+    fingerprints = table.column("fingerprint", cells.keyword)
+
     groups: dict[tuple[str, bool | None], list[Entry]] = {}
-    columns = (table.column(name, cells.identifier) for name in ("method", "source"))
-    for row, (method, source, key) in enumerate(zip(*columns, table.column("fingerprint", cells.keyword), strict=True)):
-        known = {name: figure for name, column in figures.items() if (figure := column[row])}
-        metrics, deviations = ({name: one[at] for name, one in known.items() if one[at:]} for at in (0, 1))
-        is_same = (len(key) >= 16 and manifest.fingerprint.startswith(key) and is_standard) if key else None
-        entry = Entry(method, Role.PUBLISHED, metrics, order=_order(table, row, manifest), deviations=deviations)
-        if any((one.label, one.order) == (method, entry.order) for one in groups.get((source, is_same), ())):
+    for row, (method, source, fingerprint) in enumerate(zip(methods, sources, fingerprints, strict=True)):
+        metrics, deviations = _metrics_and_deviations(figures, row)
+        is_same: bool | None = None
+        if fingerprint:
+            is_same = len(fingerprint) >= 16 and manifest.fingerprint.startswith(fingerprint) and is_standard
+        order = _order(table, row, manifest)
+        group = groups.setdefault((source, is_same), [])
+        if any(entry.label == method and entry.order == order for entry in group):
             raise CvbError(f"{table.place(row)}: {method} is there twice for this source and order.")
-        groups.setdefault((source, is_same), []).append(entry)
-    parts = [_labelled(entries, source, is_same, scores, source) for (source, is_same), entries in groups.items()]
-    return Published([entry for part in parts for entry in part.entries], [one for part in parts for one in part.notes])
+        group.append(Entry(method, Role.PUBLISHED, metrics, order=order, deviations=deviations))
+
+    entries: list[Entry] = []
+    notes: list[str] = []
+    for (source, is_same), group in groups.items():
+        labelled = _labelled(group, source, is_same, scores, source)
+        entries += labelled.entries
+        notes += labelled.notes
+    return Published(entries, notes)
+
+
+def _metrics_and_deviations(
+    figures: dict[str, list[tuple[float, ...]]], row: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Return the values and the deviations that one row has. `figures` holds each metric's column from `_figure`."""
+    metrics: dict[str, float] = {}
+    deviations: dict[str, float] = {}
+    for name, column in figures.items():
+        figure = column[row]
+        if figure:
+            metrics[name] = figure[0]
+        if len(figure) > 1:
+            deviations[name] = figure[1]
+    return metrics, deviations
 
 
 def _labelled(
     entries: list[Entry], source: str, is_same: bool | None, scores: Sequence[Score], name: str = ""
 ) -> Published:
-    """Only the orders that our runs have, if any are among them. Each label says whether the data is the same."""
-    ours = {protocol_of(score).get("order", "") for score in scores} - {""}
-    theirs = {entry.order for entry in entries if entry.order}
-    shown = ours & theirs or theirs
-    kept = [entry for entry in entries if entry.order in (None, *shown)]
-    data = {True: "same data", False: "other data", None: "data unknown"}[is_same]
-    verdict = {
-        True: "They are on the same questions as ours.",
-        False: "They are on other questions than ours, so the two do not compare.",
-        None: "Whether they are on the same questions as ours is not known.",
-    }[is_same]
-    orders = f" Their orders: {'; '.join(sorted(shown))}." * bool(shown and shown != ours)
-    marked = [replace(one, label=f"{one.label}{f', {name}' * bool(name)} (published, {data})") for one in kept]
-    return Published(marked, [f"Published figures are from {source.rstrip('.')}. {verdict}{orders}"])
+    """Return the entries with a note on their source, and with labels that say whether their data is the same as ours.
+
+    If the entries have any of the orders that our runs have, the entries on other orders are left out.
+    """
+    our_orders = {protocol_of(score).get("order", "") for score in scores} - {""}
+    their_orders = {entry.order for entry in entries if entry.order}
+    shown_orders = (our_orders & their_orders) or their_orders
+    kept = [entry for entry in entries if entry.order is None or entry.order in shown_orders]
+    if is_same is None:
+        data = "data unknown"
+        verdict = "Whether they are on the same questions as ours is not known."
+    elif is_same:
+        data = "same data"
+        verdict = "They are on the same questions as ours."
+    else:
+        data = "other data"
+        verdict = "They are on other questions than ours, so the two do not compare."
+    note = f"Published figures are from {source.rstrip('.')}. {verdict}"
+    if shown_orders and shown_orders != our_orders:
+        note += f" Their orders: {'; '.join(sorted(shown_orders))}."
+    name_suffix = f", {name}" if name else ""
+    marked = [replace(entry, label=f"{entry.label}{name_suffix} (published, {data})") for entry in kept]
+    return Published(marked, [note])
 
 
 def _has_folds(scores: Sequence[Score]) -> bool:
@@ -104,22 +145,25 @@ def _has_folds(scores: Sequence[Score]) -> bool:
 
 
 def _has_only_groups(manifest: Manifest) -> bool:
-    """VQACL's loader drops the images that are in no group."""
+    """Return whether each test image is in a group. VQACL's loader drops the images that are in no group."""
     return not manifest._arrow("test", ["group"])[0].null_count
 
 
 def _figure(cell: Any) -> tuple[float, ...]:
-    """The value and any deviation, or nothing for an empty cell or a dash."""
-    if (text := cells.keyword(cell).replace("\N{MINUS SIGN}", "-")).strip("-\N{EN DASH}\N{EM DASH}") in ("", "n/a"):
+    """Return a cell's value and any deviation, or an empty tuple for an empty cell or a dash."""
+    text = cells.keyword(cell).replace("\N{MINUS SIGN}", "-")
+    if text.strip("-\N{EN DASH}\N{EM DASH}") in ("", "n/a"):
         return ()
-    if not (found := _FIGURE.fullmatch(text)):
+    match = _FIGURE.fullmatch(text)
+    if not match:
         raise ValueError(f"must be a number such as 38.77, or 38.77 ± 0.4, not {text!r}")
-    return tuple(float(number.replace(",", ".")) for number in found.groups() if number)
+    return tuple(float(number.replace(",", ".")) for number in match.groups() if number)
 
 
 def _order(table: Table, row: int, manifest: Manifest) -> str | None:
+    """Return the row's task order as a signature spells it, or None if the row names no order."""
     try:
-        given = cells.label(table.cells["order"][row]) if "order" in table else ""
-        return format_tasks(manifest.order(given), manifest.tasks) if given else None
+        text = cells.label(table.cells["order"][row]) if "order" in table else ""
+        return format_tasks(manifest.order(text), manifest.tasks) if text else None
     except (CvbError, ValueError) as error:
         raise CvbError(f"{table.place(row)}: order: {error}") from None

@@ -28,6 +28,8 @@ _EXAMPLES = 8
 
 @dataclass(frozen=True)
 class Run:
+    """A run is one scored predictions file, or with a pattern one folder of such files."""
+
     label: str
     info: RunInfo
     path: Path
@@ -41,12 +43,12 @@ class Run:
 
     @property
     def system(self) -> str | None:
-        """None for a file that is not a run of cvb's."""
+        """Return the text that identifies the run's system, or None for a file that is not a run of cvb's."""
         return self.info.system()
 
     @property
     def tasks(self) -> list[str]:
-        """The tasks that have a score in the end. Those that a sequence was not trained on do not count."""
+        """Return the tasks that have a score in the end. Those that a sequence was not trained on do not count."""
         return [task for task in self.score.tasks if self.score.order is None or task in self.score.order]
 
 
@@ -55,37 +57,39 @@ def read_runs(
 ) -> list[Run]:
     """Score each predictions file, or with a pattern each folder.
 
-    Its manifest is `manifest`, else the one that `run.json` names, else the one of `candidates` that holds its ids.
+    A file's manifest is `manifest`, else the one that `run.json` names, else the one of `candidates` that holds the
+    file's ids.
     """
 
     @cache  # runs that share a Manifest share the work of reading it
-    def named(folder: str, fingerprint: str | None) -> Manifest:
-        return load(
-            next((one for one in candidates if one.fingerprint == fingerprint), folder), fingerprint=fingerprint
-        )
+    def named_manifest(folder: str, fingerprint: str | None) -> Manifest:
+        for candidate in candidates:
+            if candidate.fingerprint == fingerprint:
+                return load(candidate, fingerprint=fingerprint)
+        return load(folder, fingerprint=fingerprint)
 
     runs: list[Run] = []
-    with ThreadPoolExecutor(1) as thread:  # reads the next file while this one is scored
-        reading = (thread.submit(read_predictions, path, options.columns, options.pattern) for path in paths)
-        for path, (read, _) in zip(
-            progress("Scoring", " runs", paths), pairwise(chain(reading, [Future()])), strict=True
-        ):
+    with ThreadPoolExecutor(1) as thread:
+        readings = (thread.submit(read_predictions, path, options.columns, options.pattern) for path in paths)
+        # `pairwise` looks one ahead, so the thread reads the next file while this one is scored.
+        readings_with_next = pairwise(chain(readings, [Future()]))
+        for path, (reading, _) in zip(progress("Scoring", " runs", paths), readings_with_next, strict=True):
             later = later_info(path)
-            info = read_info(path) if path.name == PREDICTIONS_FILE else later or RunInfo()
-            its_split = later.split if later and split is None else split
-            its = manifest
-            if its is None and info.manifest:
-                its = named(info.manifest, info.fingerprint)
-            if its is not None and is_control(path) and _is_of_a_sequence(info, its):
-                evaluation = _as_last_stage(read.result(), info.order, its, its_split, options)
+            info = read_info(path) if path.name == PREDICTIONS_FILE else (later or RunInfo())
+            run_split = later.split if later and split is None else split
+            run_manifest = manifest
+            if run_manifest is None and info.manifest:
+                run_manifest = named_manifest(info.manifest, info.fingerprint)
+            if run_manifest is not None and is_control(path) and _is_of_a_sequence(info, run_manifest):
+                evaluation = _as_last_stage(reading.result(), info.order, run_manifest, run_split, options)
             else:
-                evaluation = evaluate(path, its, its_split, options, candidates, read.result())
+                evaluation = evaluate(path, run_manifest, run_split, options, candidates, reading.result())
             runs.append(_run(path, info, evaluation))
     return runs
 
 
 def _is_of_a_sequence(info: RunInfo, manifest: Manifest) -> bool:
-    """Whether the run's own predictions have a task order. `offline` on all of the manifest's tasks has none."""
+    """Return whether the run's own predictions have a task order. `offline` on all the manifest's tasks has none."""
     if not info.order or info.method == "untrained":
         return False
     return info.method != "offline" or info.order != list(manifest.tasks)
@@ -102,19 +106,26 @@ def _as_last_stage(
 
 
 def without_incomplete(runs: Sequence[Run]) -> tuple[list[Run], list[LeftOut]]:
-    """The runs that count, and those whose predictions end before their last task. A control goes with its run."""
-    left_out = [
-        LeftOut(run.path, run.info, Reason.INCOMPLETE)
-        for run in runs
-        if run.score.order and (not run.tasks or len(run.score.order) < len(run.info.order))
-    ]
-    paths = {one.path for one in left_out}
-    paths |= {run.path for run in runs if is_control(run.path) and run.path.with_name(PREDICTIONS_FILE) in paths}
-    return [run for run in runs if run.path not in paths], left_out
+    """Return the runs that count, and those whose predictions end before their last task.
+
+    The control of an incomplete run does not count either.
+    """
+    left_out: list[LeftOut] = []
+    for run in runs:
+        if run.score.order and (not run.tasks or len(run.score.order) < len(run.info.order)):
+            left_out.append(LeftOut(run.path, run.info, Reason.INCOMPLETE))
+    incomplete_paths = {run.path for run in left_out}
+    control_paths = {
+        run.path for run in runs if is_control(run.path) and run.path.with_name(PREDICTIONS_FILE) in incomplete_paths
+    }
+    dropped_paths = incomplete_paths | control_paths
+    return [run for run in runs if run.path not in dropped_paths], left_out
 
 
 def _run(path: Path, info: RunInfo, evaluation: Evaluation) -> Run:
-    scored, score, references = evaluation.scored, evaluation.score, evaluation.references
+    scored = evaluation.scored
+    score = evaluation.score
+    references = evaluation.references
     name = path.resolve().parent.name if path.name == PREDICTIONS_FILE else bare_name(path)
     label = info.label or (path.resolve().name if path.is_dir() else name)
     repetition = Repetition.of(str(path), evaluation, info)
@@ -123,21 +134,25 @@ def _run(path: Path, info: RunInfo, evaluation: Evaluation) -> Run:
         rows = _part(np.intersect1d(evaluation.rows, scored.rows[is_scored], assume_unique=True), references)
         return Run(label, info, path, references, score, repetition, None, rows, scored, [])
     examples = _examples(dict(zip(scored.rows.tolist(), scored.queries.texts, strict=True)))
-    numbers = scored.queries.episodes
-    if numbers is None:
-        return Run(
-            label, info, path, references, score, repetition, None, _part(scored.rows, references), None, examples
-        )
-    episodes = frozenset(numbers.tolist()) if "-of-" in protocol_of(score)["episodes"] else None
+    episode_numbers = scored.queries.episodes
+    if episode_numbers is None:
+        rows = _part(scored.rows, references)
+        return Run(label, info, path, references, score, repetition, None, rows, None, examples)
+    is_subset = "-of-" in protocol_of(score)["episodes"]
+    episodes = frozenset(episode_numbers.tolist()) if is_subset else None
     return Run(label, info, path, references, score, repetition, episodes, None, None, examples)
 
 
 def _part(rows: np.ndarray, references: References) -> frozenset[int] | None:
-    """The rows, or None if they are the whole split."""
+    """Return the rows as a set, or None if they are the whole split."""
     return frozenset(rows.tolist()) if len(rows) < len(references.ids) else None
 
 
 def _examples(questions: dict[int, str]) -> list[tuple[int, str]]:
-    """A few (row, generated question) pairs at even intervals, so that runs on the same episodes show the same rows."""
+    """Return a few pairs of a row and its generated question.
+
+    The pairs are taken at even intervals, so that runs on the same episodes show the same rows.
+    """
     pairs = sorted(questions.items())
-    return pairs[:: max(1, len(pairs) // _EXAMPLES)][:_EXAMPLES]
+    step = max(1, len(pairs) // _EXAMPLES)
+    return pairs[::step][:_EXAMPLES]

@@ -10,6 +10,8 @@ from benchmark_builder.scoring.result import protocol_of
 
 @dataclass(frozen=True)
 class Scope:
+    """A scope is the part of a split that a table's runs were scored on."""
+
     split: str
     tasks: Sequence[str]  # that were scored, or none if they are all of the split's
     part: str  # as in "300 of 5,189 questions", or "" for all
@@ -32,14 +34,15 @@ class Scope:
 
     @property
     def is_usual(self) -> bool:
-        """Whether it is the whole test split, with all of its images."""
+        """Return whether the scope is the whole test split, with all of its images."""
         return self.split == "test" and not self.tasks and not self.part and not self.skipped_images
 
     def sentence(self) -> str:
-        """For the caption."""
+        """Return the scope as a sentence for the caption."""
         if self.tasks or self.part:
             tasks = f"only the tasks {'; '.join(self.tasks)}" if self.tasks else ""
-            text = f"On a subset of the {self.split} split: {', '.join(filter(None, [self.part, tasks]))}."
+            limits = [limit for limit in (self.part, tasks) if limit]
+            text = f"On a subset of the {self.split} split: {', '.join(limits)}."
         else:
             text = f"On the whole {self.split} split."
         if self.skipped_images:
@@ -47,7 +50,7 @@ class Scope:
         return text
 
     def in_short(self) -> str:
-        """For a line within the table."""
+        """Return the scope in a few words, for a line within the table."""
         parts = [f"{self.split} split"]
         if self.tasks:
             parts.append(f"only {counted(len(self.tasks), 'task')}")

@@ -1,4 +1,4 @@
-"""What a few-shot model is given besides the image: the question's category, its answer, or both."""
+"""Side information is what a few-shot model is given besides the image: the question's category, its answer or both."""
 
 import re
 
@@ -10,18 +10,21 @@ _WORDS = {"category": "cat|category", "answer": "ans|answer", "both": r"both|cat
 
 
 def side_information(info: RunInfo) -> str | None:
-    """A key of `MARKS`, or None if the run's settings do not say."""
+    """Return the run's side information as a key of `MARKS`, or None if the run's settings do not say."""
     model = info.settings.get("model")
     if not isinstance(model, dict):
         return None
     if "given" not in model and "answer_weight" in model:  # the method `nearest`
         return "both" if model["answer_weight"] else "category"
-    given = str(model.get("given"))
-    return given if given in MARKS else None
+    setting = str(model.get("given"))
+    return setting if setting in MARKS else None
 
 
 def with_side_information(label: str, given: str | None) -> str:
-    """The label with its mark, unless it says the same already, as "iq (Res, Scr, Cat)" and "iq given=category" do."""
+    """Return the label with the mark for the side information `given`.
+
+    A label that says the same already gets no mark, such as "iq (Res, Scr, Cat)" and "iq given=category".
+    """
     if given is None:
         return label
     words = _WORDS[given]
