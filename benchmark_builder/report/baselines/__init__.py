@@ -1,1 +1,1 @@
-"""Blind baselines: predictions that are made without the image."""
+"""Blind baselines are predictions that are made without the image."""

@@ -1,4 +1,4 @@
-"""Blind baselines: predictions made without the image, as a reference point for a model's score."""
+"""Blind baselines predict without the image. They are a reference point for a model's score."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -26,76 +26,123 @@ def blind_baselines(
     rows: Collection[int] | None = None,
     first_task: str | None = None,
 ) -> dict[str, Records]:
-    """Each baseline's prediction records for `split`, by the baseline's name.
+    """Return each baseline's prediction records for `split`, by the baseline's name.
 
-    They learn from the training rows or an episode's support set, and a manifest that has neither gets none. A
+    The baselines learn from the training rows or an episode's support set. A manifest that has neither gets none. A
     `novel_group` is left out of the training rows of every task but the `first_task`, which is by default the
     manifest's first. With `episodes`, or with `rows` (positions in the split), only those are predicted.
     """
     columns = ["question_id", "task", "question", "answer"]
-    train, asked = (manifest.table(name, columns=columns) for name in ("train", split))
+    train = manifest.table("train", columns=columns)
+    asked = manifest.table(split, columns=columns)
     if rows is not None:
         asked = asked.iloc[sorted(rows)]
     if novel_group:
-        seen = manifest.table("train", columns=["group"])["group"] != novel_group
-        train = train[seen | (train["task"] == (first_task or next(iter(manifest.tasks))))]
-    if manifest.kind == "asking" and manifest._has(table := EPISODE_TABLES.get(split, "")):
-        members = manifest.table(table).merge(asked, on=["task", "question_id"])
-        members = members if episodes is None else members[members["episode"].isin(list(episodes))]
-        support = members[members["role"] == "support"].groupby(["episode", "task"])["question"]
-        queries = members.loc[members["role"] == "query", ["episode", "task", "question_id"]]
-        return {
-            name: queries.join(support.agg(choose), on=["episode", "task"]).to_dict("records")
-            for name, choose in _QUESTION_CHOICES.items()
-        }
+        first_task = first_task or next(iter(manifest.tasks))
+        is_in_other_group = manifest.table("train", columns=["group"])["group"] != novel_group
+        train = train[is_in_other_group | (train["task"] == first_task)]
+    episode_table = EPISODE_TABLES.get(split, "")
+    if manifest.kind == "asking" and manifest._has(episode_table):
+        members = manifest.table(episode_table).merge(asked, on=["task", "question_id"])
+        if episodes is not None:
+            members = members[members["episode"].isin(list(episodes))]
+        return _questions_from_support(members)
     if asked.empty or not set(asked["task"].unique()) <= set(train["task"].unique()):
         return {}
-
-    ids = asked[["question_id", "task"]]
     if manifest.kind == "asking":
-        return {
-            name: ids.join(train.groupby("task")["question"].agg(choose), on="task").to_dict("records")
-            for name, choose in _QUESTION_CHOICES.items()
-        }
-    frequent = train.groupby("task")["answer"].agg(lambda answers: answers.mode()[0])
-    guesses = [_from_the_question(train[train["task"] == task], its) for task, its in asked.groupby("task")]
+        return _questions_from_training(train, asked)
+    return _answers_from_training(train, asked)
+
+
+def _questions_from_support(members: pd.DataFrame) -> dict[str, Records]:
+    """Return each baseline's questions for the queries. A question is from the support set of its episode and task."""
+    support = members[members["role"] == "support"].groupby(["episode", "task"])["question"]
+    queries = members.loc[members["role"] == "query", ["episode", "task", "question_id"]]
+    baselines: dict[str, Records] = {}
+    for name, choose in _QUESTION_CHOICES.items():
+        questions = support.agg(choose)
+        baselines[name] = queries.join(questions, on=["episode", "task"]).to_dict("records")
+    return baselines
+
+
+def _questions_from_training(train: pd.DataFrame, asked: pd.DataFrame) -> dict[str, Records]:
+    """Return each baseline's questions for the rows `asked`. A question is from the training rows of its task."""
+    ids = asked[["question_id", "task"]]
+    baselines: dict[str, Records] = {}
+    for name, choose in _QUESTION_CHOICES.items():
+        questions = train.groupby("task")["question"].agg(choose)
+        baselines[name] = ids.join(questions, on="task").to_dict("records")
+    return baselines
+
+
+def _answers_from_training(train: pd.DataFrame, asked: pd.DataFrame) -> dict[str, Records]:
+    """Return each baseline's answers for the rows `asked`. An answer is learnt from the training rows of its task."""
+    ids = asked[["question_id", "task"]]
+    most_frequent = train.groupby("task")["answer"].agg(lambda answers: answers.mode()[0])
+    guesses = [_from_the_question(train[train["task"] == task], rows) for task, rows in asked.groupby("task")]
     return {
-        "Most frequent answer": ids.join(frequent, on="task").to_dict("records"),
+        "Most frequent answer": ids.join(most_frequent, on="task").to_dict("records"),
         "Question only": ids.assign(answer=pd.concat(guesses)).to_dict("records"),
     }
 
 
 def _most_typical(questions: Sequence[str]) -> str:
-    """The most frequent question, tokenised. Ties are usual among ten, and go to the one with the commonest words."""
+    """Return the most frequent question, tokenised.
+
+    Ties are usual among ten questions. They go to the question with the commonest words.
+    """
     tokenised = sorted(tuple(tokenise(question)) for question in questions)
-    whole, words = Counter(tokenised), Counter(word for tokens in tokenised for word in set(tokens))
-    return " ".join(
-        max(whole, key=lambda tokens: (whole[tokens], sum(map(words.__getitem__, tokens)) / (len(tokens) or 1)))
-    )
+    question_counts = Counter(tokenised)
+    word_counts = Counter(word for tokens in tokenised for word in set(tokens))
+
+    def typicality(tokens: tuple[str, ...]) -> tuple[int, float]:
+        mean_word_count = sum(word_counts[word] for word in tokens) / (len(tokens) or 1)
+        return question_counts[tokens], mean_word_count
+
+    return " ".join(max(question_counts, key=typicality))
 
 
 def _consensus(questions: Sequence[str]) -> str:
-    """The question that shares most n-grams with the others: by the cosine of their sets, summed over n from 1 to 4."""
+    """Return the question that shares most n-grams with the others.
+
+    The measure is the cosine of two questions' sets of n-grams, summed over n from 1 to 4.
+    """
     tokenised = sorted(tuple(tokenise(question)) for question in questions)
     agreement = np.zeros(len(tokenised))
     for n in range(1, 5):
-        ngrams = [{tokens[at : at + n] for at in range(len(tokens) - n + 1)} for tokens in tokenised]
-        totals: dict[tuple[str, ...], float] = defaultdict(float)
-        for own in ngrams:
-            for ngram in own:
-                totals[ngram] += len(own) ** -0.5
-        agreement += [fsum(map(totals.__getitem__, own)) * len(own) ** -0.5 - 1 if own else 0 for own in ngrams]
+        agreement += _summed_cosines([_ngrams(tokens, n) for tokens in tokenised])
     return " ".join(tokenised[agreement.round(9).argmax()])
+
+
+def _ngrams(tokens: tuple[str, ...], n: int) -> set[tuple[str, ...]]:
+    return {tokens[start : start + n] for start in range(len(tokens) - n + 1)}
+
+
+def _summed_cosines(ngram_sets: Sequence[set[tuple[str, ...]]]) -> list[float]:
+    """Return, for each set, the sum of its cosines with all the other sets. An empty set gets 0."""
+    totals: dict[tuple[str, ...], float] = defaultdict(float)
+    for ngrams in ngram_sets:
+        for ngram in ngrams:
+            totals[ngram] += len(ngrams) ** -0.5
+    sums: list[float] = []
+    for ngrams in ngram_sets:
+        if ngrams:
+            with_all_sets = fsum(totals[ngram] for ngram in ngrams) * len(ngrams) ** -0.5
+            sums.append(with_all_sets - 1)  # a set's cosine with itself is 1
+        else:
+            sums.append(0)
+    return sums
 
 
 _QUESTION_CHOICES = {"Most frequent question": _most_typical, "Consensus question": _consensus}
 
 
 def _from_the_question(train: pd.DataFrame, asked: pd.DataFrame) -> pd.Series:
-    """An answer for each row of `asked`, from a linear classifier on tf-idf of the words and bigrams of `train`."""
-    learnt = train["answer"].value_counts().sort_index().nlargest(_MAX_ANSWERS).index
-    train = train[train["answer"].isin(learnt)]
-    if len(learnt) < 2 or not train["question"].str.contains(r"\w\w").any():
-        return pd.Series(learnt[0], asked.index)
-    found = classify(train["question"].tolist(), learnt.get_indexer(train["answer"]), asked["question"].tolist())
-    return pd.Series(learnt[found], asked.index)
+    """Return an answer for each row of `asked`, from a linear classifier on tf-idf of `train`'s words and bigrams."""
+    vocabulary = train["answer"].value_counts().sort_index().nlargest(_MAX_ANSWERS).index
+    train = train[train["answer"].isin(vocabulary)]
+    if len(vocabulary) < 2 or not train["question"].str.contains(r"\w\w").any():
+        return pd.Series(vocabulary[0], asked.index)
+    labels = vocabulary.get_indexer(train["answer"])
+    predicted = classify(train["question"].tolist(), labels, asked["question"].tolist())
+    return pd.Series(vocabulary[predicted], asked.index)
