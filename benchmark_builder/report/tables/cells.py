@@ -1,4 +1,4 @@
-"""The text of a results table's cells, in any format."""
+"""Makes the text of a results table's cells, for any format."""
 
 from benchmark_builder.report.systems.entries import Role
 from benchmark_builder.report.tables.columns import Column
@@ -6,13 +6,18 @@ from benchmark_builder.report.tables.results import Row
 
 
 def label_of(row: Row) -> str:
-    """The other roles are part of the label already."""
-    return f"{row.label} ({row.role})" if row.role in (Role.UPPER_BOUND, Role.NO_SEQUENCE) else row.label
+    """Return the row's label, with the role "upper bound" or "no sequence". Other roles are in the label already."""
+    if row.role in (Role.UPPER_BOUND, Role.NO_SEQUENCE):
+        return f"{row.label} ({row.role})"
+    return row.label
 
 
 def printed(row: Row, column: Column) -> tuple[str, str]:
-    """A cell's value and deviation, each "" if there is none."""
-    if (figure := row.cells.get(column)) is None:
+    """Return a cell's value and deviation as text. Each is "" if there is none."""
+    figure = row.cells.get(column)
+    if figure is None:
         return "", ""
     digits = 2 if column.kind != "cost" or 0 < figure.value < 0.1 else 1
-    return f"{figure.value:z.{digits}f}", "" if figure.deviation is None else f"{figure.deviation:.2f}"
+    value = f"{figure.value:z.{digits}f}"
+    deviation = "" if figure.deviation is None else f"{figure.deviation:.2f}"
+    return value, deviation

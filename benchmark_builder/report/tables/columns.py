@@ -1,4 +1,4 @@
-"""The columns of a results table."""
+"""Chooses the columns of a results table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,59 +28,70 @@ class Column:
 
     @property
     def full_title(self) -> str:
-        """The title with its heading, for a format that has only one line for both."""
+        """Return the title with its heading, for a format that has only one line for both."""
         return f"{self.heading}: {self.title}" if self.heading else self.title
 
     @property
     def sign(self) -> int:
-        """1 if higher is better, -1 if lower is, and 0 if no figure is set in bold."""
+        """Return 1 if higher is better, -1 if lower is better, and 0 if no figure is set in bold."""
         if self.kind in ("cost", "level") or self.metric in COSTS:
             return 0
         return -1 if "forgetting" in self.metric else 1
 
     def covers(self, entry: Entry) -> bool:
-        """Whether the entry counts in this column."""
+        """Return whether the entry counts in this column."""
         if self.kind == "order":
             return entry.order == self.name
         if self.kind == "point":
             return entry.point == self.name
-        return self.kind != "level" or entry.point is None
+        if self.kind == "level":
+            return entry.point is None
+        return True
 
     def value(self, entry: Entry) -> float | None:
-        """The entry's figure for this column, or None if it has none."""
+        """Return the entry's figure for this column, or None if the entry has none."""
         if self.kind == "cost":
             return entry.costs.get(self.name)
         if self.kind == "task":
             return entry.tasks.get(self.name)
-        return entry.costs.get(self.metric) if self.metric in COSTS else entry.metrics.get(self.metric)
+        if self.metric in COSTS:
+            return entry.costs.get(self.metric)
+        return entry.metrics.get(self.metric)
 
 
 def title_of(metric: str) -> str:
-    return _TITLES.get(metric, metric.replace("six_task", "six-task").replace("_", " ").capitalize())
+    """Return the title of a metric's or a cost's column, such as "Average accuracy"."""
+    if metric in _TITLES:
+        return _TITLES[metric]
+    return metric.replace("six_task", "six-task").replace("_", " ").capitalize()
 
 
 def under_headings(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
-    """Each heading, with the neighbouring columns that stand under it."""
-    return [(heading, list(its)) for heading, its in groupby(columns, lambda column: column.heading)]
+    """Return each heading, with the neighbouring columns that stand under it."""
+    return [(heading, list(neighbours)) for heading, neighbours in groupby(columns, lambda column: column.heading)]
 
 
-def chosen_metrics(entries: Sequence[Entry], given: Sequence[str]) -> list[str]:
-    """The names of the metrics and costs that the user gave in any spelling. "all" stands for the usual metrics."""
-    known = _known_metrics(entries)
-    spellings = {plain_name(name): name for name in (*known, *COSTS)}
-    names = []
-    for name in given:
-        if plain_name(name) == "all":
+def chosen_metrics(entries: Sequence[Entry], requested: Sequence[str]) -> list[str]:
+    """Return cvb's names for the `requested` metrics and costs, which the user may have spelled in any way.
+
+    "all" stands for the usual metrics.
+    """
+    known = [*_known_metrics(entries), *COSTS]
+    spellings = {plain_name(name): name for name in known}
+    names: list[str] = []
+    for name in requested:
+        spelling = plain_name(name)
+        if spelling == "all":
             names += _usual_metrics(entries)
-        elif plain_name(name) in spellings:
-            names.append(spellings[plain_name(name)])
+        elif spelling in spellings:
+            names.append(spellings[spelling])
         else:
-            raise CvbError(f"--metrics: no run has {name!r}. They have {', '.join([*known, *COSTS])}.")
+            raise CvbError(f"--metrics: no run has {name!r}. They have {', '.join(known)}.")
     return list(dict.fromkeys(names))
 
 
 def choose_columns(entries: Sequence[Entry], per: str | None, chosen: Sequence[str], with_costs: bool) -> list[Column]:
-    """A column `per` task or order, then the metrics, then the costs.
+    """Return a column `per` task or order, then the columns of the metrics, then those of the costs.
 
     `chosen` are names from `chosen_metrics`. Without them, and without `per`, the columns suit the entries.
     `with_costs` adds the storage and the training time, even if they are not chosen.
@@ -95,10 +106,15 @@ def choose_columns(entries: Sequence[Entry], per: str | None, chosen: Sequence[s
     if per == "order-metric":
         columns = _metrics_under_each_order(ours, metrics or _UNDER_EACH_ORDER)
     else:
-        columns = _task_columns(ours) if per == "task" else _order_columns(ours) if per == "order" else []
-        columns += [
-            Column("metric", name, title_of(name), name) for name in (metrics if chosen else _usual_metrics(entries))
-        ]
+        if per == "task":
+            columns = _task_columns(ours)
+        elif per == "order":
+            columns = _order_columns(ours)
+        else:
+            columns = []
+        if not chosen:
+            metrics = _usual_metrics(entries)
+        columns += [Column("metric", name, title_of(name), name) for name in metrics]
         if with_costs:
             costs = ["stored", "training", *costs]
     return columns + [Column("cost", name, COSTS[name]) for name in dict.fromkeys(costs)]
@@ -117,7 +133,7 @@ def _known_metrics(entries: Sequence[Entry]) -> list[str]:
 
 
 def _usual_metrics(entries: Sequence[Entry]) -> list[str]:
-    """All metrics, but for the accuracy over questions among sequences, which have none."""
+    """Return all the entries' metrics. If there are sequences, `accuracy` is left out, since a sequence has none."""
     is_sequence = any(entry.order for entry in entries)
     return [name for name in _known_metrics(entries) if name != "accuracy" or not is_sequence]
 
@@ -125,11 +141,12 @@ def _usual_metrics(entries: Sequence[Entry]) -> list[str]:
 def _task_columns(entries: Sequence[Entry]) -> list[Column]:
     # A sequence lists its tasks in its order, and the baselines in the manifest's.
     tested = [entry for entry in entries if entry.order] or entries
-    return [Column("task", task, task) for task in dict.fromkeys(task for entry in tested for task in entry.tasks)]
+    tasks = dict.fromkeys(task for entry in tested for task in entry.tasks)
+    return [Column("task", task, task) for task in tasks]
 
 
 def _order_titles(entries: Sequence[Entry]) -> dict[str, str]:
-    """Each order with its title: itself, or its number if any order is too long for a title."""
+    """Return each order's title. That is the order itself, or its number if any order is too long for a title."""
     orders = sorted({entry.order for entry in entries if entry.order})
     if any(len(order) > _LONGEST_ORDER for order in orders):
         return {order: f"Order {number}" for number, order in enumerate(orders, 1)}
@@ -137,7 +154,7 @@ def _order_titles(entries: Sequence[Entry]) -> dict[str, str]:
 
 
 def _order_notes(order: str, title: str, entries: Sequence[Entry]) -> tuple[str, ...]:
-    """The sentence that spells out an order which has only a number for a title."""
+    """Return the sentence that spells out an order, if the order has only a number for a title."""
     if title == order:
         return ()
     tasks = next(entry.score.order for entry in entries if entry.order == order and entry.score and entry.score.order)
@@ -154,13 +171,13 @@ def _order_columns(entries: Sequence[Entry]) -> list[Column]:
 
 
 def _metrics_under_each_order(entries: Sequence[Entry], metrics: Sequence[str]) -> list[Column]:
-    """The metrics under each order, and then over all orders, where the systems without an order stand too."""
+    """Return the metrics' columns under each order, and then over all orders, where systems without an order stand."""
     orders = _order_titles(entries)
     if not orders:
         raise CvbError("--per order-metric needs runs on a sequence of tasks, and these have no task order.")
-    columns = [
-        Column("order", order, title_of(name), name, title, _order_notes(order, title, entries))
-        for order, title in orders.items()
-        for name in metrics
-    ]
+    columns: list[Column] = []
+    for order, heading in orders.items():
+        for name in metrics:
+            notes = _order_notes(order, heading, entries)
+            columns.append(Column("order", order, title_of(name), name, heading, notes))
     return columns + [Column("metric", name, title_of(name), name, "All orders") for name in metrics]

@@ -1,4 +1,4 @@
-"""Any text as LaTeX that prints it, and that compiles without a package."""
+"""Turns any text into LaTeX that prints the text, and that compiles without a package."""
 
 import re
 import unicodedata
@@ -60,7 +60,10 @@ _ESCAPES |= {letter: rf"{{\fontencoding{{T1}}\selectfont {letter}}}" for letter 
 
 
 def escaped(text: str) -> str:
-    """The text on one line. If the result has `CHARACTER_MACRO`, the file needs `CHARACTER_DEFINITION` before it."""
+    """Return the text as one line of LaTeX.
+
+    If the result has `CHARACTER_MACRO`, the file needs `CHARACTER_DEFINITION` before it.
+    """
     line = unicodedata.normalize("NFC", " ".join(text.split()))
     with_commands = "".join(map(_character, line))
     return re.sub(r"([-',])(?=\1)", r"\1{}", with_commands)  # TeX joins two of these into another sign

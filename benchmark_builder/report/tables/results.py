@@ -1,4 +1,4 @@
-"""The results table, as papers print it: systems down; tasks or orders, metrics and costs across."""
+"""Builds the results table as papers print it: systems down; tasks or orders, metrics and costs across."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _CONDITIONS = {"orders": "task orders and folds", "given": "side information", "
 
 @dataclass(frozen=True)
 class Conditions:
-    """What must be equal for two figures of a column to be ranked."""
+    """Two figures of a column are ranked against each other only if their conditions are equal."""
 
     orders: frozenset[tuple[str | None, str | None]]  # each with its fold
     given: str | None
@@ -42,97 +42,120 @@ class Results:
 def results_table(
     entries: Sequence[Entry], columns: Sequence[Column], notes: Sequence[str] = (), scope: Scope | None = None
 ) -> Results:
-    """A row for each system among the entries, which are all on the questions of `scope`. Empty columns are left out.
+    """Return a table with a row for each system among the entries, which are all on the questions of `scope`.
 
-    Under the novel-composition protocol a system has a row for each fold, and one for their mean.
+    Empty columns are left out. Under the novel-composition protocol a system has a row for each fold, and one for the
+    mean of the folds.
     """
-    rows = [_row(name, its, columns) for name, its in by_system(entries).items()]
-    for label, role in dict.fromkeys((entry.label, entry.role) for entry in entries if entry.fold):
-        its = [entry for entry in entries if (entry.label, entry.role) == (label, role)]
-        folds = {entry.fold for entry in its}
-        if len(folds) > 1:
-            rows.append(replace(_row(f"Mean of {len(folds)} folds: {label}", its, columns), fold="all"))
+    rows = [_row(name, system_entries, columns) for name, system_entries in by_system(entries).items()]
+    rows += _means_of_folds(entries, columns)
     rows.sort(key=lambda row: list(Role).index(row.role))
-    filled = [column for column in columns if any(column in row.cells for row in rows)]
-    rows = [replace(row, best=frozenset(one for one in row.cells if _is_best(row, one, rows))) for row in rows]
+    filled_columns = [column for column in columns if any(column in row.cells for row in rows)]
+    rows = [_with_best(row, rows) for row in rows]
     ours = [entry for entry in entries if entry.role != Role.PUBLISHED]
-    notes = [*_notes(filled, rows, ours), *notes]
+    notes = [*_notes(filled_columns, rows, ours), *notes]
     if scope is None:
-        return Results(filled, rows, notes)
-    return Results(filled, rows, [scope.sentence(), *notes], [] if scope.is_usual else [scope.in_short()])
+        return Results(filled_columns, rows, notes)
+    cautions = [] if scope.is_usual else [scope.in_short()]
+    return Results(filled_columns, rows, [scope.sentence(), *notes], cautions)
+
+
+def _means_of_folds(entries: Sequence[Entry], columns: Sequence[Column]) -> list[Row]:
+    """Return a row of means for each system that has several folds."""
+    rows: list[Row] = []
+    for label, role in dict.fromkeys((entry.label, entry.role) for entry in entries if entry.fold):
+        system_entries = [entry for entry in entries if entry.label == label and entry.role == role]
+        folds = {entry.fold for entry in system_entries}
+        if len(folds) > 1:
+            row = _row(f"Mean of {len(folds)} folds: {label}", system_entries, columns)
+            rows.append(replace(row, fold="all"))
+    return rows
 
 
 def _row(label: str, entries: Sequence[Entry], columns: Sequence[Column]) -> Row:
-    """One system's row. A cell is empty if any of its runs lacks the figure."""
+    """Return one system's row. A cell is empty if any of the system's runs lacks the figure."""
     cells = {}
     conditions = {}
     for column in columns:
-        its = [entry for entry in entries if column.covers(entry)]
-        values = [(entry, value) for entry in its if (value := column.value(entry)) is not None]
-        if not its or len(values) < len(its):
+        covered = [entry for entry in entries if column.covers(entry)]
+        values: list[tuple[Entry, float]] = []
+        for entry in covered:
+            value = column.value(entry)
+            if value is not None:
+                values.append((entry, value))
+        if not covered or len(values) < len(covered):
             continue
+        first = covered[0]
         figure = summary(values)
         if column.kind == "cost":
             figure = Figure(figure.value)
-        elif len(its) == 1:
-            figure = Figure(figure.value, its[0].deviations.get(column.metric))
+        elif len(covered) == 1:
+            figure = Figure(figure.value, first.deviations.get(column.metric))
         cells[column] = figure
-        orders = frozenset((entry.order, entry.fold) for entry in its)
-        conditions[column] = Conditions(orders, its[0].given, its[0].has_seen_references)
+        orders = frozenset((entry.order, entry.fold) for entry in covered)
+        conditions[column] = Conditions(orders, first.given, first.has_seen_references)
     return Row(label, entries[0].role, cells, len(entries), entries[0].fold, conditions=conditions)
 
 
+def _with_best(row: Row, rows: Sequence[Row]) -> Row:
+    """Return the row with `best` set to the columns that it leads among the `rows`."""
+    return replace(row, best=frozenset(column for column in row.cells if _is_best(row, column, rows)))
+
+
 def _is_best(row: Row, column: Column, rows: Sequence[Row]) -> bool:
-    """Whether the row leads the column, among two or more methods under equal conditions, as figures are printed."""
+    """Return whether the row leads the column, among two or more methods under equal conditions.
+
+    The figures are compared as they are printed.
+    """
     if row.role != Role.METHOD:
         return False
-    rivals = [
-        one
-        for one in rows
-        if one.role == Role.METHOD and one.fold == row.fold and one.conditions.get(column) == row.conditions[column]
-    ]
-    printed = {column.sign * round(one.cells[column].value, 2) for one in rivals}
+    methods = [other for other in rows if other.role == Role.METHOD and other.fold == row.fold]
+    rivals = [other for other in methods if other.conditions.get(column) == row.conditions[column]]
+    printed = {column.sign * round(rival.cells[column].value, 2) for rival in rivals}
     return len(printed) > 1 and column.sign * round(row.cells[column].value, 2) == max(printed)
 
 
+def _differ_in(condition: str, methods: Sequence[Row], columns: Sequence[Column]) -> bool:
+    """Return whether two methods of one fold differ in this field of `Conditions`, in any column."""
+    folds = {row.fold for row in methods}
+    for column in columns:
+        for fold in folds:
+            rivals = [row for row in methods if row.fold == fold and column in row.cells]
+            if len({getattr(row.conditions[column], condition) for row in rivals}) > 1:
+                return True
+    return False
+
+
 def _ranking_notes(columns: Sequence[Column], rows: Sequence[Row], entries: Sequence[Entry]) -> list[str]:
-    """The sentences that say what is in bold, and which methods do not compare."""
+    """Return the sentences that say what is in bold, and which methods do not compare."""
     methods = [row for row in rows if row.role == Role.METHOD]
-
-    def differ(condition: str) -> bool:
-        """Whether two methods of one fold differ in this condition, in any column."""
-        return any(
-            len(
-                {
-                    getattr(row.conditions[column], condition)
-                    for row in methods
-                    if row.fold == fold and column in row.cells
-                }
-            )
-            > 1
-            for column in columns
-            for fold in {row.fold for row in methods}
-        )
-
-    equal = [words for condition, words in _CONDITIONS.items() if differ(condition)]
+    differing = [words for condition, words in _CONDITIONS.items() if _differ_in(condition, methods, columns)]
     notes = []
     if any(entry.given for entry in entries):
         notes.append("A label says what the model is given besides the image: the category, the answer, or both.")
     if any(row.best for row in rows):
         notes.append("The best method is in bold.")
-    if equal:
-        notes.append(f"Methods are ranked only against those with the same {' and the same '.join(equal)}.")
-    if differ("orders"):
-        by_orders: dict[str, list[str]] = {}
-        for name, its in by_system(entry for entry in entries if entry.role == Role.METHOD).items():
-            by_orders.setdefault(" and ".join(sorted({entry.order or "" for entry in its})), []).append(name)
-        if len(by_orders) > 1:
-            notes += [f"On {orders}: {'; '.join(names)}." for orders, names in by_orders.items()]
+    if differing:
+        notes.append(f"Methods are ranked only against those with the same {' and the same '.join(differing)}.")
+    if _differ_in("orders", methods, columns):
+        notes += _methods_by_orders_notes(entries)
     return notes
 
 
+def _methods_by_orders_notes(entries: Sequence[Entry]) -> list[str]:
+    """Return a sentence for each set of task orders that names its methods. If all have one set, return none."""
+    systems = by_system(entry for entry in entries if entry.role == Role.METHOD)
+    names_by_orders: dict[str, list[str]] = {}
+    for name, system_entries in systems.items():
+        system_orders = sorted({entry.order or "" for entry in system_entries})
+        names_by_orders.setdefault(" and ".join(system_orders), []).append(name)
+    if len(names_by_orders) < 2:
+        return []
+    return [f"On {orders}: {'; '.join(names)}." for orders, names in names_by_orders.items()]
+
+
 def _notes(columns: Sequence[Column], rows: Sequence[Row], entries: Sequence[Entry]) -> list[str]:
-    """The sentences that explain the table."""
+    """Return the sentences that explain the table."""
     orders = {entry.order for entry in entries if entry.order}
     notes = []
     if any(entry.score and entry.score.origin == "sample" for entry in entries):
@@ -144,16 +167,18 @@ def _notes(columns: Sequence[Column], rows: Sequence[Row], entries: Sequence[Ent
     notes += dict.fromkeys(note for column in columns for note in column.notes)
 
     runs = [entry for entry in entries if entry.role != Role.BLIND]
-    seeds = sorted(set(Counter((entry.label, entry.fold, entry.order, entry.point) for entry in runs).values()))
-    if seeds and seeds[-1] > 1:
-        counts = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])
+    seed_counts = Counter((entry.label, entry.fold, entry.order, entry.point) for entry in runs).values()
+    most_seeds = max(seed_counts, default=0)
+    if most_seeds > 1:
+        fewest_seeds = min(seed_counts)
+        counts = f"{fewest_seeds} to {most_seeds}" if fewest_seeds < most_seeds else str(most_seeds)
         notes.append(f"Mean ± standard deviation of {counts} seeds.")
     if len(orders) > 1 or any(row.fold == "all" for row in rows):
         notes.append(
             "Where a figure covers several orders or folds, each counts once, and ± is the deviation among them."
         )
     notes += _ranking_notes(columns, rows, entries)
-    if any((column.kind, column.name) == ("cost", "stored") for column in columns):
+    if any(column.kind == "cost" and column.name == "stored" for column in columns):
         notes.append("Stored is the most that a method holds of earlier tasks, besides the model.")
     if any(row.label.endswith("Question only (blind)") for row in rows):
         notes.append(
