@@ -1,4 +1,4 @@
-"""`--over`: a score as a function of one setting. Runs that differ only in that setting are the points of a curve."""
+"""`--over` shows a score as a function of one setting. Runs that differ only in that setting make up a curve."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,11 +21,14 @@ _LEVEL = "Not varied"
 
 
 def groups_that_vary(groups: Sequence[Group], setting: str) -> list[Group]:
-    """The groups that have a curve over the setting. If none has, the error lists the settings that do vary."""
+    """Return the groups that have a curve over the setting. If none has, the error lists the settings that do vary."""
     varying = [group for group in groups if _has_curve(group.runs, setting)]
     if not varying:
-        others = [key for group in groups for key in _changed_keys(group.runs) if _has_curve(group.runs, key)]
-        remedy = f"They differ in {a_few(list(dict.fromkeys(others)), 10)}." if others else "Vary it in a sweep."
+        other_settings: list[str] = []
+        for group in groups:
+            other_settings += [key for key in _changed_keys(group.runs) if _has_curve(group.runs, key)]
+        other_settings = list(dict.fromkeys(other_settings))
+        remedy = f"They differ in {a_few(other_settings, 10)}." if other_settings else "Vary it in a sweep."
         raise CvbError(f"--over: no two runs on the same questions differ in {setting} alone. {remedy}")
     if len(varying) < len(groups):
         left_out = [group.manifest.name for group in groups if not _has_curve(group.runs, setting)]
@@ -34,45 +37,53 @@ def groups_that_vary(groups: Sequence[Group], setting: str) -> list[Group]:
 
 
 def curves_table(group: Group, setting: str, chosen: Sequence[str], keeps_all: bool) -> Results:
-    """A row for each curve, and a column for each value of the setting, for each of the `chosen` metrics.
+    """Return a table with a row for each curve. Each `chosen` metric has a column for each value of the setting.
 
     A system that has no curve stands in a last column, if it is a method with its usual settings, a blind baseline, or
-    `keeps_all` is true. Any other belongs to another ablation, and is left out.
+    `keeps_all` is true. Any other system belongs to another ablation, and is left out.
     """
-    on_curves = []
-    levels = []
-    left_out = []
+    curves, levels = _curves_and_levels(group, setting, keeps_all)
+    named_curves = zip(_names(curves, setting), curves, strict=True)
+    points: list[Run] = []
+    for name, runs in sorted(named_curves, key=lambda named_curve: named_curve[0]):
+        _check_points(runs, setting, name)
+        points += [replace(run, label=name) for run in runs]
+    values = [settings[setting] for settings in shown_settings(points)]
+    entries = of_runs([*points, *sorted(levels, key=lambda run: run.label)])
+    for position, value in enumerate(values):  # the points are the first entries
+        entries[position] = replace(entries[position], point=_text(value))
+    entries += [entry for entry in group.entries if entry.role == Role.BLIND]
+
+    titles = list(dict.fromkeys(_text(value) for value in _sorted(values)))
+    columns: list[Column] = []
+    for metric in chosen or [_main_metric(entries)]:
+        heading = f"{title_of(metric)} by {setting}"
+        columns += [Column("point", title, title, metric, heading, setting=setting) for title in titles]
+        columns.append(Column("level", "", _LEVEL, metric, heading, setting=setting))
+    orders = sorted({entry.order for entry in entries if entry.order})
+    notes = [f"Task orders: {'; '.join(orders)}."] if orders else []
+    return results_table(entries, columns, notes, group.scope)
+
+
+def _curves_and_levels(group: Group, setting: str, keeps_all: bool) -> tuple[list[list[Run]], list[Run]]:
+    """Return the runs of each curve, and the runs that stand beside the curves as level lines."""
+    curves: list[list[Run]] = []
+    levels: list[Run] = []
+    left_out: list[str] = []
     for runs in _series(group.runs, setting):
         if _is_curve(runs, setting):
-            on_curves.append(runs)
+            curves.append(runs)
         elif keeps_all or _has_usual_settings(runs[0], group.runs):
             levels += runs
         else:
             left_out.append(runs[0].label)
     if left_out:
         log.info(f"On {group.manifest.name}, left out the runs of other ablations: {a_few(sorted(left_out), 3)}.")
-
-    points = []
-    for name, runs in sorted(zip(_names(on_curves, setting), on_curves, strict=True), key=lambda pair: pair[0]):
-        _check_points(runs, setting, name)
-        points += [replace(run, label=name) for run in runs]
-    values = [settings[setting] for settings in shown_settings(points)]
-    entries = of_runs([*points, *sorted(levels, key=lambda run: run.label)])
-    entries[: len(points)] = [replace(entry, point=_text(value)) for entry, value in zip(entries, values, strict=False)]
-    entries += [entry for entry in group.entries if entry.role == Role.BLIND]
-
-    ordered = [_text(value) for value in _sorted(values)]
-    columns = []
-    for metric in chosen or [_main_metric(entries)]:
-        heading = f"{title_of(metric)} by {setting}"
-        columns += [Column("point", value, value, metric, heading, setting=setting) for value in dict.fromkeys(ordered)]
-        columns.append(Column("level", "", _LEVEL, metric, heading, setting=setting))
-    orders = sorted({entry.order for entry in entries if entry.order})
-    return results_table(entries, columns, [f"Task orders: {'; '.join(orders)}."] if orders else [], group.scope)
+    return curves, levels
 
 
 def _changed_keys(runs: Sequence[Run]) -> list[str]:
-    """The settings that the user chose for any of the runs."""
+    """Return the names of the settings that the user chose for any of the runs."""
     keys: set[str] = set()
     for run in runs:
         keys.update(settings_of(run) if run.info.overrides is None else run.info.overrides)
@@ -80,24 +91,32 @@ def _changed_keys(runs: Sequence[Run]) -> list[str]:
 
 
 def _series(runs: Sequence[Run], setting: str) -> list[list[Run]]:
-    """The runs, divided into those that are one system but for the setting.
+    """Divide the runs into series. The runs of a series are one system, apart from the setting.
 
     Only settings that the user chose are compared, because a preset may derive others from the one that varies.
     """
-    changed = set(_changed_keys(runs)) - {setting}
+    changed_keys = set(_changed_keys(runs)) - {setting}
     series: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         if run.system is None or setting not in settings_of(run):
             series[run.label].append(run)
-            continue
-        compared = {
-            section: {name: value for name, value in values.items() if f"{section}.{name}" in changed}
-            for section, values in run.info.settings.items()
-            if isinstance(values, dict)
-        }
-        compared |= {key: value for key, value in run.info.settings.items() if key not in compared and key != setting}
-        series[run.info.preset, msgspec.structs.replace(run.info, settings=compared).system()].append(run)
+        else:
+            compared = _compared_settings(run, setting, changed_keys)
+            system = msgspec.structs.replace(run.info, settings=compared).system()
+            series[run.info.preset, system].append(run)
     return list(series.values())
+
+
+def _compared_settings(run: Run, setting: str, changed_keys: set[str]) -> dict[str, Any]:
+    """Return the run's settings that are among `changed_keys`, and those outside any section except `setting`."""
+    compared: dict[str, Any] = {}
+    for section, values in run.info.settings.items():
+        if isinstance(values, dict):
+            compared[section] = {name: value for name, value in values.items() if f"{section}.{name}" in changed_keys}
+    for key, value in run.info.settings.items():
+        if key not in compared and key != setting:
+            compared[key] = value
+    return compared
 
 
 def _is_curve(runs: Sequence[Run], setting: str) -> bool:
@@ -109,29 +128,36 @@ def _has_curve(runs: Sequence[Run], setting: str) -> bool:
 
 
 def _has_usual_settings(run: Run, runs: Sequence[Run]) -> bool:
-    """Whether the user changed nothing for this run but what was changed for every run that has that setting."""
-    return all(
-        key in other.info.overrides
-        for key in set(run.info.overrides or ()) - set(run.info.memory_settings())
-        for other in runs
-        if other.info.overrides is not None and key in settings_of(other)
-    )
+    """Return whether each setting that the user changed for this run was changed for every run that has the setting."""
+    changed_keys = set(run.info.overrides or ()) - set(run.info.memory_settings())
+    for key in changed_keys:
+        for other in runs:
+            if other.info.overrides is not None and key in settings_of(other) and key not in other.info.overrides:
+                return False
+    return True
 
 
 def _names(curves: Sequence[Sequence[Run]], setting: str) -> list[str]:
-    """Each curve's name: the words that its runs' labels share, and what tells it from a namesake."""
-    names = []
-    for runs in curves:
-        shared = [word for word in runs[0].label.split() if all(word in run.label.split() for run in runs)]
-        names.append(" ".join(shared).rstrip(",:;") or runs[0].info.method)
-    result = list(names)
+    """Return each curve's name: the words that its runs' labels share, and what tells the curve from a namesake."""
+    names = [_shared_words(runs).rstrip(",:;") or runs[0].info.method for runs in curves]
+    distinct_names = list(names)
     for name in set(names):
-        places = [place for place, other in enumerate(names) if other == name]
-        if len(places) > 1:
-            differences = differences_in_settings([curves[place][0] for place in places], ignored={setting})
-            for place, difference in zip(places, differences, strict=True):
-                result[place] = f"{name} ({difference or curves[place][0].label})"
-    return result
+        positions = [position for position, other in enumerate(names) if other == name]
+        if len(positions) > 1:
+            first_runs = [curves[position][0] for position in positions]
+            differences = differences_in_settings(first_runs, ignored={setting})
+            for position, run, difference in zip(positions, first_runs, differences, strict=True):
+                distinction = difference or run.label
+                distinct_names[position] = f"{name} ({distinction})"
+    return distinct_names
+
+
+def _shared_words(runs: Sequence[Run]) -> str:
+    """Return the first run's label with only the words that all the runs' labels have."""
+    words = runs[0].label.split()
+    for run in runs:
+        words = [word for word in words if word in run.label.split()]
+    return " ".join(words)
 
 
 def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
@@ -140,11 +166,11 @@ def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
     for run in runs:
         by_value[_text(settings_of(run)[setting])].append(run)
     orders = {}
-    for value, its in by_value.items():
-        if len({run.system for run in its}) > 1:
-            folders = list(dict.fromkeys(run.path.parent for run in its))
+    for value, point_runs in by_value.items():
+        if len({run.system for run in point_runs}) > 1:
+            folders = list(dict.fromkeys(run.path.parent for run in point_runs))
             raise CvbError(f"--over: {name} has runs with different settings at {setting}={value}: {a_few(folders)}.")
-        orders[value] = {tuple(run.score.order) for run in its if run.score.order}
+        orders[value] = {tuple(run.score.order) for run in point_runs if run.score.order}
     first, *others = orders
     for value in others:
         if orders[value] != orders[first]:
@@ -159,14 +185,14 @@ def _main_metric(entries: Sequence[Entry]) -> str:
 
 
 def _sorted(values: Sequence[Any]) -> list[Any]:
-    """Numbers by their size, and anything else by its text."""
+    """Return the values sorted: numbers by their size, and anything else by its text."""
     if all(isinstance(value, int | float) for value in values):
         return sorted(values)
     return sorted(values, key=_text)
 
 
 def _text(value: Any) -> str:
-    """A setting's value as TOML spells it, with a string unquoted unless it is empty."""
+    """Return a setting's value as TOML spells it. A string has no quotes, unless it is empty."""
     if isinstance(value, str) and value:
         return value
     return msgspec.json.encode(value).decode()

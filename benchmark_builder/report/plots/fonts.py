@@ -10,11 +10,13 @@ _OWN_FONT = "DejaVu Sans"
 
 
 def fallback_fonts(text: str) -> tuple[list[str], list[str]]:
-    """The names of the further font families that `text` needs, and its characters that no installed font has."""
+    """Return the further font families that `text` needs, and the characters of `text` that no installed font has."""
     printable = sorted(character for character in set(text) if character.isprintable())
     lacking = _lacking(font_manager.findfont(_OWN_FONT), printable)
+    if not lacking:
+        return [], []
     families = []
-    for path in _installed() if lacking else ():
+    for path in _installed():
         remaining = _lacking(path, lacking)
         if remaining != lacking:
             font_manager.fontManager.addfont(path)  # Matplotlib's stored list may be older than the font
@@ -32,7 +34,7 @@ def _lacking(path: str, characters: Iterable[str]) -> list[str]:
 
 @cache
 def _installed() -> list[str]:
-    """The files of the system's fonts that Matplotlib can draw with, the upright and regular ones first."""
+    """Return the files of the system's fonts that Matplotlib can draw with, the upright and regular ones first."""
     styles = {}
     for path in sorted(font_manager.findSystemFonts()):
         try:
@@ -41,4 +43,4 @@ def _installed() -> list[str]:
             continue
         if "lastresort" not in font.name.lower().replace(" ", ""):  # that font has a box for every character
             styles[path] = (font.style != "normal", font.weight != 400)
-    return sorted(styles, key=styles.__getitem__)
+    return sorted(styles, key=lambda path: styles[path])
