@@ -1,4 +1,4 @@
-"""`write_report`: the HTML page on manifests and runs or its results table alone, and the plots as files."""
+"""`write_report` writes the HTML page on manifests and runs, or its results table alone, and the plots as files."""
 
 import os
 import re
@@ -69,27 +69,22 @@ def write_report(
     do are seeds too.
     """
     out = Path(out).expanduser()
-    if (suffix := out.suffix.lower()) not in (".html", ".htm", *TABLE_FORMATS):
+    suffix = out.suffix.lower()
+    if suffix not in (".html", ".htm", *TABLE_FORMATS):
         raise CvbError(f"--out must end in .html, {', '.join(TABLE_FORMATS)}, and {out} does not.")
     if over and (per or published or published_table):
         raise CvbError("--over makes a column for each value of a setting. It takes no --per and no published figures.")
-    given, chosen = [paths] if isinstance(paths, str | os.PathLike) else paths, Options(**options)
-    own_table = None if published_table is None else Path(published_table).expanduser()
-    folders, files, left_out = find_inputs((Path(path).expanduser() for path in given), bool(chosen.pattern))
+    input_paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    scoring = Options(**options)
+    published_file = None if published_table is None else Path(published_table).expanduser()
+
+    folders, files, left_out = find_inputs((Path(path).expanduser() for path in input_paths), bool(scoring.pattern))
     manifests = [load(folder, sources=sources) for folder in folders]
-    runs = read_runs(files, None if manifest is None else load(manifest), manifests, split, chosen)
-    inputs = [
-        *files,
-        *folders,
-        *(run.references.manifest.path for run in runs),
-        own_table,
-        chosen.references_as_published,
-    ]
-    if chosen.pattern:
-        inputs += [file for folder in files for file in matching_files([folder], chosen.pattern)]
-    check_output(out, inputs)
+    runs = read_runs(files, None if manifest is None else load(manifest), manifests, split, scoring)
+    check_output(out, _inputs(files, folders, runs, published_file, scoring))
     if figures is not None:
         check_output(Path(figures, "figure.pdf"), option="--figures")
+
     runs, incomplete = without_incomplete(runs)
     left_out += incomplete
     announce(left_out, has_others=bool(runs or manifests))
@@ -101,88 +96,155 @@ def write_report(
     comparable = comparable_runs(runs, [labels] if isinstance(labels, str) else labels)
     if not comparable and (suffix in TABLE_FORMATS or over):
         raise CvbError("A table needs runs or predictions, and these paths hold only manifests.")
-    if len(comparable) != 1 and own_table:
-        raise CvbError(
-            f"--published-table needs runs on one set of questions, and these have {len(comparable)}."
-            + "".join(f"\n  {signature_of(its[0])}" for its in comparable)
-        )
-    groups = [complete(its, chosen, published, own_table) for its in comparable]
-    given_metrics = metrics.split(",") if isinstance(metrics, str) else metrics or ()
-    entries = [entry for group in groups for entry in group.entries]
-    names = chosen_metrics(entries, [name for name in given_metrics if name.strip()]) if groups else []
+    groups = _completed_groups(comparable, scoring, published, published_file)
+
+    requested_metrics = metrics.split(",") if isinstance(metrics, str) else (metrics or ())
+    metric_names = _metric_names(groups, requested_metrics)
     if over:
         groups = groups_that_vary(groups, over)
-        tables = [curves_table(group, over, names, keeps_all=bool(labels)) for group in groups]
+        tables = [curves_table(group, over, metric_names, keeps_all=bool(labels)) for group in groups]
     else:
-        wants_all = not names or "all" in map(plain_name, given_metrics)
+        wants_all = not metric_names or any(plain_name(name) == "all" for name in requested_metrics)
         with_costs = wants_all and (len(groups) == 1 or suffix not in TABLE_FORMATS)
-        tables = [
-            results_table(
-                group.entries, choose_columns(group.entries, per, names, with_costs), group.notes, group.scope
-            )
-            for group in groups
-        ]
+        tables = [_table_of(group, per, metric_names, with_costs) for group in groups]
     tables = [
         replace(table, notes=[*table.notes, *notes_on(left_out, group.manifest)])
         for group, table in zip(groups, tables, strict=True)
     ]
-    are_chosen = per == "order-metric" or any(name not in COSTS for name in names)
 
+    are_chosen = per == "order-metric" or any(name not in COSTS for name in metric_names)
     if suffix in TABLE_FORMATS:
         with new_file(out) as draft:
             draft.write_text(_formats(side_by_side(groups, tables), are_chosen)[suffix], encoding="utf-8")
     else:
-        tested = {group.manifest.fingerprint for group in groups}
-        results = [
-            sections.of_group(group, load(group.manifest, sources=sources), table)
-            | {"formats": _formats(table, are_chosen)}
-            for group, table in zip(groups, tables, strict=True)
-        ]
-        described = [sections.of_manifest(one, with_baselines=one.fingerprint not in tested) for one in manifests]
-        values = {"version": __version__, "label_of": label_of, "printed": printed, "under_headings": under_headings}
-        values["without_folders"] = without_folders
-        write_page(out, "report.html.jinja", groups=results, manifests=described, **values)
+        _write_html(out, groups, tables, manifests, sources, are_chosen)
     if figures is not None:
         _write_figures(Path(figures).expanduser(), groups, tables, manifests)
     return out
 
 
+def _inputs(
+    files: Sequence[Path], folders: Sequence[Path], runs: Sequence[Run], published_file: Path | None, options: Options
+) -> list[PathLike | None]:
+    """Return the paths that the report reads, and so must not overwrite."""
+    manifest_paths = [run.references.manifest.path for run in runs]
+    inputs: list[PathLike | None] = [*files, *folders, *manifest_paths, published_file, options.references_as_published]
+    if options.pattern:
+        for folder in files:  # with a pattern, each of these is a system's folder
+            inputs.extend(matching_files([folder], options.pattern))
+    return inputs
+
+
+def _completed_groups(
+    comparable: Sequence[list[Run]], options: Options, with_paper: bool, published_file: Path | None
+) -> list[Group]:
+    """Return a group for each list of comparable runs. A user's published figures need exactly one group."""
+    if len(comparable) != 1 and published_file:
+        signatures = "".join(f"\n  {signature_of(runs[0])}" for runs in comparable)
+        raise CvbError(
+            f"--published-table needs runs on one set of questions, and these have {len(comparable)}.{signatures}"
+        )
+    return [complete(runs, options, with_paper, published_file) for runs in comparable]
+
+
+def _metric_names(groups: Sequence[Group], requested: Sequence[str]) -> list[str]:
+    """Return cvb's names for the metrics that the user asked for. Without groups, there are none."""
+    if not groups:
+        return []
+    entries = [entry for group in groups for entry in group.entries]
+    return chosen_metrics(entries, [name for name in requested if name.strip()])
+
+
+def _table_of(group: Group, per: str | None, metric_names: Sequence[str], with_costs: bool) -> Results:
+    columns = choose_columns(group.entries, per, metric_names, with_costs)
+    return results_table(group.entries, columns, group.notes, group.scope)
+
+
 def _formats(table: Results, are_chosen: bool) -> Mapping[str, str]:
-    """The table's text by suffix."""
-    main = [one for one in table.columns if are_chosen or one.kind != "metric" or not _SECONDARY.search(one.name)]
-    for_a_page = replace(table, columns=main)
-    return {suffix: write(for_a_page if suffix == ".tex" else table) for suffix, write in TABLE_FORMATS.items()}
+    """Return the table's text by suffix. LaTeX leaves out the secondary metrics, unless the metrics `are_chosen`."""
+    latex_columns = []
+    for column in table.columns:
+        is_secondary = column.kind == "metric" and _SECONDARY.search(column.name)
+        if are_chosen or not is_secondary:
+            latex_columns.append(column)
+    latex_table = replace(table, columns=latex_columns)
+    return {suffix: write(latex_table if suffix == ".tex" else table) for suffix, write in TABLE_FORMATS.items()}
+
+
+def _write_html(
+    out: Path,
+    groups: Sequence[Group],
+    tables: Sequence[Results],
+    manifests: Sequence[Manifest],
+    sources: PathLike | None,
+    are_chosen: bool,
+) -> None:
+    """Write the page, with a section for each group and for each manifest."""
+    tested_fingerprints = {group.manifest.fingerprint for group in groups}
+    group_sections = []
+    for group, table in zip(groups, tables, strict=True):
+        section = sections.of_group(group, load(group.manifest, sources=sources), table)
+        group_sections.append(section | {"formats": _formats(table, are_chosen)})
+    manifest_sections = [
+        sections.of_manifest(manifest, with_baselines=manifest.fingerprint not in tested_fingerprints)
+        for manifest in manifests
+    ]
+    write_page(
+        out,
+        "report.html.jinja",
+        groups=group_sections,
+        manifests=manifest_sections,
+        version=__version__,
+        label_of=label_of,
+        printed=printed,
+        under_headings=under_headings,
+        without_folders=without_folders,
+    )
 
 
 def _write_figures(
     folder: Path, groups: Sequence[Group], tables: Sequence[Results], manifests: Sequence[Manifest]
 ) -> None:
-    """A file is named by its manifest and its plot, in characters that any system and LaTeX take."""
-    drawn = [(one.name, plot) for one in manifests for plot in sections.manifest_plots(one)]
-    names = [group.manifest.name for group in groups]
-    if len(set(names)) < len(names):
-        names = headings(groups)
-    for manifest, group, table in zip(names, groups, tables, strict=True):
-        its = list(plots.of_results(table))
+    """Write each plot into `folder`, in files that are named by the plot and its manifest."""
+    named_plots: list[tuple[str, plots.Plot]] = []
+    for manifest in manifests:
+        named_plots += [(manifest.name, plot) for plot in sections.manifest_plots(manifest)]
+    group_names = [group.manifest.name for group in groups]
+    if len(set(group_names)) < len(group_names):
+        group_names = headings(groups)
+    for name, group, table in zip(group_names, groups, tables, strict=True):
+        group_plots = list(plots.of_results(table))
         if not any(column.kind == "point" for column in table.columns):
-            its += [*plots.of_sequences(group.entries), *plots.of_matrices(group.entries)]
-        drawn += [(manifest, plot) for plot in its]
+            group_plots += [*plots.of_sequences(group.entries), *plots.of_matrices(group.entries)]
+        named_plots += [(name, plot) for plot in group_plots]
+
     taken: set[str] = set()
-    for manifest, plot in progress("Drawing", " figures", drawn):
-        name = re.sub(r"[^a-z0-9+]+", "-", f"{manifest}-{plot.name}".lower()).strip("-")[:100]
-        name = next(
-            one for number in range(1, len(drawn) + 1) if (one := name + f"-{number}" * (number > 1)) not in taken
-        )
-        taken.add(name)
-        plot.save(folder / name)
-    log.info(f"Wrote {counted(len(drawn), 'figure')} to {folder}, as PDF and PNG.")
+    for name, plot in progress("Drawing", " figures", named_plots):
+        stem = _free_stem(f"{name}-{plot.name}", taken)
+        taken.add(stem)
+        plot.save(folder / stem)
+    log.info(f"Wrote {counted(len(named_plots), 'figure')} to {folder}, as PDF and PNG.")
+
+
+def _free_stem(name: str, taken: set[str]) -> str:
+    """Return the name in characters that any system and LaTeX take. If that is `taken`, a number is added."""
+    plain_stem = re.sub(r"[^a-z0-9+]+", "-", name.lower()).strip("-")[:100]
+    stem = plain_stem
+    number = 1
+    while stem in taken:
+        number += 1
+        stem = f"{plain_stem}-{number}"
+    return stem
 
 
 def _warn(runs: Sequence[Run]) -> None:
-    """Each distinct warning on the runs' scores once, with the files that it is about."""
-    paths: dict[str, list[Path]] = {}
+    """Give each distinct warning on the runs' scores once, with the files that it is about."""
+    paths_by_note: dict[str, list[Path]] = {}
     for run in runs:
         for note in run.score.notes:
-            paths.setdefault(note, []).append(run.path)
-    for note, its in paths.items():
-        log.warning(note if len(its) == len(runs) else f"{a_few(its, 3)}: {note}")
+            paths_by_note.setdefault(note, []).append(run.path)
+    for note, paths in paths_by_note.items():
+        if len(paths) == len(runs):
+            log.warning(note)
+        else:
+            log.warning(f"{a_few(paths, 3)}: {note}")

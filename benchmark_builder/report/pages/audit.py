@@ -1,4 +1,4 @@
-"""The paper's audit of CLOVE-scene: a sheet of images for a person to check."""
+"""Writes the sheet for the paper's audit of CLOVE-scene, on which a person checks the images."""
 
 from pathlib import Path
 
@@ -22,9 +22,8 @@ def audit(
         raise CvbError(f"{manifest.name} has no classified images. The audit is for a build of clove-scene.")
     images = manifest.table("images")
     kept = images[images["dropped"].isna() & images["scene"].isin(list(manifest.tasks))]
-    kept = kept.assign(
-        rank=seeded_hash.rank_within(kept, ["scene"], seeded_hash.uniform(kept["image_id"], seed, "audit"))
-    )
+    draws = seeded_hash.uniform(kept["image_id"], seed, "audit")
+    kept = kept.assign(rank=seeded_hash.rank_within(kept, ["scene"], draws))
     drawn = kept[kept["rank"] < photos].sort_values("rank")
     manifest.require_images(map(gqa.image_path, drawn["image_id"]))
     scenes: dict[str, list[dict[str, str]]] = {task: [] for task in manifest.tasks}

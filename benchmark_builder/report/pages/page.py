@@ -12,6 +12,7 @@ from benchmark_builder.core.atomic import new_file
 
 
 def write_page(out: Path, template: str, **values: Any) -> Path:
+    """Fill the template with the `values`, write the page to `out`, and return `out`."""
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     with new_file(out) as draft:
         draft.write_text(templates.get_template(template).render(values), encoding="utf-8")
@@ -19,7 +20,8 @@ def write_page(out: Path, template: str, **values: Any) -> Path:
 
 
 def thumbnail(image: Image.Image, max_size: int = 320) -> str:
-    """A JPEG data URL of `image`, which is shrunk in place to at most `max_size` pixels a side."""
+    """Return a JPEG data URL of `image`, which is shrunk in place to at most `max_size` pixels a side."""
     image.thumbnail((max_size, max_size))
-    image.save(buffer := io.BytesIO(), "JPEG", quality=80)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,4 +1,4 @@
-"""The values that the report's template shows, for a group of runs and for a manifest."""
+"""Gathers the values that the report's template shows, for a group of runs and for a manifest."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -20,16 +20,18 @@ from benchmark_builder.report.tables.results import Results, results_table
 from benchmark_builder.scoring.reading.options import Options
 
 _EXAMPLES = 24  # per manifest, shared among its tasks
-_LOST_PER_TASK, _LOST_IN_ALL = 4, 200  # examples. Each image adds some 10 kB to the page.
+_LOST_PER_TASK = 4  # examples
+_LOST_IN_ALL = 200  # examples. Each image adds some 10 kB to the page.
 _LOST_SIZE = 240  # pixels
 _SHOWN = ["question_id", "task", "image_path", "question", "answer"]
 
 
 def of_group(group: Group, manifest: Manifest, table: Results) -> dict[str, Any]:
-    """`manifest` is the group's, with the user's sources."""
-    runs, first_of_each = group.runs, dict[str, Run]()
+    """Return the values for a group's section. `manifest` is the group's manifest, opened with the user's sources."""
+    runs = group.runs
+    first_runs: dict[str, Run] = {}
     for run in runs:
-        first_of_each.setdefault(run.label, run)
+        first_runs.setdefault(run.label, run)
     rows = manifest._arrow(runs[0].references.split, _SHOWN)
     unread: set[str] = set()
     image = _thumbnails(manifest, unread)
@@ -38,64 +40,85 @@ def of_group(group: Group, manifest: Manifest, table: Results) -> dict[str, Any]
         [shown] = rows.slice(row, 1).to_pylist()
         return shown | {"image": image(shown["image_path"], size)}
 
-    generated = {label: dict(run.examples) for label, run in first_of_each.items()}
-    values = {
+    group_plots = [*plots.of_results(table), *plots.of_sequences(group.entries)]
+    sequences = [run for run in first_runs.values() if run.score.order]
+    forgotten_sections = _forgotten(sequences, example)
+    questions_by_label = {label: dict(run.examples) for label, run in first_runs.items()}
+    examples: list[dict[str, Any]] = []
+    for row, _ in runs[0].examples:
+        generated = {label: questions[row] for label, questions in questions_by_label.items() if row in questions}
+        examples.append(example(row) | {"generated": generated})
+    _warn_of_images(manifest, unread)
+    return {
         "manifest": manifest,
         "signature": group.signature,
         "table": table,
-        "plots": [*plots.of_results(table), *plots.of_sequences(group.entries)],
+        "plots": group_plots,
         "runs": runs,
-        "forgotten": _forgotten([run for run in first_of_each.values() if run.score.order], example),
-        "examples": [
-            example(row) | {"generated": {label: texts[row] for label, texts in generated.items() if row in texts}}
-            for row, _ in runs[0].examples
-        ],
+        "forgotten": forgotten_sections,
+        "examples": examples,
     }
-    _warn_of_images(manifest, unread)
-    return values
 
 
 def of_manifest(manifest: Manifest, with_baselines: bool) -> dict[str, Any]:
-    """Its metadata, answer distributions and random examples."""
+    """Return the values for a manifest's section: its metadata, answer distributions and random examples."""
     rows = pd.concat([manifest.table(split, columns=_SHOWN) for split in ("train", "test")], ignore_index=True)
     rank = seeded_hash.rank_within(rows, ["task"], seeded_hash.uniform(rows["question_id"], 0, "examples"))
-    drawn = rows[rank < max(1, _EXAMPLES // len(manifest.tasks))]
-    drawn = drawn.sort_values("task", key=lambda tasks: tasks.map(list(manifest.tasks).index), kind="stable")
+    examples_per_task = max(1, _EXAMPLES // len(manifest.tasks))
+    task_order = list(manifest.tasks)
+    drawn = rows[rank < examples_per_task]
+    drawn = drawn.sort_values("task", key=lambda tasks: tasks.map(task_order.index), kind="stable")
     unread: set[str] = set()
     image = _thumbnails(manifest, unread)
     examples = [row | {"image": image(row["image_path"], 320)} for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
+    baselines: Results | None = None
     if with_baselines:  # otherwise the manifest has runs, whose section has given the warning
         _warn_of_images(manifest, unread)
-    baselines = blind_entries(manifest, Options()) if with_baselines else []
+        entries = blind_entries(manifest, Options())
+        if entries:
+            baselines = results_table(entries, choose_columns(entries, "none", (), with_costs=False))
     return {
         "manifest": manifest,
         "metadata": manifest._metadata,
         "plots": manifest_plots(manifest),
-        "baselines": results_table(baselines, choose_columns(baselines, "none", (), False)) if baselines else None,
+        "baselines": baselines,
         "examples": examples,
     }
 
 
 def manifest_plots(manifest: Manifest) -> list[plots.Plot]:
-    return [plots.of_answers(manifest.table("answers"), list(manifest.tasks))] if manifest._has("answers") else []
+    """Return the plot of the manifest's answer distributions, or no plot if the manifest has no `answers` table."""
+    if not manifest._has("answers"):
+        return []
+    return [plots.of_answers(manifest.table("answers"), list(manifest.tasks))]
 
 
 def _forgotten(runs: Sequence[Run], example: Callable[[int, int], dict[str, Any]]) -> list[dict[str, Any]]:
-    """With more runs than the page has room for, only the first ones get examples."""
-    tasks, sections = sum(len(run.score.order or ()) - 1 for run in runs), []
-    count, room = min(_LOST_PER_TASK, max(1, _LOST_IN_ALL // max(1, tasks))), _LOST_IN_ALL
+    """Return a section on what each run forgot. If the page has no room for all, only the first runs get examples."""
+    earlier_task_count = sum(len(run.score.order or ()) - 1 for run in runs)
+    equal_share = _LOST_IN_ALL // max(1, earlier_task_count)
+    examples_per_task = min(_LOST_PER_TASK, max(1, equal_share))
+    room = _LOST_IN_ALL
+    sections: list[dict[str, Any]] = []
     for run in runs:
-        if run.answers and (found := forgotten(run.answers, run.references, count if room > 0 else 0)):
-            cards = [
-                [example(row, _LOST_SIZE) | {"changes": its} for row, its in one.examples.items()] for one in found
-            ]
-            sections.append({"run": run, "tasks": list(zip(found, cards, strict=True))})
-            room -= sum(map(len, cards))
+        if not run.answers:
+            continue
+        tasks = forgotten(run.answers, run.references, examples_per_task if room > 0 else 0)
+        tasks_with_cards = []
+        for task in tasks:
+            cards = [example(row, _LOST_SIZE) | {"changes": changes} for row, changes in task.examples.items()]
+            tasks_with_cards.append((task, cards))
+            room -= len(cards)
+        if tasks_with_cards:
+            sections.append({"run": run, "tasks": tasks_with_cards})
     return sections
 
 
 def _thumbnails(manifest: Manifest, unread: set[str]) -> Callable[[str | None, int], str | None]:
-    """A function from an image's path and a size to a data URL, or to None. It adds the paths that fail to `unread`."""
+    """Return a function that takes an image's path and a size, and returns a data URL or None.
+
+    The function adds the paths that it cannot read to `unread`.
+    """
 
     @cache
     def image(path: str | None, size: int) -> str | None:
@@ -111,7 +134,7 @@ def _thumbnails(manifest: Manifest, unread: set[str]) -> Callable[[str | None, i
 
 
 def _warn_of_images(manifest: Manifest, unread: set[str]) -> None:
-    """One warning, if the manifest lacks images or the examples at the paths `unread` could not be shown."""
+    """Warn once, if the manifest lacks images or the examples at the paths `unread` could not be shown."""
     try:
         lacking = unread.union(manifest.missing_images())
     except CvbError as error:  # such as a damaged zip among the sources
