@@ -38,10 +38,12 @@ def export(
         raise unknown("format", format, FORMATS)
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    manifest, out = load(manifest, sources=sources), Path(out).expanduser()
+    manifest = load(manifest, sources=sources)
+    out = Path(out).expanduser()
     check_output(out, [manifest.path])
-    chosen = list(manifest.tasks) if tasks is None else manifest.order(tasks)
-    FORMATS[format](Selection(manifest, split, chosen, ocr, limit, skip_missing), out)
+    chosen_tasks = list(manifest.tasks) if tasks is None else manifest.order(tasks)
+    write = FORMATS[format]
+    write(Selection(manifest, split, chosen_tasks, ocr, limit, skip_missing), out)
     if split != "test":
         log.info(f"To score predictions for these questions, pass --split {split} to `cvb score`.")
     if limit is not None:

@@ -1,4 +1,4 @@
-"""The files of the authors' CLOVE release, so that code written for it runs on a rebuild."""
+"""Writes files like those of the authors' CLOVE release, so that code written for the release runs on a rebuild."""
 
 import io
 import pickle
@@ -24,29 +24,20 @@ def write(selection: Selection, out: Path) -> None:
     That trainer chooses checkpoints on the `val` files, so those must not hold the test questions. The selection's
     limit applies to its split only.
     """
-    manifest, split = selection.manifest, selection.split
-    known = manifest.columns()
-    if "scene_graph" not in known:
+    manifest = selection.manifest
+    columns = manifest.columns()
+    if "scene_graph" not in columns:
         raise CvbError(f"{manifest.name} is no CLOVE manifest: it has no scene graphs.")
-    if "predicted_scene_graph" not in known:
+    if "predicted_scene_graph" not in columns:
         log.warning("A rebuild has no predicted scene graphs, so pred_scene_graph_seq is empty.")
-    benchmark = "clove-scene" if "answer_scope" in known else "clove-function"
-    tables = {name: manifest._arrow(name) for name in SPLITS}
-    tables[split] = tables[split].filter(selection.includes(manifest.table(split, columns=["task", "question_id"])))
-    files = {}
-    for task in selection.tasks:
-        letter = manifest.tasks[task]
-        for name in SPLITS:
-            json_file = Path(file_name(benchmark, task, letter, name))
-            if len(json_file.parts) != 2:
-                raise CvbError(f"The task {task!r} cannot be part of a file's name.")
-            array_file = json_file.with_name(f"fcl_mmf_{stage(benchmark, task, letter)}_{name}.npy")
-            files[task, name] = (out / "json" / json_file, out / "npy" / array_file)
-            check_output(out / "json" / json_file, [manifest.path])
+    benchmark = "clove-scene" if "answer_scope" in columns else "clove-function"
+    tables = {split: manifest._arrow(split) for split in SPLITS}
+    is_selected = selection.includes(manifest.table(selection.split, columns=["task", "question_id"]))
+    tables[selection.split] = tables[selection.split].filter(is_selected)
 
-    for (task, name), (json_file, array_file) in files.items():
-        labels = {"stage": stage(benchmark, task, manifest.tasks[task]), "set_name": name}
-        records = [_record(row) | labels for row in tables[name].filter(pc.field("task") == task).to_pylist()]
+    for (task, split), (json_file, array_file) in _output_files(selection, benchmark, out).items():
+        labels = {"stage": stage(benchmark, task, manifest.tasks[task]), "set_name": split}
+        records = [_record(row) | labels for row in tables[split].filter(pc.field("task") == task).to_pylist()]
         write_files({json_file: msgspec.json.encode(records), array_file: _as_npy(records)}, manifest)
     if len(tables["val"]):
         log.info("The authors' code chooses checkpoints on the val files. Report scores on the test files.")
@@ -57,8 +48,24 @@ def write(selection: Selection, out: Path) -> None:
         )
 
 
+def _output_files(selection: Selection, benchmark: str, out: Path) -> dict[tuple[str, str], tuple[Path, Path]]:
+    """Return the paths of the JSON file and the .npy file, by task and split. Refuse a name that cannot be written."""
+    manifest = selection.manifest
+    files: dict[tuple[str, str], tuple[Path, Path]] = {}
+    for task in selection.tasks:
+        letter = manifest.tasks[task]
+        for split in SPLITS:
+            json_file = Path(file_name(benchmark, task, letter, split))
+            if len(json_file.parts) != 2:
+                raise CvbError(f"The task {task!r} cannot be part of a file's name.")
+            array_file = json_file.with_name(f"fcl_mmf_{stage(benchmark, task, letter)}_{split}.npy")
+            files[task, split] = (out / "json" / json_file, out / "npy" / array_file)
+            check_output(out / "json" / json_file, [manifest.path])
+    return files
+
+
 def _as_npy(records: list[dict[str, Any]]) -> bytes:
-    """A .npy file of these records as objects, which the authors' code loads with NumPy 1.
+    """Return the bytes of a .npy file of these records as objects, which the authors' code loads with NumPy 1.
 
     `numpy.save` would pickle a module name that only NumPy 2 has. So the pickle calls `numpy.array` instead.
     """
@@ -68,12 +75,15 @@ def _as_npy(records: list[dict[str, Any]]) -> bytes:
             return np.array, (records, "O")
 
     header = {"descr": "|O", "fortran_order": False, "shape": (len(records),)}
-    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, header)
     return file.getvalue() + pickle.dumps(Array(), protocol=3)
 
 
 def _record(row: dict[str, Any]) -> dict[str, Any]:
-    image, tokens = row["image_id"].rpartition(":")[2], row.get("ocr_tokens") or []
+    """Return a manifest's row as a record of the release."""
+    image = row["image_id"].rpartition(":")[2]
+    tokens = row.get("ocr_tokens") or []
     return {
         "question_id": row["question_id"],
         "question": row["question"],

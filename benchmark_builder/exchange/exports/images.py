@@ -1,4 +1,4 @@
-"""Gives another tool a file for each image: it can neither search several folders nor look inside a zip."""
+"""Gives another tool a file for each image, since the tool can neither search several folders nor look inside a zip."""
 
 import os
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class ImageFiles:
 
 
 def image_files(selection: Selection, image_paths: Iterable[str], unpack_into: Path) -> ImageFiles:
-    """Find the images, and unpack the zipped ones into the folder `unpack_into`.
+    """Return where the images' files are. Zipped images are first unpacked into the folder `unpack_into`.
 
     Missing images are an error. With the selection's `skip_missing`, they get the path that they should have.
     """
@@ -46,10 +46,18 @@ def image_files(selection: Selection, image_paths: Iterable[str], unpack_into: P
             used_roots.add(unpack_into)
         elif isinstance(file, LooseFile):
             places[path] = file.path
-            used_roots.add(next((root for root in folders.roots if file.path.is_relative_to(root)), file.path.parent))
+            used_roots.add(_root_of(file.path, folders.roots))
     folder = Path(os.path.commonpath(used_roots)) if used_roots else folders.roots[0]
     relative = {path: place.relative_to(folder).as_posix() for path, place in places.items()}
     return ImageFiles(folder, relative | {path: path for path in unchanged})
+
+
+def _root_of(file: Path, roots: Iterable[Path]) -> Path:
+    """Return the first of the `roots` that holds the file, or else the file's own folder."""
+    for root in roots:
+        if file.is_relative_to(root):
+            return root
+    return file.parent
 
 
 def _unpack(files: dict[str, ZippedFile], folder: Path) -> None:

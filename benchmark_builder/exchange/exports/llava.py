@@ -1,4 +1,4 @@
-"""Questions as LLaVA's evaluation scripts read them, and for the training split as its trainer does too."""
+"""Writes questions as LLaVA's evaluation scripts read them, and for the training split as its trainer does too."""
 
 import shlex
 from pathlib import Path
@@ -13,7 +13,7 @@ from benchmark_builder.exchange.exports.writing import write_files
 
 
 def write(selection: Selection, out: Path) -> None:
-    """JSON Lines; but training questions in a `.json` file are one list, which is what LLaVA's trainer loads.
+    """Write JSON Lines. Training questions in a `.json` file are one list instead, which LLaVA's trainer loads.
 
     LLaVA's loader of JSON Lines needs an image in every row, so the text-only rows go into a second file. Its trainer
     takes both kinds in one list.
@@ -21,7 +21,12 @@ def write(selection: Selection, out: Path) -> None:
     is_training = selection.split == "train"
     is_list = is_training and out.suffix.lower() == ".json"
     rows, image_folder = prompts(selection, out.with_name(f"{out.stem}-images"))
-    records = [_question(row) | (_conversation(row) if is_training else {}) for row in rows]
+    records: list[dict[str, Any]] = []
+    for row in rows:
+        record = _question(row)
+        if is_training:
+            record |= _conversation(row)
+        records.append(record)
     encoder = msgspec.json.Encoder()
     if is_list:
         contents = {out: encoder.encode(records)}

@@ -1,4 +1,4 @@
-"""A task for lmms-eval, which runs without cvb and whose logs `cvb score` reads."""
+"""Writes a task for lmms-eval. The task runs without cvb, and `cvb score` reads its logs."""
 
 import json
 import re
@@ -72,6 +72,7 @@ def aggregate(results):
 
 
 def write(selection: Selection, out: Path) -> None:
+    """Write the task's questions, its Python hooks and its YAML file into the folder `out`."""
     manifest = selection.manifest
     if manifest.kind != "answering":
         raise CvbError(f"The lmms-eval task is for answers. Export {manifest.name} with --format llava.")
@@ -80,9 +81,8 @@ def write(selection: Selection, out: Path) -> None:
     rows = [row | {"image": str(folder / row["image"]) if row["image"] else ""} for row in rows]
     questions = out.resolve() / f"{name}.jsonl"
     # These modules need nothing of cvb, so the task carries their source.
-    scorer = "\n\n".join(
-        Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy, rgb)
-    )
+    module_texts = [Path(str(module.__file__)).read_text(encoding="utf-8") for module in (normalise, accuracy, rgb)]
+    scorer = re.sub("from benchmark_builder.*\n", "", "\n\n".join(module_texts))
     max_new_tokens = _max_new_tokens(selection)
     task = _TASK.format(
         max_new_tokens=max_new_tokens,
@@ -96,7 +96,7 @@ def write(selection: Selection, out: Path) -> None:
     )
     contents = {
         questions: msgspec.json.Encoder().encode_lines(rows),
-        out / f"{name}.py": (re.sub("from benchmark_builder.*\n", "", scorer) + hooks).encode(),
+        out / f"{name}.py": (scorer + hooks).encode(),
         out / f"{name}.yaml": task.encode(),
     }
     write_files(contents, manifest)
@@ -106,9 +106,10 @@ def write(selection: Selection, out: Path) -> None:
 
 
 def _max_new_tokens(selection: Selection) -> int:
-    """Enough for an answer twice as long as the split's longest reference, even at one token for each byte.
+    """Return enough tokens for an answer twice as long as the split's longest reference, even at one token a byte.
 
-    It is the same under any `--tasks` and `--limit`, so that a question gets the same answer in each export.
+    The number is the same under any `--tasks` and `--limit`, so that a question gets the same answer in each export.
     """
     references = pc.list_flatten(selection.manifest._arrow(selection.split, ["answers"])["answers"])
-    return max(_FEWEST_TOKENS, 2 * (pc.max(pc.binary_length(references)).as_py() or 0))
+    most_bytes = pc.max(pc.binary_length(references)).as_py() or 0
+    return max(_FEWEST_TOKENS, 2 * most_bytes)

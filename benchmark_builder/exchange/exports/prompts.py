@@ -1,4 +1,4 @@
-"""The prompts that the exports give to an instruction-tuned model."""
+"""Makes the prompts that the exports give to an instruction-tuned model."""
 
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,19 @@ from benchmark_builder.exchange.exports.selection import Selection
 
 
 def prompts(selection: Selection, unpack_into: Path) -> tuple[list[dict[str, Any]], Path]:
-    """Rows with `question_id`, `image`, `text`, `reply`, `task` and `answers`, and the folder that `image` starts from.
+    """Return a record for each selected question, and the folder that the records' image paths start from.
 
-    An ambiguous id gets its task in front. `image` is None for a question without one. Zipped images are
-    unpacked into `unpack_into`.
+    A record has `question_id`, `image`, `text`, `reply`, `task` and `answers`. An ambiguous id gets its task in front.
+    `image` is None for a question without an image. Zipped images are unpacked into `unpack_into`.
     """
-    manifest, split, is_vqa = selection.manifest, selection.split, selection.manifest.kind == "answering"
+    manifest = selection.manifest
+    split = selection.split
+    is_vqa = manifest.kind == "answering"
     wanted = ("question_id", "task", "image_path", "question", "answer", "answers", "ocr_tokens")
     rows = manifest.table(split, columns=[name for name in wanted if name in manifest.columns(split)])
     ids = rows["question_id"]
-    distinct = ids.mask(ids.duplicated(keep=False), rows["task"] + "/" + ids)
-    rows = rows.assign(question_id=distinct)[selection.includes(rows)]
+    distinct_ids = ids.mask(ids.duplicated(keep=False), rows["task"] + "/" + ids)
+    rows = rows.assign(question_id=distinct_ids)[selection.includes(rows)]
     _check(rows, selection)
 
     files = image_files(selection, rows["image_path"].dropna(), unpack_into)
@@ -31,7 +33,7 @@ def prompts(selection: Selection, unpack_into: Path) -> tuple[list[dict[str, Any
             "question_id": row["question_id"],
             "image": files.relative.get(row["image_path"]),
             "text": _vqa_prompt(row, selection.ocr) if is_vqa else _vqg_prompt(row),
-            "reply": row["answer" if is_vqa else "question"],
+            "reply": row["answer"] if is_vqa else row["question"],
             "task": row["task"],
             "answers": list(row["answers"]),
         }
@@ -42,32 +44,49 @@ def prompts(selection: Selection, unpack_into: Path) -> tuple[list[dict[str, Any
 
 def _check(rows: pd.DataFrame, selection: Selection) -> None:
     """Refuse rows that make no prompt, and say what will differ among the prompts."""
-    name, is_vqa = selection.manifest.name, selection.manifest.kind == "answering"
+    name = selection.manifest.name
+    is_vqa = selection.manifest.kind == "answering"
     if rows.empty:
         raise CvbError(f"The {selection.split} split of {name} has no such questions.")
-    if is_vqa and len(empty := rows.loc[rows["question"].str.strip() == "", "question_id"]):
-        raise CvbError(
-            f"{name} has {counted(len(empty), 'empty question')}: {a_few(empty)}. "
-            "Import it again, and name the questions' column with --column question=NAME."
-        )
+    if is_vqa:
+        empty_ids = rows.loc[rows["question"].str.strip() == "", "question_id"]
+        if len(empty_ids):
+            raise CvbError(
+                f"{name} has {counted(len(empty_ids), 'empty question')}: {a_few(empty_ids)}. "
+                "Import it again, and name the questions' column with --column question=NAME."
+            )
     without_image = int(rows["image_path"].isna().sum())
     if without_image == len(rows) or (without_image and not is_vqa):
         raise CvbError(f"{name} has rows without an image_path. Import a table that has that column.")
     if without_image:
         log.info(f"{counted(without_image, 'question')} without an image, exported as text only.")
-    if is_vqa and "ocr_tokens" in rows and (count := int((rows["ocr_tokens"].dropna().map(len) > 0).sum())):
-        how = "are in {}; --no-ocr leaves them out" if selection.ocr else "are left out of {}; --ocr puts them in"
-        log.info(f"The OCR tokens {how.format(counted(count, 'prompt'))}. Scores with and without them do not compare.")
+    if is_vqa and "ocr_tokens" in rows:
+        _announce_ocr(rows, selection.ocr)
+
+
+def _announce_ocr(rows: pd.DataFrame, ocr: bool) -> None:
+    """Say how many of the rows have OCR tokens, and whether the prompts list those tokens."""
+    has_tokens = rows["ocr_tokens"].dropna().map(len) > 0
+    count = int(has_tokens.sum())
+    if not count:
+        return
+    prompt_count = counted(count, "prompt")
+    if ocr:
+        sentence = f"The OCR tokens are in {prompt_count}; --no-ocr leaves them out."
+    else:
+        sentence = f"The OCR tokens are left out of {prompt_count}; --ocr puts them in."
+    log.info(f"{sentence} Scores with and without them do not compare.")
 
 
 def _vqa_prompt(row: dict[str, Any], ocr: bool) -> str:
-    """LLaVA-1.5's wording, so that scores compare with those it reports."""
+    """Return the prompt in LLaVA-1.5's wording, so that scores compare with those that LLaVA-1.5 reports."""
     tokens = list(row["ocr_tokens"]) if ocr and row.get("ocr_tokens") is not None else []
     hint = f"Reference OCR token: {', '.join(tokens)}\n" if tokens else ""
     return f"{row['question']}\n{hint}Answer the question using a single word or phrase."
 
 
 def _vqg_prompt(row: dict[str, Any]) -> str:
-    return "Write one short question about this photo" + (
-        f' whose answer is "{row["answer"]}".' if row["answer"] else "."
-    )
+    request = "Write one short question about this photo"
+    if row["answer"]:
+        return f'{request} whose answer is "{row["answer"]}".'
+    return f"{request}."

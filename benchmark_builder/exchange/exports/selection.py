@@ -1,4 +1,4 @@
-"""What an export is asked to write."""
+"""A selection says what an export is asked to write."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,15 @@ class Selection:
     skip_missing: bool  # whether a question is exported although its image has no file
 
     def includes(self, rows: pd.DataFrame) -> np.ndarray:
-        """Whether each of the split's `rows` is selected, by its `task` and `question_id`."""
-        manifest, key, wanted = self.manifest, ["task", "question_id"], rows["task"].isin(self.tasks).to_numpy()
+        """Return whether each of the split's `rows` is selected, by its `task` and `question_id`."""
+        is_of_chosen_task = rows["task"].isin(self.tasks).to_numpy()
         if self.limit is None:
-            return wanted
+            return is_of_chosen_task
+        manifest = self.manifest
+        key = ["task", "question_id"]
         if manifest._has(EPISODE_TABLES.get(self.split, "")):
             drawn = pd.concat(episode.query[key] for episode in manifest.episodes(self.split, limit=self.limit))
         else:
             drawn = manifest.table(self.split, tasks=self.tasks, columns=key, limit=self.limit)
-        return wanted & pd.MultiIndex.from_frame(rows[key]).isin(pd.MultiIndex.from_frame(drawn))
+        is_drawn = pd.MultiIndex.from_frame(rows[key]).isin(pd.MultiIndex.from_frame(drawn))
+        return is_of_chosen_task & is_drawn
