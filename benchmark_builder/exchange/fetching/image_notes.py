@@ -1,4 +1,4 @@
-"""What `cvb images` notes down, so that it does not download an archive twice for nothing."""
+"""`cvb images` keeps these notes, so that it does not download an archive twice for nothing."""
 
 import hashlib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _MARK = ".fetched"  # in a `photos/` that holds the publishers' images, as oppos
 
 
 def folders_with_fetched_images() -> list[Path]:
-    """The `photos/` folders that images were fetched into on this machine, and that still exist."""
+    """Return the `photos/` folders that images were fetched into on this machine, and that still exist."""
     folders = [Path(note.read_text(encoding="utf-8")) for note in sorted(_notes_folder().glob("*.path"))]
     return [folder for folder in folders if (folder / _MARK).exists()]
 
@@ -32,12 +32,12 @@ def note_fetched_images(manifest_folder: Path) -> None:
 
 
 def key_of(archive: Download) -> str:
-    """The archive's first address: another mirror may serve another file."""
+    """Return the key of the archive's notes. That is its first address, since another mirror may serve another file."""
     return archive.addresses()[0]
 
 
 def absent_from_archives(manifest_folder: Path) -> dict[str, set[str]]:
-    """The manifest's images that an archive turned out to lack or to hold corrupt, by the archive's `key_of`."""
+    """Return the manifest's images that an archive turned out to lack or to hold corrupt, by the archive's `key_of`."""
     note = manifest_folder / ABSENT_FILE
     if not note.exists():
         return {}
@@ -48,6 +48,7 @@ def absent_from_archives(manifest_folder: Path) -> dict[str, set[str]]:
 
 
 def note_absent(manifest_folder: Path, archive: Download, image_paths: Iterable[str]) -> None:
+    """Note in the manifest's folder that the archive has no readable copy of these images."""
     absent = absent_from_archives(manifest_folder)
     absent.setdefault(key_of(archive), set()).update(image_paths)
     with new_file(manifest_folder / ABSENT_FILE) as draft:

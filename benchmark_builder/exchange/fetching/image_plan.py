@@ -22,7 +22,7 @@ _BYTES_PER_IMAGE = 300_000
 
 @dataclass
 class ImagePlan:
-    """The `lacking` images, by where they can come from. An image may be listed under two archives."""
+    """A plan lists the `lacking` images by where they can come from. An image may be listed under two archives."""
 
     total: int
     lacking: list[str]
@@ -32,11 +32,11 @@ class ImagePlan:
     unobtainable: list[str] = field(default_factory=list)
 
     def download_sizes(self) -> list[int | None]:
-        """The bytes that are still to be fetched of each archive, or None where that is unknown."""
+        """Return the bytes that are still to be fetched of each archive, or None where that is unknown."""
         return [bytes_to_fetch(archive, waiting_folder(archive)) for archive in self.archives]
 
     def refusals(self) -> list[refused.RefusedDownload]:
-        """The refusal of each archive that has failed its checksum at every address, and is still kept."""
+        """Return the refusal of each archive that has failed its checksum at every address, and is still kept."""
         return [
             refused.RefusedDownload(archive)
             for archive in self.archives
@@ -44,7 +44,7 @@ class ImagePlan:
         ]
 
     def unpacked_bytes(self) -> int:
-        """An estimate of the room that the images out of the archives take."""
+        """Return an estimate of the room that the images out of the archives take."""
         estimates = []
         for archive, paths in self.archives.items():
             estimate = len(paths) * _BYTES_PER_IMAGE
@@ -53,7 +53,7 @@ class ImagePlan:
 
 
 def waiting_folder(archive: Download) -> Path:
-    """Where an archive lies while it is downloaded and unpacked. No command looks for images there."""
+    """Return the folder where an archive lies while it is downloaded and unpacked. No command seeks images there."""
     return data_folder() / "downloads" / archive.dataset
 
 
@@ -71,9 +71,9 @@ def plan_images(manifest: Manifest) -> ImagePlan:
 
     built_from = build_folder(manifest.path)
     if built_from is not None and built_from.resolve() not in manifest._image_folders.roots:
-        found = _readable_in(built_from, wanted, manifest)
-        plan.in_build_folder = list(found)
-        wanted = [path for path in wanted if path not in found]
+        readable = _readable_in(built_from, wanted, manifest)
+        plan.in_build_folder = list(readable)
+        wanted = [path for path in wanted if path not in readable]
 
     plan.unobtainable = sorted(set(wanted) & set(outside))
     wanted = [path for path in wanted if stays_inside(path)]
@@ -94,8 +94,12 @@ def plan_images(manifest: Manifest) -> ImagePlan:
 
 
 def _readable_in(folder: Path, paths: list[str], manifest: Manifest) -> dict[str, SourceFile]:
-    """The files of those images that `folder` has and that can be decoded."""
+    """Return the files of those images that `folder` has and that can be decoded, by the images' paths."""
     sources = Sources(folder, by_name=manifest.origin != "user")
-    files = {path: file for path in paths if (file := sources.find(path)) is not None}
+    files: dict[str, SourceFile] = {}
+    for path in paths:
+        file = sources.find(path)
+        if file is not None:
+            files[path] = file
     corrupt = set(unreadable(files))
     return {path: file for path, file in files.items() if path not in corrupt}

@@ -1,4 +1,4 @@
-"""`fetch_images`: gets the images that a manifest lacks into its `photos/` folder."""
+"""`fetch_images` gets the images that a manifest lacks into its `photos/` folder."""
 
 import shlex
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ from benchmark_builder.sources.folder import Sources
 
 @dataclass(frozen=True)
 class FetchedImages:
-    """What `fetch_images` found when it started."""
+    """This is what `fetch_images` found when it started."""
 
     total: int  # the manifest's images
     missing: list[str]  # the paths of those that were missing or corrupt
@@ -54,10 +54,10 @@ def fetch_images(
         sizes = dict(zip(plan.archives, plan.download_sizes(), strict=True))
         _announce(opened, plan, sizes, dry_run)
         _require_room(opened, plan, keep_archives)
-        if not dry_run:
-            _carry_out(opened, plan, keep_archives)
-        else:
+        if dry_run:
             _warn_of_obstacles(opened, plan)
+        else:
+            _carry_out(opened, plan, keep_archives)
     finally:
         if isinstance(manifest, Manifest):
             manifest._forget_image_folders()
@@ -66,6 +66,7 @@ def fetch_images(
 
 
 def _announce(manifest: Manifest, plan: ImagePlan, sizes: Mapping[Download, int | None], dry_run: bool) -> None:
+    """Say how many images the manifest lacks, and where they come from. `sizes` are the bytes still to download."""
     if not plan.lacking:
         return
     log.info(f"{manifest.name} lacks {len(plan.lacking):,} of its {counted(plan.total, 'image')}.")
@@ -141,9 +142,10 @@ def _carry_out(manifest: Manifest, plan: ImagePlan, keep_archives: bool) -> None
 
     command = shlex.join(["cvb", "images", str(manifest.path)])
     if failures:
+        first_archive = next(iter(plan.archives))
         failures.append(
             f"Run `{command}` again to resume. Or get an archive in another way, leave it unopened in a folder named "
-            f"after its data set, such as DIR/{next(iter(plan.archives)).dataset}/, and pass --sources DIR."
+            f"after its data set, such as DIR/{first_archive.dataset}/, and pass --sources DIR."
         )
     if refusals:
         folder = shlex.quote(str(refused.sources_folder(refusals)))
@@ -156,15 +158,15 @@ def _carry_out(manifest: Manifest, plan: ImagePlan, keep_archives: bool) -> None
 
 
 def _note_folders(manifest: Manifest, plan: ImagePlan) -> None:
-    """Have later commands search the user's folders that count as at hand now, with or without `--sources`."""
+    """Note the user's folders that the plan relies on, so that later commands search them even without `--sources`."""
     built_from = build_folder(manifest.path)
     if built_from is not None and plan.in_build_folder:
         add_folder(manifest.path, built_from)
     if manifest._sources_folder is not None:
-        given = manifest._sources_folder.expanduser().resolve()
-        if given != built_from:
-            add_folder(manifest.path, given)
-            log.info(f"Later commands look for the images of {manifest.name} in {given} too.")
+        sources_folder = manifest._sources_folder.expanduser().resolve()
+        if sources_folder != built_from:
+            add_folder(manifest.path, sources_folder)
+            log.info(f"Later commands look for the images of {manifest.name} in {sources_folder} too.")
 
 
 def _fetch_from(archive: Download, wanted: list[str], manifest: Manifest, keep_archive: bool) -> list[str]:
@@ -195,7 +197,7 @@ def _fetch_from(archive: Download, wanted: list[str], manifest: Manifest, keep_a
 
 
 def _unpack(archive_file: Path, wanted: list[str], folder: Path) -> list[str]:
-    """Copy those `wanted` images that the archive has, and that can be decoded, into `folder`. Returns their paths."""
+    """Copy the `wanted` images that the archive has, and that can be decoded, into `folder`. Return their paths."""
     members = Sources.within(archive_file)
     unpacked = []
     for path in progress(f"Unpacking {archive_file.name}", " images", wanted):
@@ -211,7 +213,7 @@ def _unpack(archive_file: Path, wanted: list[str], folder: Path) -> list[str]:
 
 
 def _can_link(file: SourceFile, manifest: Manifest) -> bool:
-    """Whether a hard link, which takes no room, can stand for a copy. The cached miniature images are copied."""
+    """Return whether a hard link, which takes no room, can stand for a copy. The cached miniature images are copied."""
     if manifest.origin == "sample" or not isinstance(file, LooseFile):
         return False
     return file.path.stat().st_dev == manifest.path.stat().st_dev

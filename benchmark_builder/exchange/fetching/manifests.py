@@ -32,9 +32,10 @@ def download(
 
     With `photos`, `fetch_images` then gets its images.
     """
+    benchmark = name.removesuffix("-release")
     if url is not None:
         manifest = _published(name, site_at(url), out, overwrite)
-    elif (benchmark := name.removesuffix("-release")) in DOWNLOADABLE:
+    elif benchmark in DOWNLOADABLE:
         downloads = Sources.at(None)
         if benchmark == "vqg23":  # in one go, so that the episodes are there even if a split fails its checksum
             downloads.require([*DOWNLOADABLE[benchmark].files(benchmark), *released_episodes.files(benchmark)])
@@ -54,25 +55,30 @@ def download(
 
 def _published(name: str, site: Site, out: PathLike | None, overwrite: bool) -> Manifest:
     """Download the manifest `name` from a published folder, verify it, and move it to `out`."""
-    base, get = site.base, partial(fetch, headers=site.headers, if_refused=site.remedy)
+    fetch_from_site = partial(fetch, headers=site.headers, if_refused=site.remedy)
+    index_url = site.address(INDEX_FILE)
     with tempfile.TemporaryDirectory() as scratch:
-        get(site.address(INDEX_FILE), path := Path(scratch) / INDEX_FILE, max_bytes=limits.DESCRIPTION)
-        entries = read_index(path.read_bytes(), site.address(INDEX_FILE)).manifests
+        index_file = Path(scratch) / INDEX_FILE
+        fetch_from_site(index_url, index_file, max_bytes=limits.DESCRIPTION)
+        entries = read_index(index_file.read_bytes(), index_url).manifests
     if name not in entries:
-        raise CvbError(f"{base} has no manifest {name!r}. It has: {', '.join(entries) or 'none'}.")
-    entry, out = entries[name], MANIFESTS / name if out is None else Path(out).expanduser()
+        published_names = ", ".join(entries) or "none"
+        raise CvbError(f"{site.base} has no manifest {name!r}. It has: {published_names}.")
+    entry = entries[name]
+    out = MANIFESTS / name if out is None else Path(out).expanduser()
     check_destination(out, name, entry.origin, overwrite, entry.fingerprint)
 
     # Parts wait in the cache, so that a broken download resumes and leaves nothing at the target.
     waiting = cache_folder() / "downloads" / entry.files["manifest.json"]
     log.info(f"Downloading {name}, {entry.size / 1e6:.1f} MB.")
-    for file, expected in entry.files.items():
-        get(site.address(name, file), waiting / file, partial(_has_checksum, expected), entry.size)
+    for file, expected_checksum in entry.files.items():
+        is_intact = partial(_has_checksum, expected_checksum)
+        fetch_from_site(site.address(name, file), waiting / file, is_intact, entry.size)
     try:
         arrived = load(waiting)
-        if (arrived.name, arrived.fingerprint) != (name, entry.fingerprint):
-            raise CvbError(f"The index at {base} does not describe the manifest that is there.")
-        require_valid(arrived, f"{base}/{name}")
+        if arrived.name != name or arrived.fingerprint != entry.fingerprint:
+            raise CvbError(f"The index at {site.base} does not describe the manifest that is there.")
+        require_valid(arrived, f"{site.base}/{name}")
         with new_folder(out, own_files) as draft:
             old = check_replacement(out, arrived, overwrite)
             for file in own_files(waiting):
