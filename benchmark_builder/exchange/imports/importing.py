@@ -74,18 +74,20 @@ def _import_table(
     content = table.content
 
     embedded = table.images.embedded
-    named = [one for one in dict.fromkeys(table.images.paths) if one is not None and one not in embedded]
-    files = _image_files(named, root or path.parent)
+    file_paths = [image for image in dict.fromkeys(table.images.paths) if image is not None and image not in embedded]
+    image_folder = root or path.parent
+    files = _image_files(file_paths, image_folder)
     if files and root is None:
         root = path.parent
-    if len(files) < len(named):
+    if len(files) < len(file_paths):
         log.info(
-            f"Found {len(files):,} of {counted(len(named), 'image file')} under {(root or path.parent).resolve()}. "
+            f"Found {len(files):,} of {counted(len(file_paths), 'image file')} under {image_folder.resolve()}. "
             "The fingerprint knows the others by their paths alone. --sources names another folder."
         )
     is_earlier_import = old is not None and not overwrite and _lacks_only_checksums(load(out), root)
-    if (named or embedded) and not is_earlier_import:
-        checksums = file_checksums(files) | {one: sha256(image).hexdigest() for one, image in embedded.items()}
+    if (file_paths or embedded) and not is_earlier_import:
+        embedded_checksums = {image_path: sha256(image).hexdigest() for image_path, image in embedded.items()}
+        checksums = file_checksums(files) | embedded_checksums
         content = replace(content, tables={IMAGE_CHECKSUMS: checksum_table(content.rows, checksums)})
 
     manifest = write_manifest(
@@ -104,26 +106,41 @@ def _import_table(
 
 
 def _image_files(image_paths: list[str], folder: Path) -> dict[str, SourceFile]:
-    """The files of those images that `folder` has, loose or zipped."""
+    """Return the files of those images that `folder` has, loose or zipped, by the images' paths."""
     sources = Sources(folder, by_name=False)
-    return {path: file for path in image_paths if (file := sources.find(path)) is not None}
+    files: dict[str, SourceFile] = {}
+    for path in image_paths:
+        file = sources.find(path)
+        if file is not None:
+            files[path] = file
+    return files
 
 
 def _lacks_only_checksums(old: Manifest, root: Path | None) -> bool:
-    """Whether `old` has its images in `root`, and is from before their checksums were part of the fingerprint.
+    """Return whether `old` has its images in `root`, and is from before their checksums were part of the fingerprint.
 
     Importing its table again then gives the fingerprint that its runs have.
     """
-    return not old._has(IMAGE_CHECKSUMS) and build_folder(old.path) == (root and root.resolve())
+    if old._has(IMAGE_CHECKSUMS):
+        return False
+    resolved_root = None if root is None else root.resolve()
+    return build_folder(old.path) == resolved_root
 
 
 def _recognise(sources: Sources, out: PathLike | None) -> str:
-    """The benchmark whose release `sources` holds. If there are several, the name of `out` may choose."""
-    found = [name for name, release in RELEASES.items() if any(map(sources.find, release.files(name)))]
-    if not found:
-        examples = ", ".join(Path(next(iter(release.files(name)))).name for name, release in RELEASES.items())
+    """Return the benchmark whose release `sources` holds. If there are several, the name of `out` may choose."""
+    benchmarks: list[str] = []
+    for name, release in RELEASES.items():
+        if any(sources.find(path) for path in release.files(name)):
+            benchmarks.append(name)
+    if not benchmarks:
+        first_files = [next(iter(release.files(name))) for name, release in RELEASES.items()]
+        examples = ", ".join(Path(path).name for path in first_files)
         raise CvbError(f"{sources.only} holds no release that cvb knows: it has no file such as {examples}.")
-    found = [name for name in found if name.removeprefix("clove-") in Path(out or "").name] or found
-    if len(found) > 1:
-        raise CvbError(f"{sources.only} holds {' and '.join(found)}. Choose one with --benchmark.")
-    return found[0]
+    out_name = Path(out or "").name
+    named_by_out = [name for name in benchmarks if name.removeprefix("clove-") in out_name]
+    if named_by_out:
+        benchmarks = named_by_out
+    if len(benchmarks) > 1:
+        raise CvbError(f"{sources.only} holds {' and '.join(benchmarks)}. Choose one with --benchmark.")
+    return benchmarks[0]

@@ -1,4 +1,4 @@
-"""The images of a user's table: paths, or the images themselves, as Parquet's bytes or as base64."""
+"""Reads the images of a user's table: paths, or the images themselves, as Parquet's bytes or as base64."""
 
 import base64
 import binascii
@@ -14,8 +14,15 @@ from benchmark_builder.core.errors import CvbError, a_few
 from benchmark_builder.tables import Table, cells
 from benchmark_builder.tables.table import OTHER
 
-_SUFFIXES = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"GIF8": ".gif", b"RIFF": ".webp", b"BM": ".bmp"}
-_SUFFIXES |= {b"II*\0": ".tif", b"MM\0*": ".tif"}
+_SUFFIXES = {
+    b"\xff\xd8\xff": ".jpg",
+    b"\x89PNG": ".png",
+    b"GIF8": ".gif",
+    b"RIFF": ".webp",
+    b"BM": ".bmp",
+    b"II*\0": ".tif",
+    b"MM\0*": ".tif",
+}
 _FILE_NAME = re.compile(r"(?!\w+://)[^\n]+\.(?:jpe?g|png|gif|webp|bmp|tiff?)", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,")
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]{32,}={0,2}")
@@ -25,7 +32,7 @@ _NO_IMAGES = "To import the questions without their images, for scoring, pass --
 
 @dataclass(frozen=True)
 class TableImages:
-    """Each row's `image_path`, and the bytes of the embedded images under the paths that they were given."""
+    """This holds each row's `image_path`, and the bytes of the embedded images by the paths that they were given."""
 
     paths: list[str | None]
     embedded: dict[str, bytes] = field(default_factory=dict)
@@ -33,7 +40,7 @@ class TableImages:
 
 
 def read_images(table: Table, is_chosen: bool) -> TableImages:
-    """The table's images. Their column is found by its name or its content, unless it `is_chosen` by the user."""
+    """Return the table's images. Their column is found by its name or content, unless it `is_chosen` by the user."""
     column = "image_path" if is_chosen else _image_column(table)
     if column is None or column not in table:
         if not is_chosen:
@@ -53,8 +60,8 @@ def read_images(table: Table, is_chosen: bool) -> TableImages:
         paths.append(path or None)
     if embedded:  # VLMEvalKit embeds a shared image once, and has that row's id in the other rows
         ids = table.column("question_id", cells.label)
-        of_row = {one: path for one, path in zip(ids, paths, strict=True) if path in embedded}
-        paths = [of_row.get(path or "", path) for path in paths]
+        path_by_id = {question_id: path for question_id, path in zip(ids, paths, strict=True) if path in embedded}
+        paths = [path_by_id.get(path or "", path) for path in paths]
     return TableImages(paths, embedded, column)
 
 
@@ -66,23 +73,26 @@ def save_embedded(images: TableImages, folder: Path) -> None:
 
 
 def _image_column(table: Table) -> str | None:
-    """The column with the images themselves, else `image_path`, else the one whose cells are image files' names."""
-    others = {name: _first_image(table, name) for name in table.cells if name.startswith(OTHER)}
-    embedding = [name for name, image in others.items() if isinstance(image, bytes)]
+    """Return the column with the images themselves, else `image_path`, else the column of image files' names."""
+    first_images = {name: _first_image(table, name) for name in table.cells if name.startswith(OTHER)}
+    embedding_columns = [name for name, image in first_images.items() if isinstance(image, bytes)]
     if "image_path" in table:
         # VLMEvalKit has both: the images under `image`, and under `image_path` the names that it will give them.
-        return next((name for name in embedding if name.removeprefix(OTHER) in ("image", "image.bytes")), "image_path")
-    found = embedding or [name for name, image in others.items() if image]
-    if len(found) > 1:
-        names = a_few([name.removeprefix(OTHER) for name in found])
+        for name in embedding_columns:
+            if name.removeprefix(OTHER) in ("image", "image.bytes"):
+                return name
+        return "image_path"
+    candidates = embedding_columns or [name for name, image in first_images.items() if image]
+    if len(candidates) > 1:
+        names = a_few([name.removeprefix(OTHER) for name in candidates])
         raise CvbError(
             f"{table.path} has images in several columns: {names}. Name one with --column image_path=NAME. {_NO_IMAGES}"
         )
-    return found[0] if found else None
+    return candidates[0] if candidates else None
 
 
 def _first_image(table: Table, column: str) -> str | bytes | None:
-    """The column's first value if that is an image or an image file's name, else None."""
+    """Return the column's first value if that is an image or an image file's name, else None."""
     for cell in table.cells[column]:
         try:
             image = _path_or_bytes(cell)
@@ -96,7 +106,7 @@ def _first_image(table: Table, column: str) -> str | bytes | None:
 
 
 def _path_or_bytes(cell: Any) -> str | bytes:
-    """A cell's image as its bytes, or its path with forward slashes, or "" if it has none."""
+    """Return a cell's image as its bytes, or as its path with forward slashes, or "" if the cell has no image."""
     if cells.is_list(cell):
         items = cells.texts(cell) if isinstance(cell, str) else list(cell)
         if len(items) > 1:
@@ -109,7 +119,8 @@ def _path_or_bytes(cell: Any) -> str | bytes:
     if isinstance(cell, bytes):
         return cell or ""
     text = cells.label(cell)
-    if (content := _decoded(text)) is not None:
+    content = _decoded(text)
+    if content is not None:
         return content
     if len(text) > _LONGEST_PATH:
         raise ValueError(f"is neither a path nor an image in base64. {_NO_IMAGES}")
@@ -117,7 +128,7 @@ def _path_or_bytes(cell: Any) -> str | bytes:
 
 
 def _decoded(text: str) -> bytes | None:
-    """The image that `text` holds in base64, or None. A name without a suffix may look like base64, too."""
+    """Return the image that `text` holds in base64, or None. A name without a suffix may look like base64, too."""
     prefix = _DATA_URL.match(text)
     encoded = text[prefix.end() :] if prefix else text
     if not _BASE64.fullmatch(encoded):
@@ -130,9 +141,13 @@ def _decoded(text: str) -> bytes | None:
 
 
 def _suffix(content: bytes) -> str:
-    return next((suffix for start, suffix in _SUFFIXES.items() if content.startswith(start)), "")
+    """Return the suffix of the image format that the bytes begin like, or "" if they begin like none."""
+    for start, suffix in _SUFFIXES.items():
+        if content.startswith(start):
+            return suffix
+    return ""
 
 
 def _embedded_path(content: bytes) -> str:
-    """A path that follows from the content, so that no other image ever has it."""
+    """Return a path that follows from the image's content, so that no other image ever has that path."""
     return f"embedded/{hashlib.sha256(content).hexdigest()[:32]}{_suffix(content)}"

@@ -1,4 +1,4 @@
-"""A user's own table of questions and references."""
+"""Reads a user's own table of questions and references."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,11 @@ _NAMES = {
     "image_path": ["image", "img_path", "images"],
     "task": ["category"],
     "question": ["sent", "text"],
-    **{name: [] for name in ("split", "questions", "answer", "answers", "ocr_tokens")},
+    "split": [],
+    "questions": [],
+    "answer": [],
+    "answers": [],
+    "ocr_tokens": [],
     "conversations": ["messages"],
 }
 _LAYOUTS = [*REFERENCE_LAYOUTS, Layout("Chat messages", {"question_id": "id", "conversations": "messages"})]
@@ -46,7 +50,7 @@ class UserTable:
 
 
 class _IdOptional(Columns):
-    """Columns of which the first required one, the id, may be absent.
+    """Of these columns, the first required one is the id, and it may be absent.
 
     The readers still look for the id first, to tell a header from a title and a record from an object around records.
     """
@@ -56,14 +60,17 @@ class _IdOptional(Columns):
 
 
 def read_user_table(path: Path, kind: Kind, chosen: Mapping[str, str] | None = None) -> UserTable:
-    """A manifest's content from a table. `chosen` is `--column`, in which "" says that the table has no such column."""
-    named = {plain_name(ours) for ours in chosen or ()}
+    """Return a manifest's content and images from the table at `path`.
+
+    `chosen` holds the values of `--column`, in which "" says that the table has no such column.
+    """
+    chosen_names = {plain_name(ours) for ours in chosen or ()}
     table = _read(path, kind, chosen or {})
     has_ids = "question_id" in table
     if not has_ids:
-        table = _with_row_numbers(table, is_asked_for=plain_name("question_id") in named)
+        table = _with_row_numbers(table, is_asked_for=plain_name("question_id") in chosen_names)
     table = _with_known_splits(_as_questions(table, kind))
-    images = read_images(table, is_chosen=plain_name("image_path") in named)
+    images = read_images(table, is_chosen=plain_name("image_path") in chosen_names)
     answer, answers, blank_answers = _singular_and_plural(table, "answer", required=kind == "answering")
     question, questions, blank_questions = _singular_and_plural(table, "question", required=kind == "asking")
     rows = pd.DataFrame(
@@ -84,43 +91,66 @@ def read_user_table(path: Path, kind: Kind, chosen: Mapping[str, str] | None = N
     if "ocr_tokens" in table:
         rows["ocr_tokens"] = table.column("ocr_tokens", cells.texts)
     _refuse_repeats(table, rows)
-    others = _other_columns(table, without=images.column if images.embedded else None)
-    rows = pd.concat([rows, others], axis="columns")
-    few = sum(1 < len(one) < 4 for one in answers) if kind == "answering" else 0
-    blanks = blank_answers if kind == "answering" else blank_questions
-    warnings = {
-        f"{counted(few, 'question')} with two or three answers can never score 100: it takes four that agree.": few,
-        f"{counted(blanks, 'blank reference')} dropped.": blanks,
-    }
-    letters, funnel = _letters(rows["task"].unique().tolist()), Funnel({table.path.name: len(rows)})
-    raised = [warning for warning in warnings if warnings[warning]]
-    content = Content(kind, rows, letters, funnel, warnings=raised, descriptive=list(others))
+    other_columns = _other_columns(table, without=images.column if images.embedded else None)
+    rows = pd.concat([rows, other_columns], axis="columns")
+    warnings = _warnings(kind, answers, blank_answers if kind == "answering" else blank_questions)
+    letters = _letters(rows["task"].unique().tolist())
+    funnel = Funnel({table.path.name: len(rows)})
+    content = Content(kind, rows, letters, funnel, warnings=warnings, descriptive=list(other_columns))
     return UserTable(content, images, has_ids)
 
 
+def _warnings(kind: Kind, answers: list[list[str]], blank_count: int) -> list[str]:
+    """Return the warnings on questions with too few `answers` for a full score, and on dropped blank references."""
+    warnings: list[str] = []
+    if kind == "answering":
+        count = sum(len(references) in (2, 3) for references in answers)
+        if count:
+            warnings.append(
+                f"{counted(count, 'question')} with two or three answers can never score 100: it takes four that agree."
+            )
+    if blank_count:
+        warnings.append(f"{counted(blank_count, 'blank reference')} dropped.")
+    return warnings
+
+
 def _read(path: Path, kind: Kind, chosen: Mapping[str, str]) -> Table:
-    """The table as it is in the file. It says which columns it took for what."""
+    """Return the table as it is in the file, and say which columns were taken for what."""
     reference = _REFERENCE[kind]
     required = [["question_id"], [reference, f"{reference}s", "conversations"]]
     columns: Columns = _IdOptional(_NAMES, required, _LAYOUTS, keyed=("question_id", reference), keeps_others=True)
     columns = columns.choosing(chosen)
-    present = {ours: theirs for ours, theirs in (columns.chosen or {}).items() if theirs}
-    absent = (columns.chosen or {}).keys() - present.keys()
+    choices = columns.chosen or {}
+    present = {ours: theirs for ours, theirs in choices.items() if theirs}
+    absent = choices.keys() - present.keys()
     singular_and_plural = {reference, f"{reference}s"}
     if singular_and_plural & present.keys():  # a column under the other name may well hold a model's outputs
         absent |= singular_and_plural - present.keys()
     names = {ours: aliases for ours, aliases in _NAMES.items() if ours not in absent}
     table = read_table(path, replace(columns, names=names, chosen=present))
-    known = {ours: theirs for ours, theirs in table.taken.items() if not ours.startswith(OTHER)}
-    taken = [ours if ours == theirs else f"{theirs} as {ours}" for ours, theirs in known.items()]
-    others = [theirs for ours, theirs in table.taken.items() if ours not in known]
-    kept = f" Kept for --by: {a_few(others, 12)}." if others else ""
-    log.info(f"Took {', '.join(taken)}.{kept}")
+    _announce_columns(table)
     return table
 
 
+def _announce_columns(table: Table) -> None:
+    """Say which of the file's columns were taken as cvb's, and which others were kept."""
+    taken: list[str] = []
+    kept: list[str] = []
+    for ours, theirs in table.taken.items():
+        if ours.startswith(OTHER):
+            kept.append(theirs)
+        elif ours == theirs:
+            taken.append(ours)
+        else:
+            taken.append(f"{theirs} as {ours}")
+    message = f"Took {', '.join(taken)}."
+    if kept:
+        message += f" Kept for --by: {a_few(kept, 12)}."
+    log.info(message)
+
+
 def _with_row_numbers(table: Table, is_asked_for: bool) -> Table:
-    """The table with the ids `row-1`, `row-2` and so on, which no other file's own numbering matches by chance.
+    """Return the table with the ids `row-1`, `row-2` and so on, which no other file's numbering matches by chance.
 
     Unless that `is_asked_for`, a table that seems to have ids under an unknown name is refused.
     """
@@ -140,15 +170,16 @@ def _with_row_numbers(table: Table, is_asked_for: bool) -> Table:
 
 
 def _with_known_splits(table: Table) -> Table:
-    """The table with its `split` as one of the other columns, if that names parts of a test set, such as `testmini`."""
+    """Return the table. If its `split` names parts of a test set, such as `testmini`, that becomes an extra column."""
     if "split" not in table:
         return table
     names = sorted(set(table.column("split", cells.keyword)))
     is_for_training = any(_SPLITS.get(name) == "val" or "train" in name for name in names)
     if is_for_training or set(names) <= _SPLITS.keys():
         return table
+    shown_names = [name or "empty cells" for name in names]
     log.info(
-        f"The split column has {a_few([name or 'empty cells' for name in names])}, rather than train, val and test. "
+        f"The split column has {a_few(shown_names)}, rather than train, val and test. "
         f"All rows are test rows, and the column is kept as {RENAMED}split."
     )
     renamed = {OTHER + name if name == "split" else name: values for name, values in table.cells.items()}
@@ -156,19 +187,29 @@ def _with_known_splits(table: Table) -> Table:
 
 
 def _as_questions(table: Table, kind: Kind) -> Table:
-    """The table with a row for each question, where it holds conversations or prompts."""
+    """Return the table with a row for each bare question, if it holds conversations or prompts."""
     reference = _REFERENCE[kind]
     is_prompt = plain_name(table.taken.get("question", "")) == "text"
-    references = {reference, f"{reference}s"} & table.cells.keys() - {"question" if is_prompt else ""}
-    if "conversations" in table and not references:
+    reference_columns = {name for name in (reference, f"{reference}s") if name in table}
+    if is_prompt:
+        reference_columns.discard("question")
+    if "conversations" in table and not reference_columns:
         return from_conversations(table, kind)
-    return from_prompts(table) if is_prompt else table
+    if is_prompt:
+        return from_prompts(table)
+    return table
 
 
 def _other_columns(table: Table, without: str | None) -> pd.DataFrame:
-    """The columns that cvb has no use for, less `without`, as text. One that has a name of cvb's own is renamed."""
-    reserved, others = {plain_name(name) for name in (*COLUMNS.names, "split")}, {}
-    for column in (column for column in table.cells if column.startswith(OTHER) and column != without):
+    """Return the columns that cvb has no use for, as text, except the column `without`.
+
+    A column that has a name of cvb's own is renamed.
+    """
+    reserved = {plain_name(name) for name in (*COLUMNS.names, "split")}
+    others: dict[str, list[str | None]] = {}
+    for column in table.cells:
+        if not column.startswith(OTHER) or column == without:
+            continue
         name = column.removeprefix(OTHER).strip()
         while plain_name(name) in reserved or name in others:
             name = RENAMED + name
@@ -177,9 +218,10 @@ def _other_columns(table: Table, without: str | None) -> pd.DataFrame:
 
 
 def _singular_and_plural(table: Table, name: str, required: bool) -> tuple[list[str], list[list[str]], int]:
-    """The columns `name` and `name`s, such as `answer` and `answers`, and the number of blanks dropped from the lists.
+    """Return the columns `name` and `name`s, such as `answer` and `answers`, and the number of blanks dropped.
 
-    Where one column is empty, the other fills it in. A list under the singular name counts as the plural.
+    Blanks are dropped from the lists. Where one column is empty, the other fills it in. A list under the singular name
+    counts as the plural.
     """
 
     def one_or_list(cell: Any) -> str | list[str]:
@@ -191,26 +233,37 @@ def _singular_and_plural(table: Table, name: str, required: bool) -> tuple[list[
             return cells.texts(cell)
         return [cell.strip()] if cell.strip() else []
 
-    singles, lists, blanks = list[str](), list[list[str]](), 0
-    for one, many in zip(table.column(name, one_or_list), table.column(f"{name}s", listed), strict=True):
-        one, many = ("", many or one) if isinstance(one, list) else (one, many)
-        kept = [text for text in many if text.strip()]
-        if required and not (kept or one):
-            raise CvbError(f"{table.place(len(lists))}: there is no {name}.")
-        blanks += len(many) - len(kept)
-        lists.append(kept or [one])
-        singles.append(one or mode(sorted(lists[-1])))
-    return singles, lists, blanks
+    singular_cells = table.column(name, one_or_list)
+    plural_cells = table.column(f"{name}s", listed)
+    singles: list[str] = []
+    lists: list[list[str]] = []
+    blank_count = 0
+    for row, (singular_cell, plural_cell) in enumerate(zip(singular_cells, plural_cells, strict=True)):
+        if isinstance(singular_cell, list):
+            single = ""
+            texts = plural_cell or singular_cell
+        else:
+            single = singular_cell
+            texts = plural_cell
+        kept = [text for text in texts if text.strip()]
+        if required and not kept and not single:
+            raise CvbError(f"{table.place(row)}: there is no {name}.")
+        blank_count += len(texts) - len(kept)
+        references = kept or [single]
+        lists.append(references)
+        singles.append(single or mode(sorted(references)))
+    return singles, lists, blank_count
 
 
 def _tasks(table: Table) -> list[str]:
-    """Names that differ only in case are one task, under its first spelling."""
+    """Return each row's task. Names that differ only in case are one task, under its first spelling."""
     spellings: dict[str, str] = {}
     return [spellings.setdefault(cells.keyword(name), name) for name in table.column("task", cells.identifier)]
 
 
 def _split(value: Any) -> str:
-    if (name := cells.keyword(value)) not in _SPLITS:
+    name = cells.keyword(value)
+    if name not in _SPLITS:
         raise ValueError(f"must be train, val or test, not {value!r}. To make all rows test rows, pass --column split=")
     return _SPLITS[name]
 
@@ -226,7 +279,9 @@ def _refuse_repeats(table: Table, rows: pd.DataFrame) -> None:
 
 
 def _letters(tasks: list[str]) -> dict[str, str]:
-    """Each task with its first letter if those are all different, else with ""."""
+    """Return each task's first letter if those are all different letters or digits. Otherwise each task gets ""."""
     letters = {task: task[0].lower() for task in tasks}
-    distinct = len(set(letters.values())) == len(tasks) and all(map(str.isalnum, letters.values()))
-    return letters if distinct else dict.fromkeys(tasks, "")
+    are_distinct = len(set(letters.values())) == len(tasks)
+    if are_distinct and all(letter.isalnum() for letter in letters.values()):
+        return letters
+    return dict.fromkeys(tasks, "")
