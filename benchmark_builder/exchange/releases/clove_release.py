@@ -38,7 +38,13 @@ class _Box(Record):
         self.corners()
 
     def corners(self) -> tuple[float, ...]:
-        left, top = (self.left, self.top) if self.top_left_x is None else (self.top_left_x, self.top_left_y)
+        """Return the box's left, top, right and bottom, from either spelling of the corner."""
+        if self.top_left_x is None:
+            left = self.left
+            top = self.top
+        else:
+            left = self.top_left_x
+            top = self.top_left_y
         if left is None or top is None:
             raise ValueError("a box has neither `top_left_x` and `top_left_y`, nor `topLeftX` and `topLeftY`")
         return textvqa.corners(textvqa.Box(left, top, self.width, self.height))
@@ -72,44 +78,75 @@ class _Question(Record):
             raise ValueError("there is neither `answer` nor `answers`")
 
     def references(self) -> list[str]:
-        given = self.answer
-        return self.answers or ([] if given is None else given if isinstance(given, list) else [str(given)])
+        """Return `answers`, or else `answer` as a list."""
+        if self.answers:
+            return self.answers
+        if self.answer is None:
+            return []
+        if isinstance(self.answer, list):
+            return self.answer
+        return [str(self.answer)]
 
     def best_answer(self) -> str:
         return self.answer if isinstance(self.answer, str) else mode(sorted(self.references()))
 
     def tokens(self) -> list[str] | None:
-        listed = self.ocr if isinstance(self.ocr, list) and all(isinstance(one, str) for one in self.ocr) else None
-        return self.ocr_tokens or listed or [one.word for one in self.ocr_info or ()] or self.ocr_tokens
+        """Return the OCR tokens from the first field that has any. Without any, return `ocr_tokens`: None or []."""
+        if self.ocr_tokens:
+            return self.ocr_tokens
+        if self.ocr and isinstance(self.ocr, list) and all(isinstance(token, str) for token in self.ocr):
+            return self.ocr
+        if self.ocr_info:
+            return [token.word for token in self.ocr_info]
+        return self.ocr_tokens
+
+    def facts(self) -> list[list[str]] | None:
+        """Return the triplets of the supporting facts, or None if there are none."""
+        triplets = [fact.triplet for fact in self.supporting_fact or () if fact.triplet]
+        return triplets or None
+
+    def boxes(self) -> list[tuple[float, ...]] | None:
+        """Return the corners of each OCR token's box, or None if there are none."""
+        if not self.ocr_info:
+            return None
+        return [token.bounding_box.corners() for token in self.ocr_info]
 
 
 def stage(benchmark: str, task: str, letter: str) -> str:
-    """The authors' name for a task, as in their file names: "a#ShopAndDining" or "object"."""
+    """Return the authors' name for a task, as in their file names: "a#ShopAndDining" or "object"."""
     return f"{letter}#{task}" if benchmark == "clove-scene" else task
 
 
 def file_name(benchmark: str, task: str, letter: str, split: str) -> str:
+    """Return the path of a task's file within the release. `split` is the name in the file's name."""
     start = "scene/scene" if benchmark == "clove-scene" else "function/functional"
     return f"{start}_{stage(benchmark, task, letter)}_{split}.json"
 
 
 def files(benchmark: str, splits: Mapping[str, str] = _RELEASED) -> dict[str, tuple[str, str]]:
-    """The path of each file of the release, with its task and our split. `splits` has ours under the files' names."""
-    return {
-        f"clove/{file_name(benchmark, task, letter, theirs)}": (task, ours)
-        for task, letter in _recipe(benchmark).letters.items()
-        for theirs, ours in splits.items()
-    }
+    """Return the task and our split for each file of the release, by the file's path.
+
+    `splits` maps the splits in the files' names to our splits.
+    """
+    paths: dict[str, tuple[str, str]] = {}
+    for task, letter in _recipe(benchmark).letters.items():
+        for their_split, our_split in splits.items():
+            paths[f"clove/{file_name(benchmark, task, letter, their_split)}"] = (task, our_split)
+    return paths
 
 
 def read(benchmark: str, sources: Sources) -> Content:
-    """The release's `val` files are the test split. Where there are `test` files, as cvb exports them, those are."""
+    """Return the release as a manifest's content.
+
+    The release's `val` files are the test split. Where there are `test` files, as cvb exports them, those are instead.
+    """
     recipe = _recipe(benchmark)
     paths = files(benchmark)
-    if sources.only is not None and any(map(sources.find, files(benchmark, {"test": "test"}))):
+    test_paths = files(benchmark, {"test": "test"})
+    if sources.only is not None and any(sources.find(path) for path in test_paths):
         paths = files(benchmark, {split: split for split in SPLITS})
         sources.require(paths)
-    parts = [_rows(read_whole(sources, path, list[_Question]), *cell) for path, cell in paths.items()]
+    parts = [_rows(read_whole(sources, path, list[_Question]), task, split) for path, (task, split) in paths.items()]
     rows = pd.concat(parts, ignore_index=True)
     if isinstance(recipe, SceneRecipe):
         rows["answer_scope"] = rows["answer"].isin(recipe.answers.common).map({True: "common", False: "unique"})
@@ -121,32 +158,38 @@ def _recipe(benchmark: str) -> Any:
 
 
 def _rows(records: list[_Question], task: str, split: str) -> pd.DataFrame:
-    usual = {"knowledge": "cric", "scenetext": "textvqa"}.get(task, "gqa")
-    of_vg = "cric" if usual == "cric" else "gqa"
-    sources = [{None: usual, "textvqa": "textvqa"}.get(one.image_source, of_vg) for one in records]
+    sources = [_source(record, task) for record in records]
     columns = {
-        "question_id": [str(one.question_id) for one in records],
-        "image_id": [str(one.image_id) for one in records],
-        "image_path": [
-            (textvqa if source == "textvqa" else gqa).image_path(f":{one.image_id}")
-            for one, source in zip(records, sources, strict=True)
-        ],
+        "question_id": [str(record.question_id) for record in records],
+        "image_id": [str(record.image_id) for record in records],
+        "image_path": [_image_path(record, source) for record, source in zip(records, sources, strict=True)],
         "source": sources,
-        "question": [one.question for one in records],
-        "answer": [one.best_answer() for one in records],
-        "answers": [one.references() for one in records],
-        "scene_graph": [_phrases(one.gt_scene_graph_seq) for one in records],
-        "scene_graph_mask": [list(map(int, one.gt_scene_graph_mask or ())) for one in records],
-        "predicted_scene_graph": [_phrases(one.pred_scene_graph_seq) for one in records],
-        "program": [_program(one.program) for one in records],
-        "facts": [[fact.triplet for fact in one.supporting_fact or () if fact.triplet] or None for one in records],
-        "ocr_tokens": [one.tokens() for one in records],
-        "ocr_boxes": [[word.bounding_box.corners() for word in one.ocr_info or ()] or None for one in records],
+        "question": [record.question for record in records],
+        "answer": [record.best_answer() for record in records],
+        "answers": [record.references() for record in records],
+        "scene_graph": [_phrases(record.gt_scene_graph_seq) for record in records],
+        "scene_graph_mask": [list(map(int, record.gt_scene_graph_mask or ())) for record in records],
+        "predicted_scene_graph": [_phrases(record.pred_scene_graph_seq) for record in records],
+        "program": [_program(record.program) for record in records],
+        "facts": [record.facts() for record in records],
+        "ocr_tokens": [record.tokens() for record in records],
+        "ocr_boxes": [record.boxes() for record in records],
     }
     index = pd.RangeIndex(len(records))
-    return pd.DataFrame({name: column(name, values, index) for name, values in columns.items()}).assign(
-        task=task, split=split
-    )
+    rows = pd.DataFrame({name: column(name, values, index) for name, values in columns.items()})
+    return rows.assign(task=task, split=split)
+
+
+def _source(record: _Question, task: str) -> str:
+    """Return the data set that the question comes from, judged by its image's source and its task."""
+    if record.image_source == "textvqa" or (record.image_source is None and task == "scenetext"):
+        return "textvqa"
+    return "cric" if task == "knowledge" else "gqa"
+
+
+def _image_path(record: _Question, source: str) -> str:
+    image_id = f":{record.image_id}"
+    return textvqa.image_path(image_id) if source == "textvqa" else gqa.image_path(image_id)
 
 
 def _phrases(sequence: list[str] | None) -> list[str]:
@@ -154,22 +197,25 @@ def _phrases(sequence: list[str] | None) -> list[str]:
 
 
 def _program(program: Any) -> list[dict[str, Any]] | None:
-    """A program as the schema's steps. GQA's and CRIC's are recognised, and any other is kept as text."""
+    """Return a program as the schema's steps. GQA's and CRIC's are recognised, and any other is kept as text."""
     if not program:
         return None
-    steps = []
-    for step in program if isinstance(program, list) else [program]:
-        known = step if isinstance(step, dict) else {}
-        operation = known.get("operation") or known.get("function")
-        earlier = known.get("dependencies")
-        steps.append(
-            {
-                "operation": _text(operation or step),
-                "argument": _text(known.get("argument", known.get("text_input")) or ""),
-                "dependencies": [at for at in earlier if isinstance(at, int)] if isinstance(earlier, list) else [],
-            }
-        )
-    return steps
+    steps = program if isinstance(program, list) else [program]
+    return [_step(step) for step in steps]
+
+
+def _step(step: Any) -> dict[str, Any]:
+    fields = step if isinstance(step, dict) else {}
+    operation = fields.get("operation") or fields.get("function") or step
+    argument = fields.get("argument", fields.get("text_input")) or ""
+    dependencies = fields.get("dependencies")
+    if not isinstance(dependencies, list):
+        dependencies = []
+    return {
+        "operation": _text(operation),
+        "argument": _text(argument),
+        "dependencies": [index for index in dependencies if isinstance(index, int)],
+    }
 
 
 def _text(value: Any) -> str:

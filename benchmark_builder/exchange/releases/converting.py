@@ -1,4 +1,4 @@
-"""The authors' releases. Each is a module with `files` and `read`."""
+"""Converts the authors' releases into manifests. Each release is a module with `files` and `read`."""
 
 from collections.abc import Mapping
 from pathlib import Path
