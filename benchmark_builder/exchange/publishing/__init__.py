@@ -1,1 +1,1 @@
-"""`cvb publish`: a folder of manifests that a static host can serve."""
+"""`cvb publish` writes a folder of manifests that a static host can serve."""

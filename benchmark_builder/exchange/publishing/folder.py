@@ -39,12 +39,12 @@ def publish(
     check_output(to, option="--to")
     chosen = _by_name([manifests] if isinstance(manifests, str | os.PathLike | Manifest) else manifests)
     columns = [columns] if isinstance(columns, str) else columns
-    known = dict.fromkeys(name for manifest in chosen.values() for name in manifest.columns())
+    known_columns = dict.fromkeys(name for manifest in chosen.values() for name in manifest.columns())
     for column in columns:
-        if column not in known:
-            raise unknown("column", column, known)
+        if column not in known_columns:
+            raise unknown("column", column, known_columns)
 
-    path = to / INDEX_FILE
+    index_file = to / INDEX_FILE
     with tempfile.TemporaryDirectory() as scratch:
         copies = []
         for name, manifest in chosen.items():
@@ -53,24 +53,25 @@ def publish(
             copies.append(write_public_copy(manifest, Path(tempfile.mkdtemp(dir=scratch)), columns))
         to.mkdir(parents=True, exist_ok=True)
         with FileLock(to / f".{INDEX_FILE}.lock"):
-            index = read_index(path.read_bytes(), path) if path.exists() else Index()
+            index = read_index(index_file.read_bytes(), index_file) if index_file.exists() else Index()
             for copy in copies:  # all before any is written, so that a refusal leaves the site as it was
                 _check_place(to / copy.name, copy, index, overwrite)
             for copy in copies:
                 index.manifests[copy.name] = _put(copy, to / copy.name)
-            with new_file(path) as draft:
+            with new_file(index_file) as draft:
                 draft.write_bytes(msgspec.json.format(msgspec.json.encode(index, order="sorted")) + b"\n")
-    return path
+    return index_file
 
 
 def _by_name(manifests: Iterable[PathLike | Manifest]) -> dict[str, Manifest]:
-    """The manifests, opened and verified, under the names that they are published by."""
+    """Return the manifests, opened and verified, by the names that they are published under."""
     chosen: dict[str, Manifest] = {}
     for manifest in map(load, manifests):
         if not is_plain_name(manifest.name) or manifest.name == INDEX_FILE:
             raise CvbError(f"The name {manifest.name!r} cannot be part of an address. Import it under a plainer one.")
-        if chosen.setdefault(manifest.name, manifest).fingerprint != manifest.fingerprint:
-            raise CvbError(f"{manifest.path} and {chosen[manifest.name].path} are both named {manifest.name}.")
+        first_of_name = chosen.setdefault(manifest.name, manifest)
+        if first_of_name.fingerprint != manifest.fingerprint:
+            raise CvbError(f"{manifest.path} and {first_of_name.path} are both named {manifest.name}.")
         require_valid(manifest)
     return chosen
 
@@ -91,10 +92,14 @@ def _check_place(folder: Path, manifest: Manifest, index: Index, overwrite: bool
 
 
 def _put(manifest: Manifest, folder: Path) -> Entry:
+    """Copy the manifest's files into `folder`, and return its entry for the index."""
     metadata = manifest._metadata
+    size = 0
+    checksums: dict[str, str] = {}
     with new_folder(folder, own_files) as draft:
-        copies = [
-            Path(shutil.copyfile(manifest.path / name, draft / name)) for name in (METADATA_FILE, *metadata.files)
-        ]
-        size, files = sum(copy.stat().st_size for copy in copies), {copy.name: checksum(copy) for copy in copies}
-    return Entry(metadata.kind, metadata.origin, metadata.fingerprint, size, files)
+        for name in (METADATA_FILE, *metadata.files):
+            copy = draft / name
+            shutil.copyfile(manifest.path / name, copy)
+            size += copy.stat().st_size
+            checksums[copy.name] = checksum(copy)
+    return Entry(metadata.kind, metadata.origin, metadata.fingerprint, size, checksums)

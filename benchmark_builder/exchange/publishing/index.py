@@ -1,4 +1,4 @@
-"""`index.json`: what a published folder holds."""
+"""`index.json` lists what a published folder holds."""
 
 import msgspec
 
@@ -10,7 +10,7 @@ _VERSION = 1
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """A manifest. Its files lie in a folder of its name, beside the index."""
+    """An entry describes a manifest, whose files lie in a folder of its name, beside the index."""
 
     kind: Kind
     origin: Origin
@@ -25,6 +25,7 @@ class Index(msgspec.Struct, frozen=True):
 
 
 def read_index(data: bytes, place: object) -> Index:
+    """Return the index that `data` holds, or refuse a damaged or unsafe one. `place` names the file in messages."""
     try:
         version = msgspec.json.decode(data, type=dict)["format_version"]
         if version != _VERSION:

@@ -1,9 +1,8 @@
-"""A copy of a manifest that can be given to anyone: without local paths, and without a user's unnamed columns."""
+"""Copies a manifest so that it can be given to anyone: without local paths, and without a user's unnamed columns."""
 
 import os
 import shutil
-from collections.abc import Collection
-from itertools import takewhile
+from collections.abc import Collection, Sequence
 from pathlib import Path, PureWindowsPath
 
 import msgspec
@@ -23,8 +22,10 @@ _ABSOLUTE_PATH = r"^(/[^/]+/|[A-Za-z]:[/\\]|\\\\)"
 
 
 def own_columns(manifest: Manifest) -> list[str]:
-    """The columns of an imported table that are not cvb's. A build's other columns come from public data sets."""
-    return [name for name in manifest.columns() if name not in COLUMNS.names] if manifest.origin == "user" else []
+    """Return an imported table's columns that are not cvb's. A build's other columns come from public data sets."""
+    if manifest.origin != "user":
+        return []
+    return [name for name in manifest.columns() if name not in COLUMNS.names]
 
 
 def write_public_copy(manifest: Manifest, folder: Path, columns: Collection[str]) -> Manifest:
@@ -51,11 +52,12 @@ def write_public_copy(manifest: Manifest, folder: Path, columns: Collection[str]
 
 
 def _refuse_paths_as_ids(manifest: Manifest) -> None:
-    """Ids are part of the fingerprint, so the copy cannot have other ones."""
+    """Refuse ids that are local paths. Ids are part of the fingerprint, so the copy cannot have other ones."""
     for split in SPLITS:
         table = manifest._arrow(split, ["question_id", "image_id"])
         for name in table.column_names:
-            if len(paths := table[name].filter(pc.match_substring_regex(table[name], _ABSOLUTE_PATH))):
+            paths = table[name].filter(pc.match_substring_regex(table[name], _ABSOLUTE_PATH))
+            if len(paths):
                 raise CvbError(
                     f"{manifest.name} has local paths as its {name}, such as {paths[0]}, which would be published. "
                     f"Import the table again with another column as {name}."
@@ -63,7 +65,7 @@ def _refuse_paths_as_ids(manifest: Manifest) -> None:
 
 
 def _relative_paths(manifest: Manifest) -> dict[str, str]:
-    """The path to publish for each `image_path`. The result is empty if all lie within the sources folder as they are.
+    """Return the path to publish for each `image_path`, or nothing if all lie within the sources folder as they are.
 
     The paths start from the sources folder if it holds all the images, and else from the deepest folder that does.
     """
@@ -71,11 +73,11 @@ def _relative_paths(manifest: Manifest) -> dict[str, str]:
     if not any(PureWindowsPath(path).anchor or ".." in PureWindowsPath(path).parts for path in paths):
         return {}
     root = build_folder(manifest.path) or Path.cwd()
-    places = {path: _parts(path, root) for path in paths}
-    levels = zip(*(place[:-1] for place in places.values()), strict=False)
-    start = tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+    parts_by_path = {path: _parts(path, root) for path in paths}
+    start = _deepest_shared_folder([parts[:-1] for parts in parts_by_path.values()])
     sources = _parts(".", root)
-    if start[: len(sources)] == sources and not _is_above_users_folders(sources):
+    is_within_sources = start[: len(sources)] == sources
+    if is_within_sources and not _is_above_users_folders(sources):
         start = sources
     if _is_above_users_folders(start):
         raise CvbError(
@@ -83,15 +85,24 @@ def _relative_paths(manifest: Manifest) -> dict[str, str]:
             "folders. Import the table again with paths that are relative to one folder, and name it with --sources."
         )
     log.info(f"The published image paths of {manifest.name} start from {PureWindowsPath(*start).as_posix()}.")
-    return {path: "/".join(place[len(start) :]) for path, place in places.items()}
+    return {path: "/".join(parts[len(start) :]) for path, parts in parts_by_path.items()}
+
+
+def _deepest_shared_folder(folders: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    """Return the parts that all the folders begin with. Each folder is the tuple of its parts."""
+    shared = folders[0]
+    for folder in folders:
+        while folder[: len(shared)] != shared:
+            shared = shared[:-1]
+    return shared
 
 
 def _parts(image_path: str, root: Path) -> tuple[str, ...]:
-    """The parts of the image's absolute path, which may be one of Windows on any system."""
+    """Return the parts of the image's absolute path, which may be a Windows path on any system."""
     whole = image_path if PureWindowsPath(image_path).anchor else root / image_path
     return PureWindowsPath(os.path.normpath(whole)).parts
 
 
 def _is_above_users_folders(folder: tuple[str, ...]) -> bool:
-    """Whether paths from `folder` would begin with the machine's top folders or with its users' names."""
+    """Return whether paths from `folder` would begin with the machine's top folders or with its users' names."""
     return len(folder) <= 1 or (len(folder) == 2 and folder[1].lower() in ("home", "users"))

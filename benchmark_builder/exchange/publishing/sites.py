@@ -1,4 +1,4 @@
-"""Where a published folder's files are: on any static host, or in a repository of the Hugging Face hub."""
+"""Finds where a published folder's files are: on any static host, or in a repository of the Hugging Face hub."""
 
 import os
 import re
@@ -20,6 +20,8 @@ _HUB_REMEDY = (
 
 @dataclass(frozen=True)
 class Site:
+    """A site is the address of a published folder, with the headers that requests to it need."""
+
     base: str
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     remedy: str = ""  # for a refused request
@@ -29,22 +31,33 @@ class Site:
 
 
 def site_at(url: str) -> Site:
-    """The site with this URL, its index's, or that of a page of its repository. Only the hub gets the user's token."""
-    if not re.match("(https?|hf)://", url := url.strip(), re.IGNORECASE):
+    """Return the site for a URL, which may be of the folder, of its index, or of a page of its repository.
+
+    Only the hub gets the user's token.
+    """
+    url = url.strip()
+    if not re.match("(https?|hf)://", url, re.IGNORECASE):
         raise CvbError(f"--from takes an http or https address, not {url!r}.")
     endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/")
-    hosts = "|".join([_HUB_HOSTS, *[re.escape(endpoint)] * bool(endpoint)])
-    page = re.fullmatch(f"(?i:{hosts}){_REPOSITORY}", _folder(re.split("[?#]", url)[0]))
+    hosts = _HUB_HOSTS
+    if endpoint:
+        hosts += f"|{re.escape(endpoint)}"
+    url_without_query = re.split("[?#]", url)[0]
+    page = re.fullmatch(f"(?i:{hosts}){_REPOSITORY}", _folder(url_without_query))
     if page is None:
         return Site(_folder(url))
     from huggingface_hub import get_token, hf_hub_url
 
-    file, revision = unquote(f"{page['folder'] or ''}/{INDEX_FILE}").lstrip("/"), unquote(page["revision"] or "main")
+    folder = page["folder"] or ""
+    file = unquote(f"{folder}/{INDEX_FILE}").lstrip("/")
+    revision = unquote(page["revision"] or "main")
     try:
-        index = hf_hub_url(page["name"], file, repo_type=page["type"], revision=revision, endpoint=endpoint or None)
+        index_url = hf_hub_url(page["name"], file, repo_type=page["type"], revision=revision, endpoint=endpoint or None)
     except ValueError as error:
         raise CvbError(f"{url} is no repository of the hub: {error}") from None
-    return Site(_folder(index), {"authorization": f"Bearer {token}"} if (token := get_token()) else {}, _HUB_REMEDY)
+    token = get_token()
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    return Site(_folder(index_url), headers, _HUB_REMEDY)
 
 
 def _folder(url: str) -> str:
