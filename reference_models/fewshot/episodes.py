@@ -3,7 +3,7 @@
 import hashlib
 import random
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from benchmark_builder import CvbError, Episode, cider
 from reference_models.data.controls import SHUFFLED, image_shuffler
@@ -26,7 +27,10 @@ from reference_models.interfaces.question_generator import QuestionGenerator
 from reference_models.storage.json_files import write_lines
 from reference_models.storage.resumable import resumable_map
 
-_HELD_OUT, _DRAWN_EPISODES = 0.05, 100  # for a release, which has no validation split
+# A release has no validation split, so a share of its images is held out, and episodes are drawn from them.
+_HELD_OUT = 0.05
+_DRAWN_EPISODES = 100
+
 _EPISODE_TABLES = {"test": "episodes", "val": "val_episodes"}
 
 
@@ -37,24 +41,32 @@ class _Episode:
     query: Sequence[Sample]  # with their questions, which are the references
 
 
-_Judge = Callable[[_Episode, list[list[str]]], list[Any]]  # takes the episode's questions after each number of steps
+# A judge takes an episode and its candidates, which are its questions after each number of steps.
+_Judge = Callable[[_Episode, list[list[str]]], list[Any]]
 
 
 def train_and_val(context: Context) -> tuple[list[Sample], list[Sample]]:
-    """The training and validation samples. Without a validation split, a twentieth of the images is held out."""
-    if val := context.training_reader().read("val"):
+    """Return the training and validation samples. Without a validation split, a twentieth of the images is held out."""
+    val = context.training_reader().read("val")
+    if val:
         return context.samples, val
-    parts: tuple[list[Sample], list[Sample]] = [], []
+    train: list[Sample] = []
+    held_out: list[Sample] = []
     for sample in context.samples:
-        parts[seed_of("held out", sample.image_path) < _HELD_OUT * 2**32].append(sample)
-    return parts
+        if seed_of("held out", sample.image_path) < _HELD_OUT * 2**32:
+            held_out.append(sample)
+        else:
+            train.append(sample)
+    return train, held_out
 
 
 def _evenly_spread(episodes: Iterable[Any], count: int) -> list[Any]:
-    """`count` of the items, evenly spread; or all, for a count of 0."""
-    every = list(episodes)
-    count = min(count, len(every)) or len(every)
-    return [every[at * len(every) // count] for at in range(count)]
+    """Return `count` of the episodes, evenly spread. A count of 0 stands for all."""
+    all_episodes = list(episodes)
+    total = len(all_episodes)
+    if count == 0 or count > total:
+        count = total
+    return [all_episodes[index * total // count] for index in range(count)]
 
 
 def write_questions(
@@ -70,59 +82,114 @@ def write_questions(
 
     `key` tells this work from any other that may have been left unfinished for the same `out`.
     """
-    adaptation, manifest = context.settings.adaptation, context.manifest
-    episodes = _with_samples(manifest.episodes(split, limit=count or None), context, split, shuffle_images)
-    is_subset = 0 < count < manifest.table(_EPISODE_TABLES[split], columns=["episode"])["episode"].nunique()
-    label: dict[str, Any] = (SHUFFLED if shuffle_images else {}) | ({"subset": True} if is_subset else {})
-    label |= context.marks
-    any_way = {"episodes": 0, "at_once": 0} if hasattr(adaptation, "at_once") else {"episodes": 0}
-    work = [repr([*key, *SHUFFLED] if shuffle_images else key), msgspec.structs.replace(adaptation, **any_way)]
-    if context.inputs_digest:
-        work.append(context.inputs_digest)
-    if out.parent.resolve() != context.folder.resolve():  # another run may predict to the same file
-        work.append(str(context.folder.resolve()))
-    folder = out.with_name(f".{out.stem}-{_digest(work)}")
+    adaptation = context.settings.adaptation
+    episodes = _with_samples(context.manifest.episodes(split, limit=count or None), context, split, shuffle_images)
+    marks = _marks(context, split, count, shuffle_images)
+    folder = _work_folder(context, key, shuffle_images, out)
     at_once = processes.value_of_first(_at_once(generator, episodes[0]))
-    batches = ShrinkingBatches(at_once, "adapting to episodes")
-
-    def for_each(episodes: list[_Episode], name: str, steps: list[int] | None, judge: _Judge) -> list[list[Any]]:
-        def judged(chunk: Sequence[_Episode]) -> list[list[Any]]:
-            return list(map(judge, chunk, _candidates(generator, chunk, steps, context)))
-
-        def work(chunk: list[_Episode]) -> list[list[Any]]:
-            """Each episode's result, as the one line of its file."""
-            results = [[result] for some in batches.map(judged, chunk) for result in some]
-            if batches.size < at_once:
-                note_at_once(context, "adaptation", batches.size)
-            return results
-
-        def files_of(chunk: list[_Episode]) -> list[Path]:
-            return [folder / f"{name}-{one.number}-{_digest([one.number])}.jsonl" for one in chunk]
-
-        chunks = _chunks(episodes, at_once)
-        unit = " episodes" if at_once == 1 else f" chunks of {at_once} episodes"
-        found = resumable_map(work, chunks, list(map(files_of, chunks)), "Writing questions", unit)
-        return [result for [result] in found]
+    runner = _EpisodeRunner(generator, context, folder, at_once)
 
     steps = None
-    if (selection := getattr(adaptation, "selection", "fixed")) != "fixed":
-        label["selection"], steps = selection, sorted(range(adaptation.steps, 0, -adaptation.every)) or [0]
+    name = "test"
+    selection = getattr(adaptation, "selection", "fixed")
+    if selection != "fixed":
+        marks["selection"] = selection
+        steps = sorted(range(adaptation.steps, 0, -adaptation.every)) or [0]
         if selection == "validation":
-            ciders = for_each(_validation(context, count), "val", steps, _ciders)
-            steps = [steps[np.mean(ciders, axis=0).argmax()]]
-            log.info(f"The validation episodes choose {steps[0]} steps.")
+            ciders = runner.run(_validation(context, count), "val", steps, _ciders)
+            best_steps = steps[np.mean(ciders, axis=0).argmax()]
+            log.info(f"The validation episodes choose {best_steps} steps.")
+            steps = [best_steps]
+            # Another count of episodes has other validation episodes, which may choose other steps.
+            name = f"test-after-{best_steps}"
 
-    # Another count of episodes has other validation episodes, which may choose other steps.
-    name = f"test-after-{steps[0]}" if steps and selection == "validation" else "test"
-    asked = for_each(episodes, name, steps, _best)
+    questions_of_episodes = runner.run(episodes, name, steps, _best)
     if not processes.rank():
-        records = (
-            {"episode": episode.number, "question_id": one.question_id, "task": one.task, "question": question} | label
-            for episode, questions in zip(episodes, asked, strict=True)
-            for one, question in zip(episode.query, questions, strict=True)
-        )
-        write_lines(out, records)
+        write_lines(out, _predictions(episodes, questions_of_episodes, marks))
         shutil.rmtree(folder)
+
+
+class _EpisodeRunner:
+    """A runner gives the generator up to `at_once` episodes at a time, and keeps each episode's result in `folder`."""
+
+    def __init__(self, generator: QuestionGenerator, context: Context, folder: Path, at_once: int) -> None:
+        self._generator = generator
+        self._context = context
+        self._folder = folder
+        self._at_once = at_once
+        self._batches = ShrinkingBatches(at_once, "adapting to episodes")
+
+    def run(self, episodes: list[_Episode], name: str, steps: list[int] | None, judge: _Judge) -> list[list[Any]]:
+        """Return the judge's result for each episode. The names of the results' files begin with `name`."""
+
+        def judge_batch(batch: Sequence[_Episode]) -> list[list[Any]]:
+            candidates_of_episodes = _candidates(self._generator, batch, steps, self._context)
+            return list(map(judge, batch, candidates_of_episodes))
+
+        def work(chunk: list[_Episode]) -> list[list[Any]]:
+            """Return the lines of each episode's file. The episode's result is the only line."""
+            lines_of_files: list[list[Any]] = []
+            for results in self._batches.map(judge_batch, chunk):
+                lines_of_files += [[result] for result in results]
+            if self._batches.size < self._at_once:
+                note_at_once(self._context, "adaptation", self._batches.size)
+            return lines_of_files
+
+        def files_of(chunk: list[_Episode]) -> list[Path]:
+            return [self._folder / f"{name}-{episode.number}-{_digest([episode.number])}.jsonl" for episode in chunk]
+
+        chunks = _chunks(episodes, self._at_once)
+        files = [files_of(chunk) for chunk in chunks]
+        unit = " episodes" if self._at_once == 1 else f" chunks of {self._at_once} episodes"
+        stored_lines = resumable_map(work, chunks, files, "Writing questions", unit)
+        return [result for [result] in stored_lines]
+
+
+def _marks(context: Context, split: str, count: int, shuffle_images: bool) -> dict[str, Any]:
+    """Return the fields that go into every prediction, to say how it was made."""
+    marks: dict[str, Any] = {}
+    if shuffle_images:
+        marks.update(SHUFFLED)
+    if count > 0:
+        episode_rows = context.manifest.table(_EPISODE_TABLES[split], columns=["episode"])
+        if count < episode_rows["episode"].nunique():
+            marks["subset"] = True
+    marks.update(context.marks)
+    return marks
+
+
+def _work_folder(context: Context, key: list[Any], shuffle_images: bool, out: Path) -> Path:
+    """Return the hidden folder beside `out` in which the finished episodes wait.
+
+    Its name does not depend on the number of episodes, or on how many are adapted at once.
+    """
+    if shuffle_images:
+        key = [*key, *SHUFFLED]
+    adaptation = context.settings.adaptation
+    ignored_settings = {"episodes": 0}
+    if hasattr(adaptation, "at_once"):
+        ignored_settings["at_once"] = 0
+    identity = [repr(key), msgspec.structs.replace(adaptation, **ignored_settings)]
+    if context.inputs_digest:
+        identity.append(context.inputs_digest)
+    if out.parent.resolve() != context.folder.resolve():  # another run may predict to the same file
+        identity.append(str(context.folder.resolve()))
+    return out.with_name(f".{out.stem}-{_digest(identity)}")
+
+
+def _predictions(
+    episodes: list[_Episode], questions_of_episodes: list[list[str]], marks: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Yield a line of the predictions file for each query."""
+    for episode, questions in zip(episodes, questions_of_episodes, strict=True):
+        for sample, question in zip(episode.query, questions, strict=True):
+            yield {
+                "episode": episode.number,
+                "question_id": sample.question_id,
+                "task": sample.task,
+                "question": question,
+                **marks,
+            }
 
 
 def _digest(values: list[Any]) -> str:
@@ -130,75 +197,106 @@ def _digest(values: list[Any]) -> str:
 
 
 def _unasked(episode: _Episode) -> list[Sample]:
-    return [replace(one, question="") for one in episode.query]
+    """Return the episode's queries without their questions, as a generator gets them."""
+    return [replace(sample, question="") for sample in episode.query]
 
 
 def _at_once(generator: QuestionGenerator, example: _Episode) -> int:
-    """A subclass that generates in its own way gets one episode at a time."""
-    kind = type(generator)
-    is_plain = kind.generate is NetworkGenerator.generate and kind.generate_after is NetworkGenerator.generate_after
-    return cast(NetworkGenerator, generator).episodes_at_once(example.support, _unasked(example)) if is_plain else 1
+    """Return how many episodes like the example the generator gets together.
+
+    A generator gets one episode at a time, unless it generates exactly as `NetworkGenerator` does.
+    """
+    generator_class = type(generator)
+    if generator_class.generate is not NetworkGenerator.generate:
+        return 1
+    if generator_class.generate_after is not NetworkGenerator.generate_after:
+        return 1
+    return cast(NetworkGenerator, generator).episodes_at_once(example.support, _unasked(example))
 
 
 def _chunks(episodes: list[_Episode], most: int) -> list[list[_Episode]]:
-    """Neighbours whose supports are of one size."""
-    groups = (list(group) for _, group in groupby(episodes, lambda one: len(one.support)))
-    return [group[start : start + most] for group in groups for start in range(0, len(group), most)]
+    """Cut the episodes into chunks of at most `most` neighbours whose supports have the same size."""
+    chunks: list[list[_Episode]] = []
+    for _, group in groupby(episodes, lambda episode: len(episode.support)):
+        neighbours = list(group)
+        for start in range(0, len(neighbours), most):
+            chunks.append(neighbours[start : start + most])
+    return chunks
 
 
 def _candidates(
     generator: QuestionGenerator, chunk: Sequence[_Episode], steps: list[int] | None, context: Context
 ) -> list[list[list[str]]]:
-    """Each episode's questions after each number of steps; or, for None, just those of `generate`."""
+    """Return each episode's candidates: its questions after each number of steps.
+
+    If `steps` is None, an episode's only candidate is what `generate` writes.
+    """
     seed = context.seed + chunk[0].number
-    if len(chunk) > 1:
-        supports, after = [one.support for one in chunk], steps or [context.settings.adaptation.steps]
-        by_step = cast(NetworkGenerator, generator).generate_together(after, supports, list(map(_unasked, chunk)), seed)
-        return list(map(list, zip(*by_step, strict=True)))
-    given = chunk[0].support, _unasked(chunk[0]), seed
-    found = [generator.generate(*given)] if steps is None else list(generator.generate_after(steps, *given))
-    if any(len(texts) != len(chunk[0].query) or not all(isinstance(one, str) for one in texts) for texts in found):
-        raise CvbError(f"{type(generator).__name__}.generate must return one string for each query.")
-    return [found]
+    if len(chunk) == 1:
+        return [_candidates_of_episode(generator, chunk[0], steps, seed)]
+    supports = [episode.support for episode in chunk]
+    queries = [_unasked(episode) for episode in chunk]
+    steps = steps or [context.settings.adaptation.steps]
+    by_step = cast(NetworkGenerator, generator).generate_together(steps, supports, queries, seed)
+    by_episode = zip(*by_step, strict=True)
+    return [list(candidates) for candidates in by_episode]
 
 
-def _ciders(episode: _Episode, found: list[list[str]]) -> list[float]:
-    return [_cider(questions, episode) for questions in found]
+def _candidates_of_episode(
+    generator: QuestionGenerator, episode: _Episode, steps: list[int] | None, seed: int
+) -> list[list[str]]:
+    """Return one episode's candidates. They are checked, because the generator may be the user's."""
+    query = _unasked(episode)
+    if steps is None:
+        candidates = [generator.generate(episode.support, query, seed)]
+    else:
+        candidates = list(generator.generate_after(steps, episode.support, query, seed))
+    for questions in candidates:
+        if len(questions) != len(episode.query) or not all(isinstance(question, str) for question in questions):
+            raise CvbError(f"{type(generator).__name__}.generate must return one string for each query.")
+    return candidates
 
 
-def _best(episode: _Episode, found: list[list[str]]) -> list[str]:
-    """The candidate with the best CIDEr, or the earliest of equals. Only `best-test-cider` has more than one."""
-    return max(found, key=lambda questions: _cider(questions, episode)) if found[1:] else list(found[0])
+def _ciders(episode: _Episode, candidates: list[list[str]]) -> list[float]:
+    return [_cider(questions, episode) for questions in candidates]
+
+
+def _best(episode: _Episode, candidates: list[list[str]]) -> list[str]:
+    """Return the candidate with the best CIDEr, or the earliest of equals. Only `best-test-cider` has several."""
+    if len(candidates) > 1:
+        return max(candidates, key=lambda questions: _cider(questions, episode))
+    return list(candidates[0])
 
 
 def _cider(questions: list[str], episode: _Episode) -> float:
-    return cider(questions, [one.question for one in episode.query])
+    return cider(questions, [sample.question for sample in episode.query])
 
 
 def _with_samples(episodes: Iterable[Episode], context: Context, split: str, shuffle_images: bool) -> list[_Episode]:
-    """Each episode with its support and queries as samples. The control shuffles the images of both."""
+    """Return each episode with its support and queries as samples. The control shuffles the images of both."""
     samples = context.reader.read(split)
     if shuffle_images:
-        samples = list(map(image_shuffler(samples), samples))
-    by_id = {(one.task, one.question_id): one for one in samples}
-    return [
-        _Episode(
-            episode.number,
-            *(
-                [by_id[key] for key in zip(rows["task"], rows["question_id"], strict=True)]
-                for rows in (episode.support, episode.query)
-            ),
-        )
-        for episode in episodes
-    ]
+        with_other_image = image_shuffler(samples)
+        samples = [with_other_image(sample) for sample in samples]
+    by_id = {(sample.task, sample.question_id): sample for sample in samples}
+
+    def samples_of(rows: pd.DataFrame) -> list[Sample]:
+        return [by_id[key] for key in zip(rows["task"], rows["question_id"], strict=True)]
+
+    return [_Episode(episode.number, samples_of(episode.support), samples_of(episode.query)) for episode in episodes]
 
 
 def _validation(context: Context, count: int) -> list[_Episode]:
-    """The manifest's validation episodes, or some that are drawn from the held-out samples."""
+    """Return the manifest's validation episodes. If it has none, they are drawn from the held-out samples."""
     if "val_episodes.parquet" in context.manifest.metadata["files"]:
         return _with_samples(context.manifest.episodes("val", limit=count or None), context, "val", False)
-    samples, rng = train_and_val(replace(context, training_reader=lambda: context.reader))[1], random.Random(0)
-    sampler = TaskSampler(samples)
-    drawn = (sampler.draw(context.settings.tasks, rng) for _ in range(_DRAWN_EPISODES))
-    episodes = (_Episode(number, *([samples[at] for at in part] for part in task)) for number, task in enumerate(drawn))
+    _, held_out = train_and_val(replace(context, training_reader=lambda: context.reader))
+    rng = random.Random(0)
+    sampler = TaskSampler(held_out)
+    episodes: list[_Episode] = []
+    for number in range(_DRAWN_EPISODES):
+        support_indices, query_indices = sampler.draw(context.settings.tasks, rng)
+        support = [held_out[index] for index in support_indices]
+        query = [held_out[index] for index in query_indices]
+        episodes.append(_Episode(number, support, query))
     return _evenly_spread(episodes, count)

@@ -1,4 +1,4 @@
-"""The few-shot methods. Each of the paper's is a network and a trainer."""
+"""The few-shot methods. Each method of the paper is a network and a trainer."""
 
 from reference_models.fewshot.generators.nearest import Nearest
 from reference_models.fewshot.generators.network import NetworkGenerator, Trainer
@@ -16,6 +16,7 @@ from reference_models.interfaces.question_generator import QuestionGenerator
 
 
 def _generator(network: type[VqgNetwork], trainer: Trainer) -> type[QuestionGenerator]:
+    """Return a subclass of `NetworkGenerator` that trains this network with this trainer."""
     members = {"network_class": network, "trainer": trainer, "__module__": __name__}
     return type(f"{network.__name__}Generator", (NetworkGenerator,), members)
 

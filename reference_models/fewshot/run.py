@@ -31,12 +31,24 @@ _TRAINING = "training"  # the folder of `fit`, within the run's
 
 
 def set_up(method: str | type | None, model: str | type | None, manifest: Manifest) -> Setup:
-    """Find the generator. With a `method` of None it is the `model`, and must need no training."""
+    """Find the generator, and return it with the type of its settings.
+
+    If `method` is None, `model` names the generator, which must then need no training.
+    """
     model, implied = split_hub_name(model)
-    given, kind = (model, "model") if method is None else (method, "method")
-    unknown = f"{getattr(given, '__name__', given)!r} is no {kind} for asking questions, as {manifest.name} needs"
-    untrained = {name: cls for name, cls in METHODS.items() if cls.fit is QuestionGenerator.fit}
-    generator = find(given, QuestionGenerator, untrained if method is None else METHODS, unknown)
+    choice: Any
+    if method is None:
+        choice = model
+        role = "model"
+        shipped = {name: cls for name, cls in METHODS.items() if cls.fit is QuestionGenerator.fit}
+    else:
+        choice = method
+        role = "method"
+        shipped = METHODS
+    choice_name = getattr(choice, "__name__", choice)
+    unknown_message = f"{choice_name!r} is no {role} for asking questions, as {manifest.name} needs"
+    generator = find(choice, QuestionGenerator, shipped, unknown_message)
+
     if method is None and generator.overrides(QuestionGenerator, "fit"):
         raise CvbError(f"{generator.name} has a `fit`, so it must be trained. Use `cvb train`.")
     if method is not None and model is not None and str(model).strip().lower() != generator.cls._model_name:
@@ -60,53 +72,73 @@ def plan(
     split: str,
     version_1: bool,
 ) -> tuple[Settings, list[str], list[str]]:
-    """The settings, the names of those that are not the preset's, and an empty task order."""
-    cls, name, first = setup.method.cls, setup.method.parent, next(manifest.episodes(split))
+    """Return the settings, the names of those that are not the preset's, and an empty task order."""
+    cls = setup.method.cls
+    name = setup.method.parent
+    first_episode = next(manifest.episodes(split))
     if order is not None:
         raise CvbError(f"--order is for continual methods, as is --tasks. {setup.method.name} runs on whole episodes.")
     if "tasks" in setup.settings_type.__struct_fields__:
-        changes = {"tasks.ways": len(first.tasks), "tasks.shots": len(first.support) // len(first.tasks), **changes}
+        ways = len(first_episode.tasks)
+        shots = len(first_episode.support) // ways
+        changes = {"tasks.ways": ways, "tasks.shots": shots, **changes}
     if not issubclass(cls, NetworkGenerator):
         return _resolve(setup, preset, changes, False, ["few-shot"]), sorted(changes), []
     if has_own(manifest) and not cls.network_class.trains_backbone:
         changes = {"features.backbone": OWN, **changes}
+
+    # Some of the preset's values depend on `model.given`, so that setting is resolved first.
     resolve = partial(_resolve, setup, preset, changes, version_1)
-    if (given := resolve([name]).model.given) not in cls.network_class.accepts:
+    side_information = resolve([name]).model.given
+    if side_information not in cls.network_class.accepts:
         raise CvbError(f'{setup.method.name} takes only model.given = "{cls.network_class.accepts[0]}".')
-    return resolve([name, f"meta {given}" if cls.trainer is meta_train else f"{name} {given}"]), sorted(changes), []
+    condition = f"meta {side_information}" if cls.trainer is meta_train else f"{name} {side_information}"
+    return resolve([name, condition]), sorted(changes), []
 
 
 def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], version_1: bool, conditions: list[str]) -> Settings:
-    folders = [f"{presets.VERSION_1}/fewshot" if version_1 else setup.method.cls._presets]
+    """Return the preset's settings with the changes. `conditions` name the preset's `when` tables that apply."""
+    folder = f"{presets.VERSION_1}/fewshot" if version_1 else setup.method.cls._presets
+    folders = [folder] if folder else []
     defaults = setup.method.default_settings()
-    return presets.resolve(list(filter(None, folders)), preset, conditions, defaults, changes, setup.settings_type)
+    return presets.resolve(folders, preset, conditions, defaults, changes, setup.settings_type)
 
 
 def feature_settings(
     model: str | type | None, manifest: Manifest, preset: str, changes: Mapping[str, Any], own: bool
 ) -> FeatureSettings:
-    """What `cvb features` extracts for a generator; by default, for FS-VQG."""
-    name = next((name for name, cls in METHODS.items() if cls._model_name == model), model)
-    setup = set_up(name or "meta-fsvqg", None, manifest)
-    if "features" not in setup.method.sections("model") or (own and not issubclass(setup.method.cls, NetworkGenerator)):
-        raise CvbError(f"{setup.method.name} reads no {'region features' if own else 'features, but the images'}.")
-    changes = {**changes, **({"features.backbone": OWN} if own else {})}
+    """Return the settings of the features that `cvb features` extracts for a generator, by default for FS-VQG."""
+    methods_on_model = [name for name, cls in METHODS.items() if cls._model_name == model]
+    method = methods_on_model[0] if methods_on_model else model
+    setup = set_up(method or "meta-fsvqg", None, manifest)
+    reads_features = "features" in setup.method.sections("model")
+    if own:
+        if not reads_features or not issubclass(setup.method.cls, NetworkGenerator):
+            raise CvbError(f"{setup.method.name} reads no region features.")
+        changes = {**changes, "features.backbone": OWN}
+    elif not reads_features:
+        raise CvbError(f"{setup.method.name} reads no features, but the images.")
     return _resolve(setup, preset, changes, False, [setup.method.parent]).features.for_store()
 
 
 def check(setup: Setup, manifest: Manifest, settings: Settings) -> None:
-    """`plan` has checked everything."""
+    """Do nothing, because `plan` has checked everything."""
 
 
 def images_needed(record: Record, manifest: Manifest, split: str) -> list[str] | None:
-    """The paths of the images that predicting on a split opens; None for all, if it may use validation episodes."""
+    """Return the paths of the images that predicting on a split opens.
+
+    None stands for all images. It is returned for a run that may use validation episodes.
+    """
     if "tasks" in record.settings:
         return None
     return manifest.table(split, columns=["image_path"])["image_path"].tolist()
 
 
 def train(setup: Setup, record: Record, context: Context, stage_zero: bool = False) -> None:
-    if not (out := context.folder / PREDICTIONS_FILE).exists():
+    """Fit the generator and write the run's predictions, unless the run has them already."""
+    out = context.folder / PREDICTIONS_FILE
+    if not out.exists():
         predict(setup, record, context, record.split, None, False, out)
         monitor().scores(1, [out], context.manifest)
 
@@ -115,6 +147,7 @@ evaluate = train  # `set_up` has made sure that there is nothing to fit
 
 
 def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:
+    """Return the run's settings with the changes, which must lie in `adaptation` or only spare memory."""
     if stage is not None:
         raise CvbError(f"--stage is for continual methods, and {record.method} has none.")
     return presets.amend(record.settings, changes, "adaptation", setup.settings_type, memory_settings(record.method))
@@ -123,7 +156,9 @@ def prediction_settings(setup: Setup, record: Record, stage: int | None, changes
 def predict(
     setup: Setup, record: Record, context: Context, split: str, stage: None, shuffle_images: bool, out: Path
 ) -> None:
-    generator, folder = build_model(setup.method.cls, context), context.folder / _TRAINING
+    """Write the generator's questions for a split to `out`. A generator with a `fit` is first loaded, or fitted."""
+    generator = build_model(setup.method.cls, context)
+    folder = context.folder / _TRAINING
     with processes.main_first():
         if setup.method.overrides(QuestionGenerator, "fit") and not generator.load(folder):
             if not context.is_training and not (context.folder / PREDICTIONS_FILE).exists():
@@ -133,6 +168,7 @@ def predict(
                 generator.fit(*train_and_val(context), folder)
         if context.is_training and folder.exists():
             write_losses(context.folder)
-    key = [context.manifest.fingerprint, split, *(file.stat().st_mtime_ns for file in folder.glob("*.safetensors"))]
+    key: list[Any] = [context.manifest.fingerprint, split]
+    key += [file.stat().st_mtime_ns for file in folder.glob("*.safetensors")]
     count = record.limit or context.settings.adaptation.episodes
     write_questions(generator, context, split, count, shuffle_images, key, out)

@@ -17,9 +17,9 @@ class FeatureMaps(Section, frozen=True):
     batch_size: Positive
 
     def for_store(self) -> FeatureSettings:
-        """A map is stored as any other regions are."""
+        """Return the settings of the feature store. A map's cells are stored as any other regions are."""
         is_timm = self.backbone not in (grid.NAME, OWN) and not self.backbone.startswith(siglip.PREFIX)
-        detector = backbone.PREFIX * is_timm + self.backbone
+        detector = backbone.PREFIX + self.backbone if is_timm else self.backbone
         return FeatureSettings(detector, self.side, self.cells, 1.0, self.batch_size, "")
 
 
@@ -61,7 +61,7 @@ class Pretraining(Section, frozen=True):
 
 
 class Adaptation(Section, frozen=True):
-    """For a generator that takes steps on the support."""
+    """The section `adaptation` of a generator that takes steps on the support."""
 
     steps: Count = 21
     rate: NonNegative = 1e-3

@@ -1,4 +1,4 @@
-"""Samples as the few-shot networks' tensors."""
+"""Turns samples into the tensors that the few-shot networks read."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from reference_models.devices.runtime import to_device
 from reference_models.fewshot.data.tasks import TaskSampler
 from reference_models.fewshot.data.vocabulary import ANSWER_LENGTH, Vocabularies
 
-ImageLoader = Callable[[Sequence[Sample]], Tensor]  # gives their feature maps, or their pixels
+ImageLoader = Callable[[Sequence[Sample]], Tensor]  # gives the samples' feature maps, or their pixels
 
 
 class Batch(NamedTuple):
@@ -24,28 +24,30 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    """Encodes samples' texts once. Their images are loaded for each batch."""
+    """Examples are samples whose texts have been encoded once. Their images are loaded for each batch."""
 
     def __init__(self, samples: Sequence[Sample], vocabularies: Vocabularies, images: ImageLoader, length: int) -> None:
-        self._samples, self._images, self.tasks = samples, images, TaskSampler(samples)
-        answers, distinct = pd.Series([one.answer for one in samples], dtype="str").factorize()
-        self._tensors = (
-            vocabularies.answer_words.ids(distinct.tolist(), ANSWER_LENGTH)[answers],
-            vocabularies.answer_classes(distinct)[answers],
-            torch.tensor(pd.Index(vocabularies.categories).get_indexer([one.task for one in samples])),
-            vocabularies.question_words.ids([one.question for one in samples], length),
-        )
+        self._samples = samples
+        self._images = images
+        self.tasks = TaskSampler(samples)
+        answer_codes, distinct_answers = pd.Series([sample.answer for sample in samples], dtype="str").factorize()
+        answers = vocabularies.answer_words.ids(distinct_answers.tolist(), ANSWER_LENGTH)[answer_codes]
+        answer_classes = vocabularies.answer_classes(distinct_answers)[answer_codes]
+        categories = torch.tensor(pd.Index(vocabularies.categories).get_indexer([sample.task for sample in samples]))
+        questions = vocabularies.question_words.ids([sample.question for sample in samples], length)
+        self._tensors = (answers, answer_classes, categories, questions)  # in the order of a `Batch`
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def batch(self, indices: Sequence[int] | None = None) -> Batch:
-        """These samples, or all, on the device."""
+        """Return the samples with these indices, or all samples, as a batch on the device."""
         indices = list(range(len(self)) if indices is None else indices)
-        images = to_device(self._images([self._samples[at] for at in indices]))
+        samples = [self._samples[index] for index in indices]
+        images = to_device(self._images(samples))
         return Batch(images.float(), *(to_device(tensor[indices]) for tensor in self._tensors))
 
     def stacked(self, groups: Sequence[Sequence[int]]) -> Batch:
-        """Batches of one size as one, with a first axis for the groups."""
-        whole = self.batch([at for group in groups for at in group])
-        return Batch._make(part.unflatten(0, (len(groups), -1)) for part in whole)
+        """Return groups of indices as one batch, with a first axis for the groups. All groups have the same size."""
+        flat_batch = self.batch([index for group in groups for index in group])
+        return Batch._make(tensor.unflatten(0, (len(groups), -1)) for tensor in flat_batch)

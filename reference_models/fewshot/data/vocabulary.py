@@ -7,7 +7,6 @@ own support. So no other episode's support, where the same question may be a que
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import takewhile
 
 import msgspec
 import numpy as np
@@ -26,37 +25,49 @@ _ANSWER_CLASSES = 2000
 
 
 class Vocabulary(msgspec.Struct, frozen=True, dict=True):
+    """A vocabulary lists the markers, the words and then the spare entries. An entry's position is its id."""
+
     words: list[str]
     spare: int = 0  # how many of the last ids are spare
 
     @classmethod
     def of(cls, words: Iterable[str], spare: int = 0) -> "Vocabulary":
-        return cls([*_MARKERS, *sorted(set(words) - set(_MARKERS)), *[_SPARE] * spare], spare)
+        """Return the vocabulary of the distinct words, in sorted order, with `spare` spare ids."""
+        distinct_words = sorted(set(words) - set(_MARKERS))
+        return cls(_MARKERS + distinct_words + [_SPARE] * spare, spare)
 
     def __len__(self) -> int:
         return len(self.words)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {word: at for at, word in enumerate(self.words) if word not in _MARKERS}
+        return {word: word_id for word_id, word in enumerate(self.words) if word not in _MARKERS}
 
     def filled_with(self, words: Iterable[str]) -> "Vocabulary":
-        """The vocabulary with those of the words that it lacks in its spare ids."""
+        """Return a vocabulary whose spare ids hold those of the words that this vocabulary lacks."""
         return Vocabulary(_filled(self.words, self.spare, words, self._ids), self.spare)
 
     def ids(self, texts: Sequence[str], length: int) -> Tensor:
-        """The texts' word ids, as (texts, length). A text that is too long loses its end."""
+        """Return the texts' word ids, as (texts, length). A text that is too long loses its end."""
         rows = np.full((len(texts), length), PAD)
         for row, text in zip(rows, texts, strict=True):
-            ids = [START, *(self._ids.get(word, UNKNOWN) for word in tokenise(text)), END][:length]
+            word_ids = [self._ids.get(word, UNKNOWN) for word in tokenise(text)]
+            ids = [START, *word_ids, END][:length]
             row[: len(ids)] = ids
         return torch.from_numpy(rows)
 
     def text(self, ids: Iterable[int]) -> str:
-        return " ".join(self.words[at] for at in takewhile(lambda at: at != END, ids) if at not in (PAD, START))
+        """Return the words of the ids before the first END, without padding and without START."""
+        words: list[str] = []
+        for word_id in ids:
+            if word_id == END:
+                break
+            if word_id not in (PAD, START):
+                words.append(self.words[word_id])
+        return " ".join(words)
 
     def table(self, width: int, bert: str) -> nn.Embedding:
-        """Word embeddings to be learnt; or, if `bert` names a model, that model's frozen ones."""
+        """Return word embeddings to be learnt; or, if `bert` names a model, that model's frozen embeddings."""
         if not bert:
             return nn.Embedding(len(self), width)
         return FrozenWords(self, BertWords(bert).embed(self.words))
@@ -70,11 +81,13 @@ class FrozenWords(nn.Embedding):
         self.vocabulary = vocabulary
 
     def weight_for(self, filled: Vocabulary, bert: BertWords) -> Tensor:
-        """The table for the vocabulary as an episode has filled it."""
+        """Return the table of embeddings for the vocabulary as an episode has filled it."""
         weight = self.weight.clone()
-        new = [at for at in range(len(filled) - filled.spare, len(filled)) if filled.words[at] != _SPARE]
-        if new:
-            weight[new] = bert.embed([filled.words[at] for at in new]).to(weight)
+        spare_ids = range(len(filled) - filled.spare, len(filled))
+        new_ids = [word_id for word_id in spare_ids if filled.words[word_id] != _SPARE]
+        if new_ids:
+            new_words = [filled.words[word_id] for word_id in new_ids]
+            weight[new_ids] = bert.embed(new_words).to(weight)
         return weight
 
 
@@ -95,18 +108,22 @@ class Vocabularies(msgspec.Struct, frozen=True):
         least_count: int = 1,
         spare: int = 0,
     ) -> "Vocabularies":
-        """The vocabularies of the training rows, each with `spare` more ids."""
+        """Return the vocabularies of the training rows, each with `spare` more ids.
+
+        A question's word must occur `least_count` times. Every word of an answer is a question word too.
+        """
         counts = Counter(_words(questions))
         answer_words = set(_words(set(answers)))
+        frequent_words = {word for word, count in counts.items() if count >= least_count}
         return cls(
-            Vocabulary.of(answer_words | {word for word, count in counts.items() if count >= least_count}, spare),
+            Vocabulary.of(answer_words | frequent_words, spare),
             Vocabulary.of(answer_words, spare),
             _most_frequent_first(answers)[:_ANSWER_CLASSES] + [_SPARE] * spare,
             list(categories),
         )
 
     def with_support(self, questions: Sequence[str], answers: Sequence[str]) -> "Vocabularies":
-        """The vocabularies of one episode, whose support has these questions and answers."""
+        """Return the vocabularies of one episode, whose support has these questions and answers."""
         return Vocabularies(
             self.question_words.filled_with(_words([*questions, *answers])),
             self.answer_words.filled_with(_words(answers)),
@@ -115,7 +132,7 @@ class Vocabularies(msgspec.Struct, frozen=True):
         )
 
     def answer_classes(self, answers: Iterable[str]) -> Tensor:
-        """Each answer's class. Class 0 stands for every answer that has none of its own."""
+        """Return each answer's class. Class 0 stands for every answer that has no class of its own."""
         classes = {answer: number for number, answer in enumerate(self.answers, 1) if answer != _SPARE}
         return torch.tensor([classes.get(answer, 0) for answer in answers], dtype=torch.long)
 
@@ -130,6 +147,8 @@ def _most_frequent_first(items: Iterable[str]) -> list[str]:
 
 
 def _filled(entries: list[str], spare: int, items: Iterable[str], known: Collection[str]) -> list[str]:
-    """The entries, with the most frequent of the items that are not `known` in place of the last `spare`."""
-    new = _most_frequent_first(item for item in items if item not in known)[:spare]
-    return entries[: len(entries) - spare] + new + [_SPARE] * (spare - len(new))
+    """Return the entries, with the most frequent of the items that are not `known` in place of the last `spare`."""
+    fixed_entries = entries[: len(entries) - spare]
+    new_entries = _most_frequent_first(item for item in items if item not in known)[:spare]
+    still_spare = spare - len(new_entries)
+    return fixed_entries + new_entries + [_SPARE] * still_spare

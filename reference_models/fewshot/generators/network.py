@@ -38,7 +38,7 @@ _IMAGES_KEPT = 4096  # as pixels, for a network that trains its backbone
 
 
 class NetworkGenerator(QuestionGenerator):
-    """A subclass names a network and its trainer."""
+    """This generator trains a network, and tunes it on each support. A subclass names the network and its trainer."""
 
     network_class: ClassVar[type[VqgNetwork]]
     trainer: ClassVar[Trainer]
@@ -50,7 +50,8 @@ class NetworkGenerator(QuestionGenerator):
     network: VqgNetwork  # made by `fit` or `load`
 
     def __init__(self, settings: sections.NetworkSettings, context: Context) -> None:
-        self._settings, self._context = settings, context
+        self._settings = settings
+        self._context = context
         self._images, self._encoder = self._image_loader()
 
     @classmethod
@@ -59,7 +60,8 @@ class NetworkGenerator(QuestionGenerator):
 
     def fit(self, train: Sequence[Sample], val: Sequence[Sample], folder: Path) -> None:
         context = self._context
-        self._build(context.stored(VOCABULARY_FILE, Vocabularies, lambda: self._vocabularies_of(train)))
+        vocabularies = context.stored(VOCABULARY_FILE, Vocabularies, lambda: self._vocabularies_of(train))
+        self._build(vocabularies)
         monitor().trains(self.network)
         training = self._examples(train, self._vocabularies)
         held_out = self._examples(val, self._vocabularies)
@@ -84,34 +86,38 @@ class NetworkGenerator(QuestionGenerator):
     def generate_after(
         self, steps: Sequence[int], support: Sequence[Sample], query: Sequence[Sample], seed: int
     ) -> Iterator[list[str]]:
-        """A copy of the network takes Adam steps on the whole support, and then decodes by beam search."""
+        """Return the questions after each number of steps.
+
+        A copy of the network takes Adam steps on the whole support, and then decodes by beam search.
+        """
         return (questions for [questions] in self.generate_together(steps, [support], [query], seed))
 
     def generate_together(
         self, steps: Sequence[int], supports: Sequence[Sequence[Sample]], queries: Sequence[Sequence[Sample]], seed: int
     ) -> Iterator[list[list[str]]]:
-        """As `generate_after`, for several episodes whose supports are of one size. `seed` is the first one's."""
-        vocabularies = [
-            self._vocabularies.with_support([one.question for one in support], [one.answer for one in support])
-            for support in supports
+        """Do as `generate_after` does, for several episodes whose supports have the same size.
+
+        Each item of the result has every episode's questions after one number of steps. `seed` is the first episode's.
+        """
+        episode_vocabularies = [self._vocabularies_with(support) for support in supports]
+        stacked_supports = self._stacked(supports, episode_vocabularies)
+        query_loaders = [
+            self._examples(query, vocabularies).batch
+            for query, vocabularies in zip(queries, episode_vocabularies, strict=True)
         ]
-        batches = [self._examples(support, own).batch() for support, own in zip(supports, vocabularies, strict=True)]
-        stacked = Batch._make(torch.stack(parts) for parts in zip(*batches, strict=True))
-        del batches  # so that the images are on the device only once
-        loaders = [self._examples(query, own).batch for query, own in zip(queries, vocabularies, strict=True)]
         adaptation = self._context.settings.adaptation
         seed_at = partial(seed_of, self._context.seed, seed - self._context.seed)
         length = self._settings.length
         with gpu.tf32():
-            frozen = self._frozen_words(vocabularies)
-            found = list(adapt_and_decode(self.network, stacked, loaders, adaptation, steps, length, seed_at, frozen))
-        return (
-            [list(map(own.question_words.text, ids.tolist())) for ids, own in zip(its, vocabularies, strict=True)]
-            for its in found
-        )
+            frozen_words = self._frozen_words(episode_vocabularies)
+            decoding = adapt_and_decode(
+                self.network, stacked_supports, query_loaders, adaptation, steps, length, seed_at, frozen_words
+            )
+            ids_by_step = list(decoding)
+        return (_questions(episode_ids, episode_vocabularies) for episode_ids in ids_by_step)
 
     def episodes_at_once(self, support: Sequence[Sample], query: Sequence[Sample]) -> int:
-        """How many episodes like this one to adapt together. With a backbone to train, one fills a GPU."""
+        """Return how many episodes like this one to adapt together. With a backbone to train, one fills a GPU."""
 
         def trial(count: int) -> None:
             self.generate_together([2], [support] * count, [query] * count, self._context.seed)
@@ -121,9 +127,11 @@ class NetworkGenerator(QuestionGenerator):
         return chosen_at_once(self._context, "adaptation", partial(gpu.how_many_fit, trial))
 
     def _build(self, vocabularies: Vocabularies) -> None:
-        new = sorted(set(self._context.manifest.tasks) - set(vocabularies.categories))
-        if new and self._settings.given != "answer":
-            raise CvbError(f"The run has no embedding for the categories {', '.join(new)}. Train on this manifest.")
+        """Make the network for these vocabularies, with its first weights."""
+        new_categories = sorted(set(self._context.manifest.tasks) - set(vocabularies.categories))
+        if new_categories and self._settings.given != "answer":
+            names = ", ".join(new_categories)
+            raise CvbError(f"The run has no embedding for the categories {names}. Train on this manifest.")
         torch.manual_seed(seed_of(self._context.seed, "model"))
         self._vocabularies = vocabularies
         self.network = self.network_class(self._settings, vocabularies, self._encoder).to(device())
@@ -131,22 +139,43 @@ class NetworkGenerator(QuestionGenerator):
     def _examples(self, samples: Sequence[Sample], vocabularies: Vocabularies) -> Examples:
         return Examples(samples, vocabularies, self._images, self._settings.length)
 
+    def _stacked(self, supports: Sequence[Sequence[Sample]], episode_vocabularies: Sequence[Vocabularies]) -> Batch:
+        """Return the supports as one batch, with a first axis for the episodes.
+
+        The single batches end with this call, so that the images stay on the device only once.
+        """
+        batches = [
+            self._examples(support, vocabularies).batch()
+            for support, vocabularies in zip(supports, episode_vocabularies, strict=True)
+        ]
+        tensors_by_field = zip(*batches, strict=True)
+        return Batch._make(torch.stack(tensors) for tensors in tensors_by_field)
+
     def _vocabularies_of(self, train: Sequence[Sample]) -> Vocabularies:
-        """The words of the training samples, and spare ids for the new words of one episode's support."""
+        """Return the training samples' vocabularies, with spare ids for the new words of one episode's support."""
         manifest = self._context.manifest
-        spare = self._settings.support_words * len(next(manifest.episodes()).support)
-        questions = [one.question for one in train]
-        answers = [one.answer for one in train]
+        support_size = len(next(manifest.episodes()).support)
+        spare = self._settings.support_words * support_size
+        questions = [sample.question for sample in train]
+        answers = [sample.answer for sample in train]
         return Vocabularies.of(questions, answers, manifest.tasks, self._settings.least_count, spare)
 
+    def _vocabularies_with(self, support: Sequence[Sample]) -> Vocabularies:
+        """Return the vocabularies of an episode, whose spare ids hold the new words of its support."""
+        questions = [sample.question for sample in support]
+        answers = [sample.answer for sample in support]
+        return self._vocabularies.with_support(questions, answers)
+
     def _frozen_words(self, episodes: Sequence[Vocabularies]) -> Stacked:
-        """Each episode's tables of pretrained word embeddings, by their names in the network."""
+        """Return each episode's tables of pretrained word embeddings, by their names in the network."""
         tables = {}
         for name, module in self.network.named_modules():
             if isinstance(module, FrozenWords) and module.vocabulary.spare:
-                is_for_answers = module.vocabulary is self._vocabularies.answer_words
-                filled = [own.answer_words if is_for_answers else own.question_words for own in episodes]
-                tables[f"{name}.weight"] = torch.stack([module.weight_for(one, self._bert) for one in filled])
+                if module.vocabulary is self._vocabularies.answer_words:
+                    filled = [vocabularies.answer_words for vocabularies in episodes]
+                else:
+                    filled = [vocabularies.question_words for vocabularies in episodes]
+                tables[f"{name}.weight"] = torch.stack([module.weight_for(words, self._bert) for words in filled])
         return tables
 
     @cached_property
@@ -154,11 +183,20 @@ class NetworkGenerator(QuestionGenerator):
         return BertWords(self._settings.words)
 
     def _image_loader(self) -> tuple[ImageLoader, int | Backbone]:
-        """A function from samples to their feature maps, and the maps' width; or to their pixels, and a backbone."""
-        context, maps = self._context, self._context.settings.features
+        """Return a function from samples to their feature maps, and the maps' width.
+
+        For a network that trains its backbone, return a function from samples to their pixels, and the backbone.
+        """
+        context = self._context
+        maps = context.settings.features
         if not self.network_class.trains_backbone:
             store = context.features
-            return lambda samples: torch.from_numpy(store.maps([one.photo for one in samples])), store.width
+
+            def load_maps(samples: Sequence[Sample]) -> torch.Tensor:
+                return torch.from_numpy(store.maps([sample.photo for sample in samples]))
+
+            return load_maps, store.width
+
         if maps.backbone.startswith(siglip.PREFIX):
             raise CvbError("SelfSup trains its backbone, so features.backbone must be a timm model, and not a SigLIP.")
         torch.manual_seed(seed_of(context.seed, "backbone"))
@@ -166,8 +204,19 @@ class NetworkGenerator(QuestionGenerator):
 
         @lru_cache(_IMAGES_KEPT)
         def pixels(path: str | None, is_usable: bool) -> torch.Tensor:
-            return backbone.pixels(
-                Sample("", "", image_path=path, manifest=context.manifest if is_usable else None).image()
-            )
+            manifest = context.manifest if is_usable else None
+            image = Sample("", "", image_path=path, manifest=manifest).image()
+            return backbone.pixels(image)
 
-        return lambda samples: torch.stack([pixels(one.image_path, bool(one.manifest)) for one in samples]), backbone
+        def load_pixels(samples: Sequence[Sample]) -> torch.Tensor:
+            return torch.stack([pixels(sample.image_path, bool(sample.manifest)) for sample in samples])
+
+        return load_pixels, backbone
+
+
+def _questions(episode_ids: Sequence[torch.Tensor], episode_vocabularies: Sequence[Vocabularies]) -> list[list[str]]:
+    """Return each episode's questions as texts, from its (queries, length) ids and its own vocabularies."""
+    questions: list[list[str]] = []
+    for ids, vocabularies in zip(episode_ids, episode_vocabularies, strict=True):
+        questions.append([vocabularies.question_words.text(row) for row in ids.tolist()])
+    return questions

@@ -21,37 +21,58 @@ class PromptedVlm(QuestionGenerator):
         example_images: bool
         batch_size: Positive
 
-    _presets = _model_name = "vlm"
+    _presets = "vlm"
+    _model_name = "vlm"
 
     def __init__(self, settings: Settings, context: Context) -> None:
-        self._settings, (self._chat, network) = settings, load(settings, context)
-        self._network, self._images = network.to(device()), ImageCache()
+        self._settings = settings
+        self._chat, network = load(settings, context)
+        self._network = network.to(device())
+        self._images = ImageCache()
         self._batches = ShrinkingBatches(settings.batch_size, "writing questions")
 
     def generate(self, support: Sequence[Sample], query: Sequence[Sample], seed: int) -> list[str]:
-        settings = self._settings
         shuffled = random.Random(seed).sample(support, len(support))
-        examples = {
-            task: [
-                Turn(self._request(one), one.image() if settings.example_images else None, one.question)
-                for one in [one for one in shuffled if one.task == task or settings.given == "answer"][: settings.shots]
-            ]
-            for task in {one.task for one in query}
-        }
+        tasks = {sample.task for sample in query}
+        examples = {task: self._example_turns(shuffled, task) for task in tasks}
 
-        def ask(some: Sequence[Sample]) -> list[str]:
-            conversations = [[*examples[one.task], Turn(self._request(one), one.image())] for one in some]
+        def ask(batch: Sequence[Sample]) -> list[str]:
+            conversations: list[list[Turn]] = []
+            for sample in batch:
+                last_turn = Turn(self._request(sample), sample.image())
+                conversations.append([*examples[sample.task], last_turn])
             return self._chat.replies(self._network, conversations, self._images)
 
-        return [_first_question(reply) for replies in self._batches.map(ask, query) for reply in replies]
+        questions: list[str] = []
+        for replies in self._batches.map(ask, query):
+            questions += [_first_question(reply) for reply in replies]
+        return questions
+
+    def _example_turns(self, support: Sequence[Sample], task: str) -> list[Turn]:
+        """Return the first `shots` support samples of a category, as turns of a chat.
+
+        A model that is given only the answer gets samples of any category.
+        """
+        settings = self._settings
+        usable = [sample for sample in support if sample.task == task or settings.given == "answer"]
+        turns: list[Turn] = []
+        for sample in usable[: settings.shots]:
+            image = sample.image() if settings.example_images else None
+            turns.append(Turn(self._request(sample), image, sample.question))
+        return turns
 
     def _request(self, sample: Sample) -> str:
-        given = self._settings.given
-        category = f' in the category "{sample.task}"' if given != "answer" else ""
-        answer = f' whose answer is "{sample.answer}"' if given != "category" and sample.answer else ""
-        return f"Write one short question about this image{category}{answer}."
+        """Return the prompt that asks for a question about the sample's image."""
+        request = "Write one short question about this image"
+        if self._settings.given != "answer":
+            request += f' in the category "{sample.task}"'
+        if self._settings.given != "category" and sample.answer:
+            request += f' whose answer is "{sample.answer}"'
+        return f"{request}."
 
 
 def _first_question(reply: str) -> str:
-    """A chat model often goes on to answer its own question."""
-    return "".join(reply.partition("\n")[0].partition("?")[:2]).strip()
+    """Return the reply's first line, up to its first question mark. A chat model often answers its own question."""
+    first_line = reply.partition("\n")[0]
+    question, question_mark, _ = first_line.partition("?")
+    return (question + question_mark).strip()

@@ -19,40 +19,54 @@ class State(NamedTuple):
 
 
 class VqgNetwork(nn.Module):
-    """Calling it gives the loss, since `torch.func.functional_call` reaches only `forward`."""
+    """A network writes questions one word at a time, with `begin` and `step`.
+
+    Calling the network gives its loss, since `torch.func.functional_call` reaches only `forward`.
+    """
 
     accepts: ClassVar[tuple[Given, ...]] = ("category", "answer", "both")
     trains_backbone: ClassVar[bool] = False  # whether it takes pixels, and not stored feature maps
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return the loss on the batch."""
         raise NotImplementedError
 
     def begin(self, batch: Batch) -> State:
-        """The decoder's first state, with one beam. It does not read `batch.questions`."""
+        """Return the decoder's first state, with one beam. The state does not depend on `batch.questions`."""
         raise NotImplementedError
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """From (questions, beams) ids to the (questions, beams, words) logits of the next."""
+        """Read (questions, beams) ids. Return the next word's logits, as (questions, beams, words), and the state."""
         raise NotImplementedError
 
 
 class Lstm(nn.Module):
-    """Made of linear layers: cuDNN's LSTM has no second derivative, and keeps a flat copy of its weights."""
+    """This LSTM is made of linear layers.
+
+    cuDNN's LSTM has no second derivative, and keeps a flat copy of its weights.
+    """
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.read, self.recur = nn.Linear(inputs, 4 * width), nn.Linear(width, 4 * width)
+        self.read = nn.Linear(inputs, 4 * width)
+        self.recur = nn.Linear(width, 4 * width)
 
     def advance(self, read: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        """The next hidden and cell states. `read` is the input, already projected by `self.read`."""
+        """Return the next hidden and cell states. `read` is the input, already projected by `self.read`."""
         gates, candidate = (read + self.recur(h)).split(3 * h.shape[-1], -1)
         input_gate, forget_gate, output_gate = gates.sigmoid().chunk(3, -1)
         c = torch.addcmul(forget_gate * c, input_gate, candidate.tanh())
         return output_gate * c.tanh(), c
 
     def forward(self, inputs: Tensor, *state: Tensor) -> Tensor:
-        """From (batch, steps, inputs) to (batch, steps, width)."""
-        h, c = state or [inputs.new_zeros(len(inputs), self.recur.in_features)] * 2
+        """Read (batch, steps, inputs), and return the hidden states as (batch, steps, width).
+
+        `state` is the first hidden state and the first cell state. Both are zero by default.
+        """
+        if not state:
+            zeros = inputs.new_zeros(len(inputs), self.recur.in_features)
+            state = (zeros, zeros)
+        h, c = state
         hidden = []
         for read in self.read(inputs).unbind(1):
             h, c = self.advance(read, h, c)
@@ -65,10 +79,11 @@ def mlp(inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> nn.Sequ
 
 
 def at_last_word(hidden: Tensor, ids: Tensor) -> Tensor:
-    """From (batch, steps, width) to (batch, width), at each row's last id that is not padding."""
-    return hidden.take_along_dim((ids != PAD).sum(1)[:, None, None] - 1, 1)[:, 0]
+    """Return each row's state at its last id that is not padding: (batch, width) from (batch, steps, width)."""
+    lengths = (ids != PAD).sum(1)
+    return hidden.take_along_dim(lengths[:, None, None] - 1, 1)[:, 0]
 
 
 def word_loss(logits: Tensor, questions: Tensor) -> Tensor:
-    """The mean cross-entropy of the questions' words. `logits` are those after each id but the last."""
+    """Return the mean cross-entropy of the questions' words. `logits` are those after each id but the last."""
     return functional.cross_entropy(logits.flatten(0, 1), questions[:, 1:].flatten(), ignore_index=PAD)

@@ -9,20 +9,24 @@ from reference_models.fewshot.networks.base import mlp
 from reference_models.fewshot.networks.fsvqg import AnswerEncoder, AttentionDecoder
 from reference_models.fewshot.settings import NetworkSettings
 
-_CATEGORY = 8
+_CATEGORY = 8  # the width of a category's vector
 
 
 class FsvqgNoss(AttentionDecoder):
     def __init__(self, settings: NetworkSettings, vocabularies: Vocabularies, channels: int) -> None:
-        width, given = settings.width, settings.given
-        super().__init__(settings, vocabularies, width, _CATEGORY if given == "category" else width)
-        self.narrow, self.sides = nn.Linear(channels, width), nn.ModuleDict()
-        if given != "category":
+        width = settings.width
+        side_width = _CATEGORY if settings.given == "category" else width
+        super().__init__(settings, vocabularies, width, side_width)
+        self.narrow = nn.Linear(channels, width)
+        self.sides = nn.ModuleDict()
+        if settings.given != "category":
             self.sides["answers"] = AnswerEncoder(settings, vocabularies)
-        if given != "answer":
+        if settings.given != "answer":
             table = nn.Embedding(len(vocabularies.categories), width)
             self.sides["categories"] = nn.Sequential(table, nn.Linear(width, _CATEGORY), nn.ReLU())
-        self.merge = nn.Sequential(*[mlp(width + _CATEGORY, width * 3 // 2, width), nn.ReLU()] * (given == "both"))
+        # These layers are made even where they are not used: that draws random numbers, so later weights depend on it.
+        merging = nn.Sequential(mlp(width + _CATEGORY, width * 3 // 2, width), nn.ReLU())
+        self.merge = merging if settings.given == "both" else nn.Sequential()
 
     def encode_image(self, batch: Batch) -> tuple[Tensor, Tensor]:
         sides = [side(getattr(batch, name)) for name, side in self.sides.items()]

@@ -25,6 +25,7 @@ class SelfSup(FsvqgNoss):
         return super().encode_image(batch._replace(images=self.backbone(batch.images)))
 
     def rotation_loss(self, pixels: Tensor) -> Tensor:
-        turned = torch.cat([pixels.rot90(turns, (2, 3)) for turns in range(4)])
-        turns = torch.arange(len(turned), device=pixels.device) // len(pixels)
-        return functional.cross_entropy(self.rotation(self.backbone(turned)), turns)
+        """Return the cross-entropy of telling by how many quarter turns each image has been rotated."""
+        rotated = torch.cat([pixels.rot90(turns, (2, 3)) for turns in range(4)])
+        labels = torch.arange(len(rotated), device=pixels.device) // len(pixels)
+        return functional.cross_entropy(self.rotation(self.backbone(rotated)), labels)

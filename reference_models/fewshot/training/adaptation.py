@@ -28,16 +28,18 @@ def adapt_and_decode(
     seed_at: Callable[[int], int],
     frozen: Stacked | None = None,
 ) -> Iterator[list[Tensor]]:
-    """After each of these rising numbers of Adam steps, each episode's questions as (queries, `length`) ids.
+    """Yield each episode's questions, as (queries, `length`) ids, after each of these rising numbers of Adam steps.
 
     `supports` has a first axis for the episodes. An episode's `queries` are loaded only while they are decoded.
     `frozen` has each episode's own values of those frozen weights that the episodes do not share.
     """
-    network, count = deepcopy(network), len(queries)
-    own = dict([*trained(network), *network.named_buffers()])
-    state = {name: one.detach().clone() for name, one in repeated(own.items(), count).items()}
+    network = deepcopy(network)
+    episode_count = len(queries)
+    # `state` has every episode's values of the network's tensors. To decode, one episode's values go into the network.
+    network_tensors = dict([*trained(network), *network.named_buffers()])
+    state = {name: view.detach().clone() for name, view in repeated(network_tensors.items(), episode_count).items()}
     for name, values in (frozen or {}).items():
-        own[name] = network.get_parameter(name)
+        network_tensors[name] = network.get_parameter(name)
         state[name] = values
     weights = [state[name].requires_grad_() for name, _ in trained(network)]
     optimizer = torch.optim.Adam(weights, settings.rate, fused=True)
@@ -45,20 +47,21 @@ def adapt_and_decode(
 
     @torch.no_grad()
     def decode(episode: int) -> Tensor:
-        for name, tensor in own.items():
+        for name, tensor in network_tensors.items():
             tensor.data = state[name][episode]
         batch = queries[episode]()
 
         def search(rows: Sequence[int]) -> Tensor:
-            some = Batch._make(part[rows[0] : rows[-1] + 1] for part in batch)
-            return beam_search(network, some, settings.beams, length)
+            smaller_batch = Batch._make(part[rows[0] : rows[-1] + 1] for part in batch)
+            return beam_search(network, smaller_batch, settings.beams, length)
 
-        return torch.cat(list(batches.map(search, range(len(batch.categories)))))
+        all_rows = range(len(batch.categories))
+        return torch.cat(list(batches.map(search, all_rows)))
 
     history = []  # each step's losses, one for each episode
     for step in range(max(steps) + 1):
         torch.manual_seed(seed_at(step))
-        if step:
+        if step > 0:
             optimizer.zero_grad()
             loss = losses(network.train(), state, supports)
             loss.sum().backward()
@@ -67,12 +70,13 @@ def adapt_and_decode(
         if step in steps:
             if history:
                 _refuse_diverged(history[0], history[-1])
-            yield list(map(decode, range(count)))
+            yield [decode(episode) for episode in range(episode_count)]
 
 
 def _refuse_diverged(first: Tensor, last: Tensor) -> None:
     """Raise a `DivergedError` if an episode's last loss has exploded, or is not finite."""
-    if not (last <= _EXPLOSION * first.abs().clamp(min=1)).all():
+    limits = _EXPLOSION * first.abs().clamp(min=1)
+    if not (last <= limits).all():
         raise DivergedError(
             f"Adapting to an episode has diverged: its loss went from {first.max():.3g} to {last.max():.3g}. "
             "Lower adaptation.rate."

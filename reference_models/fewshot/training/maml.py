@@ -27,13 +27,14 @@ def meta_train(
     """Train the network on tasks drawn from the training examples, and save it at `path`."""
     meta = settings.meta
 
-    def collate(some: list[int], rng: random.Random) -> list[StackedTasks]:
-        return draw_tasks(training, settings.tasks, len(some), rng)
+    def collate(task_numbers: list[int], rng: random.Random) -> list[StackedTasks]:
+        return draw_tasks(training, settings.tasks, len(task_numbers), rng)
 
     def cosine(update: int) -> float:
         return (1 + math.cos(math.pi * (update % meta.updates) / meta.updates)) / 2
 
-    chunks = math.ceil(meta.tasks / (meta.at_once or tasks_that_fit(model, training, settings)))
+    at_once = meta.at_once or tasks_that_fit(model, training, settings)
+    chunks = math.ceil(meta.tasks / at_once)
     plan = Plan(
         meta.epochs * meta.updates,
         meta.tasks,
@@ -48,11 +49,12 @@ def meta_train(
 
 
 def tasks_that_fit(model: VqgNetwork, training: Examples, settings: Settings) -> int:
-    """How many of an update's tasks the device can compute together."""
+    """Return how many of an update's tasks the device can compute together."""
 
     def trial(count: int) -> None:
         tasks = draw_tasks(training, settings.tasks, count, random.Random(0))
-        _mean_loss(deepcopy(model).train(), settings.meta, tasks).backward()
+        loss = _mean_loss(deepcopy(model).train(), settings.meta, tasks)
+        loss.backward()
 
     return min(settings.meta.tasks, gpu.how_many_fit(trial))
 
@@ -62,32 +64,44 @@ def _mean_loss(model: VqgNetwork, meta: Meta, groups: list[StackedTasks]) -> Ten
 
 
 def draw_tasks(training: Examples, shape: Tasks, count: int, rng: random.Random) -> list[StackedTasks]:
-    """`count` tasks, in order. A small category gives fewer queries, and only neighbours of one size are stacked."""
+    """Draw `count` tasks, and return them in order, in stacks.
+
+    A small category gives fewer queries, so only neighbours with the same number of queries are stacked.
+    """
     tasks = [training.tasks.draw(shape, rng) for _ in range(count)]
-    groups = (zip(*group, strict=True) for _, group in groupby(tasks, lambda task: len(task[1])))
-    return [(training.stacked(supports), training.stacked(queries)) for supports, queries in groups]
+    stacks: list[StackedTasks] = []
+    for _, neighbours in groupby(tasks, lambda task: len(task[1])):
+        supports, queries = zip(*neighbours, strict=True)
+        stacks.append((training.stacked(supports), training.stacked(queries)))
+    return stacks
 
 
 def meta_losses(model: VqgNetwork, support: Batch, query: Batch, meta: Meta) -> Tensor:
-    """Each task's loss on its queries after plain SGD on its support, as a function of the weights before it."""
-    tasks, shots = support.questions.shape[:2]
-    weights, rate = repeated(trained(model), tasks), meta.inner_rate / shots
-    statistics = {name: one.new_zeros(tasks, *one.shape) for name, one in model.named_buffers()}
+    """Return each task's loss on its queries after plain SGD on its support.
+
+    The losses are a function of the weights before those steps, so their gradient reaches the model.
+    """
+    task_count, support_size = support.questions.shape[:2]
+    weights = repeated(trained(model), task_count)
+    rate = meta.inner_rate / support_size
+    statistics = {name: buffer.new_zeros(task_count, *buffer.shape) for name, buffer in model.named_buffers()}
     for _ in range(meta.inner_steps):
         loss = losses(model, weights | statistics, support).sum()
         gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=not meta.first_order)
-        weights = {name: weights[name].sub(step, alpha=rate) for name, step in zip(weights, gradients, strict=True)}
-    after = losses(model, weights | statistics, query)
+        weights = {
+            name: weights[name].sub(gradient, alpha=rate) for name, gradient in zip(weights, gradients, strict=True)
+        }
+    query_losses = losses(model, weights | statistics, query)
     _update_batch_norms(model, statistics, meta.inner_steps + 1)
-    return after
+    return query_losses
 
 
 @torch.no_grad()
 def _update_batch_norms(model: VqgNetwork, statistics: Stacked, passes: int) -> None:
-    """Leave the running statistics as if the tasks had come one by one. Each task's own began at zero."""
+    """Leave the running statistics as if the tasks had come one by one. Each task's own statistics began at zero."""
     for prefix, norm in model.named_modules():
         if isinstance(norm, nn.BatchNorm1d) and norm.momentum:
-            kept = (1 - norm.momentum) ** passes  # of what was there before a task
+            kept = (1 - norm.momentum) ** passes  # the share of a statistic that is left after one task
             for name, buffer in norm.named_buffers():
                 added = statistics[f"{prefix}.{name}"]
                 if buffer.is_floating_point():

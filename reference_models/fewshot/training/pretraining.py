@@ -13,13 +13,19 @@ from reference_models.fewshot.networks.selfsup import ROTATED, SelfSup
 from reference_models.settings.types import Settings
 from reference_models.training.loop import Plan, fit
 
-_CHECK_EVERY, _PATIENCE, _CHECKED = 300, 10, 512
+_CHECK_EVERY = 300  # updates between two checks of the validation loss
+_PATIENCE = 10  # checks without a better loss that leave the rate as it is
+_CHECKED = 512  # the most held-out examples that a check reads
 
 
 def pretrain(
     model: VqgNetwork, training: Examples, held_out: Examples, settings: Settings, seed: int, path: Path
 ) -> None:
-    own = settings.pretraining
+    """Train the network on batches of the training examples, and save it at `path`.
+
+    The rate is multiplied by `pretraining.on_plateau` whenever the loss on the held-out examples has stopped falling.
+    """
+    pretraining = settings.pretraining
 
     def collate(rows: list[int], rng: random.Random) -> list[Batch]:
         if not isinstance(model, SelfSup):
@@ -28,28 +34,54 @@ def pretrain(
         return [training.batch(support + query), training.batch(rows)]
 
     def loss_of(batches: list[Batch]) -> Tensor:
-        return model(batches[0]) + (model.rotation_loss(batches[1].images) if isinstance(model, SelfSup) else 0)
+        loss = model(batches[0])
+        if isinstance(model, SelfSup):
+            loss = loss + model.rotation_loss(batches[1].images)
+        return loss
 
-    size, epoch = own.batch_size, len(training) / own.batch_size
+    updates_per_epoch: float
     if isinstance(model, SelfSup):  # its epoch has a task for each set of categories
-        size, epoch = ROTATED, comb(len(training.tasks.categories(settings.tasks)), settings.tasks.ways)
+        batch_size = ROTATED
+        category_count = len(training.tasks.categories(settings.tasks))
+        updates_per_epoch = comb(category_count, settings.tasks.ways)
+    else:
+        batch_size = pretraining.batch_size
+        updates_per_epoch = len(training) / batch_size
 
-    # Kept with the weights, so that a resumed run has it.
-    model.plateau = plateau = nn.Buffer(torch.tensor([torch.inf, 0, 1], dtype=torch.float64))
+    # The schedule's state is kept with the weights, so that a resumed run has it.
+    plateau = nn.Buffer(torch.tensor([torch.inf, 0, 1], dtype=torch.float64))
+    model.plateau = plateau
 
     def lr_factor(update: int) -> float:
-        best, waited, factor = plateau.tolist()
-        if update % _CHECK_EVERY == _CHECK_EVERY - 1 and own.on_plateau < 1 and len(held_out):
-            with torch.no_grad():
-                loss = model.eval()(held_out.batch(range(0, len(held_out), ceil(len(held_out) / _CHECKED)))).item()
-            model.train()
-            best, waited = min(best, loss), 0 if loss < best else waited + 1
-            if waited > _PATIENCE:
-                waited, factor = 0, factor * own.on_plateau
-            plateau.copy_(plateau.new_tensor([best, waited, factor]))
+        best_loss, checks_waited, factor = plateau.tolist()
+        is_check_due = update % _CHECK_EVERY == _CHECK_EVERY - 1
+        if is_check_due and pretraining.on_plateau < 1 and len(held_out) > 0:
+            loss = _validation_loss(model, held_out)
+            if loss < best_loss:
+                best_loss = loss
+                checks_waited = 0
+            else:
+                checks_waited += 1
+            if checks_waited > _PATIENCE:
+                checks_waited = 0
+                factor *= pretraining.on_plateau
+            plateau.copy_(plateau.new_tensor([best_loss, checks_waited, factor]))
         return factor
 
-    optimizer = torch.optim.Adam(model.parameters(), own.rate, weight_decay=own.weight_decay, fused=True)
-    plan = Plan(ceil(own.epochs * epoch), size, seed, lr_factor=lr_factor, mixed_precision=False)
+    optimizer = torch.optim.Adam(
+        model.parameters(), pretraining.rate, weight_decay=pretraining.weight_decay, fused=True
+    )
+    updates = ceil(pretraining.epochs * updates_per_epoch)
+    plan = Plan(updates, batch_size, seed, lr_factor=lr_factor, mixed_precision=False)
     fit(model, optimizer, range(len(training)), collate, loss_of, plan, path)
     del model.plateau
+
+
+def _validation_loss(model: VqgNetwork, held_out: Examples) -> float:
+    """Return the loss on at most `_CHECKED` evenly spread examples, and leave the model in training mode."""
+    stride = ceil(len(held_out) / _CHECKED)
+    model.eval()
+    with torch.no_grad():
+        loss = model(held_out.batch(range(0, len(held_out), stride))).item()
+    model.train()
+    return loss
