@@ -1,4 +1,4 @@
-"""`sweep` and `describe_sweep`."""
+"""The public functions `sweep` and `describe_sweep`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -30,21 +30,21 @@ def sweep(
     sources: PathLike | None = None,
     skip_missing: bool = False,
 ) -> Path:
-    """Train every run of a sweep that is not finished. Returns the path of a Markdown file with each manifest's table.
+    """Train every unfinished run of a sweep, and return the path of a Markdown file with each manifest's table.
 
     `manifests`, `preset` and `settings` override the file. A setting applies to each run that has it, and a name
     without a dot, such as `seed`, is one of the file's keys.
     """
     plan = _plan(file, out, manifests, preset, settings, sources)
-    left = [run for run in plan.runs if not run.is_finished]
-    missing = [*plan.missing, *obstacles(left, skip_missing)]
+    unfinished = [run for run in plan.runs if not run.is_finished]
+    missing = [*plan.missing, *obstacles(unfinished, skip_missing)]
     if missing:
         raise cvb.CvbError("\n".join([f"The sweep {file} cannot start.", *missing]))
     finished = [(run.folder, run.manifest, feature_settings(run)) for run in plan.runs if run.is_finished]
     check_finished(finished, skip_missing)
-    log.info(f"{len(left):,} of {len(plan.runs):,} runs are left.")
-    if left:
-        train_all(left, address, skip_missing)
+    log.info(f"{len(unfinished):,} of {len(plan.runs):,} runs are left.")
+    if unfinished:
+        train_all(unfinished, address, skip_missing)
     return write_results(plan)
 
 
@@ -58,7 +58,7 @@ def describe_sweep(
     sources: PathLike | None = None,
     skip_missing: bool = False,
 ) -> str:
-    """The runs that `sweep` would train, what they lack and the disk space that they would take, as text."""
+    """Return a text on the runs that `sweep` would train, what they lack, and the disk space that they would take."""
     return describe(_plan(file, out, manifests, preset, settings, sources), skip_missing)
 
 
@@ -73,7 +73,12 @@ def _plan(
     file = Path(file).expanduser()
     folder = Path("runs", file.stem) if out is None else Path(out).expanduser()
     cvb.check_output(folder / RESULTS_FILE, [file])
-    given = [manifests] if isinstance(manifests, str | os.PathLike | cvb.Manifest) else manifests
-    names = [str(one.path) if isinstance(one, cvb.Manifest) else os.fspath(one) for one in given]
-    overrides = Overrides.of(names, preset, settings or {})
-    return plan_sweep(file, folder.absolute(), overrides, None if sources is None else Path(sources).expanduser())
+    overrides = Overrides.of(_manifest_names(manifests), preset, settings or {})
+    sources_folder = None if sources is None else Path(sources).expanduser()
+    return plan_sweep(file, folder.absolute(), overrides, sources_folder)
+
+
+def _manifest_names(manifests: Manifests) -> list[str]:
+    """Return the name or path of each manifest as a string. `manifests` may also be a single manifest."""
+    sequence = [manifests] if isinstance(manifests, str | os.PathLike | cvb.Manifest) else manifests
+    return [str(manifest.path) if isinstance(manifest, cvb.Manifest) else os.fspath(manifest) for manifest in sequence]

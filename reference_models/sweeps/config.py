@@ -1,4 +1,4 @@
-"""A sweep file with the command line's changes to it, and the runs that it stands for."""
+"""Reads a sweep file, applies the command line's changes to it, and lists the runs that it stands for."""
 
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ _Seed = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class _Grid(msgspec.Struct, forbid_unknown_fields=True):
-    """A list is an axis."""
+    """A grid of a sweep file. Each list of values is an axis, and the grid has a run for each combination."""
 
     manifest: str | list[str]
     method: str | list[str]
@@ -45,14 +45,14 @@ class _Grid(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Report(msgspec.Struct, forbid_unknown_fields=True):
-    """The table `[report]`."""
+    """The table `[report]` of a sweep file."""
 
     over: str | list[str] = []  # the settings to draw curves over
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the command line changes in a sweep file."""
+    """The changes that the command line makes to a sweep file."""
 
     manifests: Sequence[str] = ()
     keys: Mapping[str, Any] = field(default_factory=dict)  # of a grid, such as `preset` and `seed`
@@ -60,7 +60,7 @@ class Overrides:
 
     @classmethod
     def of(cls, manifests: Sequence[str], preset: str | None, changes: Mapping[str, Any]) -> "Overrides":
-        """From `--manifest`, `--preset` and `--set`. A name without a dot is a key of the file."""
+        """Return the overrides of `--manifest`, `--preset` and `--set`. A name without a dot is a key of the file."""
         keys = {}
         settings = {}
         allowed = [key for key in _Grid.__struct_fields__ if key not in ("manifest", "label", "settings")]
@@ -68,7 +68,8 @@ class Overrides:
             if "." in name:
                 settings[name.removeprefix("settings.")] = value
             elif name in ("seed", "method") and isinstance(value, str) and "," in value:
-                keys[name] = _parsed(value if value.startswith("[") else f"[{value}]")
+                list_text = value if value.startswith("[") else f"[{value}]"
+                keys[name] = _parsed(list_text)
             elif name in allowed:
                 keys[name] = _parsed(value) if isinstance(value, str) else value
             else:
@@ -84,7 +85,7 @@ class Overrides:
 
 @dataclass(frozen=True)
 class Cell:
-    """One run of a sweep."""
+    """A cell of a grid describes one run of a sweep."""
 
     manifest: str
     method: str
@@ -104,40 +105,36 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return " ".join([self.name, *(without_paths(f"{key}={self.settings[key]}") for key in self.named)])
+        shown_settings = [without_paths(f"{key}={self.settings[key]}") for key in self.named]
+        return " ".join([self.name, *shown_settings])
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep file that has been read, with a cell for each run."""
+
     file: Path
     cells: list[Cell]
     over: list[str]  # the settings to draw curves over
 
 
 def read_sweep(file: Path, overrides: Overrides) -> Sweep:
-    """Read a file, or the shipped sweep of that name. The keys at the top hold for every `[[grid]]`, or are the grid.
+    """Read a sweep file, or the shipped sweep of that name.
 
+    The keys at the top of the file hold for every `[[grid]]`. In a file without a `[[grid]]`, they are the only grid.
     The overrides' `settings` are not applied here, because only a run's model and method know which of them it has.
     """
     file = _found(file)
     top = read_toml(file)
-    cells: list[Cell] = []
     try:
         report = msgspec.convert({"report": top.pop("report", {})}, dict[str, _Report])["report"]
-        own_keys = msgspec.convert(top.pop("grid", [{}]), list[dict[str, Any]])
+        grid_tables = msgspec.convert(top.pop("grid", [{}]), list[dict[str, Any]])
         if overrides.manifests:
             top.setdefault("manifest", list(overrides.manifests))
-        shared = _dotted(top.get("settings", {}))
-        grids = [msgspec.convert(top | own | dict(overrides.keys), _Grid) for own in own_keys]
-        manifests = _manifests_of_grids(grids, overrides.manifests)
-        _check_sizes([_axes(grid, its, shared) for grid, its in zip(grids, manifests, strict=True) if its is not None])
-        for grid, own, its_manifests in zip(grids, own_keys, manifests, strict=True):
-            if its_manifests is not None:
-                overruled = {key for key in overrides.keys if overrides.keys[key] != (top | own).get(key)}
-                has_own_model = "model" not in overrides.keys and grid.model != top.get("model")
-                cells += _cells(grid, its_manifests, shared, overruled, has_own_model)
+        cells = _cells_of_grids(top, grid_tables, overrides)
     except (msgspec.ValidationError, CvbError) as error:
-        message = f"{file}: {str(error).rstrip('.')}.".replace("`$.", "`").replace("`$[...]", "`report")
+        reason = str(error).rstrip(".")
+        message = f"{file}: {reason}.".replace("`$.", "`").replace("`$[...]", "`report")
         if isinstance(error, msgspec.ValidationError) and "`$" not in str(error):
             message += f" The keys are {', '.join(_Grid.__struct_fields__)}, [[grid]] and [report]."
         raise CvbError(message) from None
@@ -146,7 +143,30 @@ def read_sweep(file: Path, overrides: Overrides) -> Sweep:
     return Sweep(file, cells, _axis(report.over))
 
 
+def _cells_of_grids(top: dict[str, Any], grid_tables: list[dict[str, Any]], overrides: Overrides) -> list[Cell]:
+    """Return the cells of all grids. `top` has the keys at the top of the file, and each table a grid's own keys."""
+    shared = _dotted(top.get("settings", {}))
+    grids = [msgspec.convert(top | table | dict(overrides.keys), _Grid) for table in grid_tables]
+    manifests_of_grids = _manifests_of_grids(grids, overrides.manifests)
+
+    axes_of_grids: list[list[list[Any]]] = []
+    for grid, manifests in zip(grids, manifests_of_grids, strict=True):
+        if manifests is not None:
+            axes_of_grids.append(_axes(grid, manifests, shared))
+    _check_sizes(axes_of_grids)
+
+    cells: list[Cell] = []
+    for grid, table, manifests in zip(grids, grid_tables, manifests_of_grids, strict=True):
+        if manifests is not None:
+            file_keys = top | table
+            overruled = {key for key, value in overrides.keys.items() if value != file_keys.get(key)}
+            has_own_model = "model" not in overrides.keys and grid.model != top.get("model")
+            cells += _cells(grid, manifests, shared, overruled, has_own_model)
+    return cells
+
+
 def _found(file: Path) -> Path:
+    """Return the file if it exists, or else the file of the shipped sweep with that name."""
     if file.is_file():
         return file
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
@@ -155,22 +175,32 @@ def _found(file: Path) -> Path:
     return shipped[str(file)]
 
 
-def _manifests_of_grids(grids: Sequence[_Grid], given: Sequence[str]) -> list[list[str] | None]:
-    """Each grid's manifests under `--manifest`, or None for a grid that is left out.
+def _manifests_of_grids(grids: Sequence[_Grid], requested: Sequence[str]) -> list[list[str] | None]:
+    """Return each grid's manifests, or None for a grid that is left out. `requested` are those of `--manifest`.
 
-    A given manifest takes the grids that name its benchmark, since their orders and methods are for that benchmark.
-    If no grid names its benchmark, it takes all.
+    A requested manifest takes the grids that name its benchmark, since their orders and methods are for that benchmark.
+    If no grid names its benchmark, it takes all grids.
     """
-    if not given:
+    if not requested:
         return [_axis(grid.manifest) for grid in grids]
-    named = [set(map(_benchmark, _axis(grid.manifest))) for grid in grids]
-    known = set().union(*named)
-    benchmarks = {manifest: _benchmark(manifest) for manifest in given}
-    return [[one for one in given if benchmarks[one] in its or benchmarks[one] not in known] or None for its in named]
+    benchmarks_of_grids = [set(map(_benchmark, _axis(grid.manifest))) for grid in grids]
+    named_benchmarks = set().union(*benchmarks_of_grids)
+    benchmark_of = {manifest: _benchmark(manifest) for manifest in requested}
+    unnamed_benchmarks = set(benchmark_of.values()) - named_benchmarks
+
+    manifests_of_grids: list[list[str] | None] = []
+    for grid_benchmarks in benchmarks_of_grids:
+        accepted = grid_benchmarks | unnamed_benchmarks
+        manifests = [manifest for manifest in requested if benchmark_of[manifest] in accepted]
+        manifests_of_grids.append(manifests or None)
+    return manifests_of_grids
 
 
 def _benchmark(manifest: str) -> str:
-    """The benchmark that a manifest is a rebuild, a release or a miniature of. It need not exist yet."""
+    """Return the benchmark of which the manifest is a rebuild, a release or a miniature.
+
+    The manifest need not exist yet.
+    """
     try:
         name = cvb.load(manifest).name
     except CvbError:
@@ -179,12 +209,13 @@ def _benchmark(manifest: str) -> str:
 
 
 def _axes(grid: _Grid, manifests: list[str], shared: dict[str, Any]) -> list[list[Any]]:
-    """The values of a grid's manifest, method, model, order and seed, and then of each of its settings."""
+    """Return the values of a grid's manifest, method, model, order and seed, and then of each of its settings."""
     settings = shared | _dotted(grid.settings)
     return [_axis(value) for value in (manifests, grid.method, grid.model, grid.order, grid.seed, *settings.values())]
 
 
 def _check_sizes(axes_of_grids: list[list[list[Any]]]) -> None:
+    """Raise a `CvbError` if a grid has no runs, or if all grids together have too many."""
     sizes = [prod(map(len, axes)) for axes in axes_of_grids]
     if 0 in sizes:
         raise CvbError("a grid has an empty list")
@@ -195,33 +226,43 @@ def _check_sizes(axes_of_grids: list[list[list[Any]]]) -> None:
 def _cells(
     grid: _Grid, manifests: list[str], shared: dict[str, Any], overruled: set[str], has_own_model: bool
 ) -> Iterator[Cell]:
-    """A grid's runs. `shared` are the settings at the top of the file, and `overruled` the keys that `--set` changed.
+    """Yield a cell for each run of a grid.
 
-    A label shows whatever is not the same throughout the file. One from the file stands for the grid's own keys.
+    `shared` are the settings at the top of the file, and `overruled` are the keys that `--set` changed. A run's label
+    shows whatever is not the same throughout the file. A label that the file gives stands for the grid's own keys.
     """
     settings = shared | _dotted(grid.settings)
-    varied = [key for key, value in settings.items() if len(_axis(value)) > 1]
-    own = [key for key, value in settings.items() if key in varied or shared.get(key) != value]
+    varied_keys = [key for key, value in settings.items() if len(_axis(value)) > 1]
+    unshared_keys = [key for key, value in settings.items() if key in varied_keys or shared.get(key) != value]
     shows_method = not grid.label or len(_axis(grid.method)) > 1 or "method" in overruled
-    shows_model = len(_axis(grid.model)) > 1 or ("model" in overruled if grid.label else has_own_model)
+    if len(_axis(grid.model)) > 1:
+        shows_model = True
+    elif grid.label:
+        shows_model = "model" in overruled
+    else:
+        shows_model = has_own_model
+
     for manifest, method, model, order, seed, *values in product(*_axes(grid, manifests, shared)):
-        words = [_short(_as_typed(method))] if shows_method else []
+        method_name = _as_typed(method)
+        words: list[str] = []
+        if shows_method:
+            words.append(_short(method_name))
         if grid.label:
             words.append(grid.label)
         if model and shows_model:
             words.append(without_paths(f"model={_short(model)}"))
         yield Cell(
             manifest=manifest,
-            method=_as_typed(method),
+            method=method_name,
             model=model,
             order=order,
             seed=seed,
             preset=grid.preset.strip().lower(),
             name=" ".join(words),
             settings=dict(zip(settings, values, strict=True)),
-            named=varied if grid.label else own,
-            implied=own if grid.label else [],
-            gpus=_gpus(grid, _as_typed(method), model),
+            named=varied_keys if grid.label else unshared_keys,
+            implied=unshared_keys if grid.label else [],
+            gpus=_gpus(grid, method_name, model),
             cpus=grid.cpus,
             stage_zero=grid.stage_zero,
             shuffle_images=grid.shuffle_images,
@@ -230,16 +271,19 @@ def _cells(
 
 
 def _gpus(grid: _Grid, method: str, model: str | None) -> float:
-    """By default a whole card, unless the model is one of cvb's own in a small size."""
+    """Return a run's share of a GPU. The default is a whole card, unless the model is cvb's own in a small size."""
     if grid.gpus is not None:
         return grid.gpus
-    is_ours = not is_reference(method) and method != "vlm" and (model or "univqa").lower() in ("univqa", "siglip")
-    return _SMALL_SHARE if is_ours and grid.preset.strip().lower() != "paper" else 1
+    model_name = (model or "univqa").lower()
+    is_cvb_model = not is_reference(method) and method != "vlm" and model_name in ("univqa", "siglip")
+    is_small = grid.preset.strip().lower() != "paper"
+    return _SMALL_SHARE if is_cvb_model and is_small else 1
 
 
 def _parsed(text: str) -> Any:
-    """A value from the command line, as TOML reads it. The shell may have removed the quotes around its words."""
-    if text.startswith("[") and text.endswith("]") and not set(text) & set("'\""):
+    """Return a value from the command line as TOML reads it. The shell may have removed the quotes around its words."""
+    has_quotes = "'" in text or '"' in text
+    if text.startswith("[") and text.endswith("]") and not has_quotes:
         return [_parsed(word.strip()) for word in text[1:-1].split(",") if word.strip()]
     try:
         return tomllib.loads(f"value = {text}")["value"]
@@ -248,19 +292,22 @@ def _parsed(text: str) -> Any:
 
 
 def _as_typed(name: str) -> str:
-    """A shipped name may be in any letter case, but a class's may not."""
+    """Return a shipped name in lower case, since it may be typed in any case. A class's reference keeps its case."""
     return name.strip() if is_reference(name) else name.strip().lower()
 
 
 def _short(name: str) -> str:
+    """Return the `Class` of a reference such as `file.py:Class`. A name without a colon stays whole."""
     return name.rpartition(":")[2].strip()
 
 
 def _axis(value: Any) -> list[Any]:
+    """Return the value as a list. A single value is an axis with one entry."""
     return value if isinstance(value, list) else [value]
 
 
 def _dotted(table: Any) -> dict[str, Any]:
+    """Return a table of settings by their dotted names, such as `training.updates`."""
     if not isinstance(table, Mapping):
         raise CvbError("`settings` must be a table")
     return dict(dotted(table))

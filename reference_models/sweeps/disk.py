@@ -45,20 +45,25 @@ _DISTILGPT2_WEIGHTS = 82_000_000
 
 @dataclass
 class Estimator:
-    """Gives sizes in bytes, and remembers what many runs have in common."""
+    """An estimator gives sizes in bytes, and remembers what many runs have in common."""
 
     _known: dict[str, Any] = field(default_factory=dict)
 
     def store(self, manifest: cvb.Manifest, settings: FeatureSettings) -> int:
-        """The size of a feature store, which holds each region's features and box in half precision."""
+        """Return the size of a feature store, which holds each region's features and box in half precision."""
         images = len(image_paths_of(manifest))
         return images * settings.regions * (self._width(manifest, settings) + 4) * 2
 
     def run(self, run: Run) -> int | None:
-        """The size of the finished run, or None if it depends on the user's code or on a model that is not at hand."""
+        """Return the run's size once it is finished.
+
+        The size is None if it depends on the user's code, or on a model that is not at hand.
+        """
         if not all(component.shipped for component in run.request.setup.components.values()):
             return None
-        return self._continual_run(run) if run.manifest.kind == "answering" else self._few_shot_run(run)
+        if run.manifest.kind == "answering":
+            return self._continual_run(run)
+        return self._few_shot_run(run)
 
     def _continual_run(self, run: Run) -> int | None:
         settings = run.settings
@@ -68,25 +73,40 @@ class Estimator:
         if weights is None:
             return None
         stages = 1 if run.request.setup.method.cls.pools_tasks else len(run.record.order)
-        training = _rows(run, "train") // len(run.record.order)  # of one task
+        kept_bytes = (stages - 1) * self._kept_by_method(run, weights)
 
-        kept = 0  # by the method, after each stage but the last
+        checkpoints = stages
+        if method == "o-lora":  # each checkpoint holds the earlier adapters too
+            checkpoints = stages * (stages + 1) // 2
+        ridge_sums = 0
+        if method == "ridge" and stages > 1:
+            ridge_sums = settings.method.features**2 * 8
+
+        tested_stages = stages + 1 if run.cell.stage_zero else stages
+        copies = 2 * tested_stages  # each stage's predictions stand in its folder, and again in the run's
+        if run.cell.shuffle_images:
+            copies += 1
+        predictions = _rows(run, "test") * copies
+        return int(checkpoints * weights * _WEIGHT + kept_bytes + ridge_sums + predictions * _PREDICTION)
+
+    def _kept_by_method(self, run: Run, weights: int) -> float:
+        """Return the bytes that the method keeps after each stage but the last. The model has `weights` weights."""
+        settings = run.settings
+        method = run.record.method
+        task_rows = _rows(run, "train") // len(run.record.order)
         if method in ("ewc", "mas"):
-            kept = weights * _WEIGHT
-        elif method == "der++":
+            return weights * _WEIGHT
+        if method == "der++":
             scores = min(settings.method.top_k, len(self._vocabularies(run.manifest, 1).answers))
-            kept = min(training, settings.memory.samples or settings.memory.share * training) * scores * 8
-        elif method == "vqg-replay":
+            samples = min(task_rows, settings.memory.samples or settings.memory.share * task_rows)
+            return samples * scores * 8
+        if method == "vqg-replay":
             network_settings = NetworkSettings("both", settings.vqg.width)
-            kept = self._network_weights(run, Iq, network_settings, self._run_width(run)) * _WEIGHT
-        elif has_replay_model(run):
-            replayed = settings.replay.samples or settings.replay.ratio * training
-            kept = self._language_model_weights(run) * _WEIGHT + replayed * _REPLAYED
-        checkpoints = stages * (stages + 1) // 2 if method == "o-lora" else stages  # each holds the earlier adapters
-        sums = settings.method.features**2 * 8 if method == "ridge" and stages > 1 else 0
-        # Each stage's predictions stand in its folder, and again in the run's.
-        predictions = _rows(run, "test") * (2 * (stages + run.cell.stage_zero) + run.cell.shuffle_images)
-        return int(checkpoints * weights * _WEIGHT + (stages - 1) * kept + sums + predictions * _PREDICTION)
+            return self._network_weights(run, Iq, network_settings, self._run_width(run)) * _WEIGHT
+        if has_replay_model(run):
+            replayed = settings.replay.samples or settings.replay.ratio * task_rows
+            return self._language_model_weights(run) * _WEIGHT + replayed * _REPLAYED
+        return 0
 
     def _few_shot_run(self, run: Run) -> int:
         members = self._once(
@@ -94,41 +114,45 @@ class Estimator:
         )
         episodes = members["episode"].nunique()
         share = min(run.settings.adaptation.episodes or episodes, episodes) / episodes
-        predictions = share * (members["role"] == "query").sum() * (1 + run.cell.shuffle_images)
+        queries = (members["role"] == "query").sum()
+        predictions = share * queries
+        if run.cell.shuffle_images:
+            predictions *= 2
 
         weights = 0
         generator = run.request.setup.method.cls
         if issubclass(generator, NetworkGenerator):
             maps = run.settings.features
-            encoder: Any = (
-                _encoder(maps.backbone, maps.cells) if feature_settings(run) is None else self._run_width(run)
-            )
+            trains_backbone = feature_settings(run) is None
+            encoder: Any = _encoder(maps.backbone, maps.cells) if trains_backbone else self._run_width(run)
             from_scratch = msgspec.structs.replace(run.settings.model, words="")
-            spare = from_scratch.support_words * int((members["role"] == "support").sum()) // episodes
+            support_rows = int((members["role"] == "support").sum())
+            spare = from_scratch.support_words * support_rows // episodes
             weights = self._network_weights(run, generator.network_class, from_scratch, encoder, spare)
         return int(weights * _WEIGHT + predictions * _PREDICTION)
 
     def _vqa_weights(self, run: Run) -> int | None:
-        """The number of weights in one checkpoint."""
+        """Return the number of weights in one checkpoint, or None if the model's configuration is not at hand."""
         settings = run.settings
         store = feature_settings(run)
         if store is None:
             return _adapter_weights(settings.model)
         has_bert = bool(getattr(settings.model, "text_encoder", ""))
-        own = msgspec.structs.replace(settings.model, text_encoder="") if has_bert else settings.model
+        model_settings = msgspec.structs.replace(settings.model, text_encoder="") if has_bert else settings.model
         width = self._run_width(run)
-        shapes = SimpleNamespace(width=width, maps=lambda rows: np.zeros((len(rows), store.regions, width)))
-        reader = SampleReader(run.manifest, cast(Features, shapes))
+        blank_features = SimpleNamespace(width=width, maps=lambda rows: np.zeros((len(rows), store.regions, width)))
+        reader = SampleReader(run.manifest, cast(Features, blank_features))
         assert run.request.setup.model is not None
         with TemporaryDirectory() as folder, torch.device("meta"):
             training = SampleReader(run.manifest)
             context = Context(reader, settings, run.record.order, Path(folder), 0, lambda: training, is_training=False)
-            model = run.request.setup.model.cls.build(own, context)
+            model = run.request.setup.model.cls.build(model_settings, context)
         if has_bert:
             return _count(model) + (_BERT_TOKENS - model.text.words.num_embeddings) * model.text.width
         return _count(model)
 
     def _network_weights(self, run: Run, network: type, settings: NetworkSettings, encoder: Any, spare: int = 0) -> int:
+        """Return the number of a few-shot network's trained weights. `encoder` is a feature width or a backbone."""
         vocabularies = self._vocabularies(run.manifest, settings.least_count, spare)
         with torch.device("meta"):
             return _count(network(settings, vocabularies, encoder))
@@ -151,7 +175,7 @@ class Estimator:
         return self._width(run.manifest, cast(FeatureSettings, feature_settings(run)))
 
     def _width(self, manifest: cvb.Manifest, settings: FeatureSettings) -> int:
-        """The number of features of one region."""
+        """Return the number of features of one region."""
         folder = features.store_folder(manifest, settings)
         if is_complete(folder):
             return self._once([folder], lambda: Features(folder).width)
@@ -163,21 +187,28 @@ class Estimator:
         return _SIGLIP_WIDTH if settings.detector.startswith(siglip.PREFIX) else _DETR_WIDTH
 
     def _once(self, key: list[Any], make: Callable[[], Any]) -> Any:
-        if repr(key) not in self._known:
-            self._known[repr(key)] = make()
-        return self._known[repr(key)]
+        """Return the result of `make`, which is called only the first time for each key."""
+        key_text = repr(key)
+        if key_text not in self._known:
+            self._known[key_text] = make()
+        return self._known[key_text]
 
 
 def _rows(run: Run, split: str) -> int:
+    """Return the number of rows that the run's tasks have in a split."""
     return sum(task["rows"][split] for task in run.manifest.metadata["tasks"] if task["name"] in run.record.order)
 
 
 def _count(model: nn.Module) -> int:
+    """Return the number of the model's trained weights."""
     return sum(weight.numel() for weight in trained_weights(model).values())
 
 
 def _encoder(name: str, cells: int) -> Any:
-    """A backbone's layers, with the `width` and the `cells` of its output. One that timm does not know is a ResNet."""
+    """Return a backbone's layers, with the `width` and the `cells` of its output.
+
+    A backbone that timm does not know is taken to be a ResNet.
+    """
     import timm
 
     if name == grid.NAME:
@@ -196,7 +227,10 @@ def _encoder(name: str, cells: int) -> Any:
 
 
 def _adapter_weights(settings: Any) -> int | None:
-    """The number of weights in a vision-language model's LoRA adapter, or None if its configuration is not at hand."""
+    """Return the number of weights in a vision-language model's LoRA adapter.
+
+    The number is None if the model's configuration is not at hand.
+    """
     import transformers
 
     folder = local_folder(settings.name) if settings.name else None
@@ -206,9 +240,11 @@ def _adapter_weights(settings: Any) -> int | None:
     with torch.device("meta"):
         network = transformers.AutoModelForImageTextToText.from_config(config)
     adapted = network if settings.lora_vision else network.get_decoder()
-    return sum(
-        settings.lora_rank * (layer.in_features + layer.out_features)
-        for name, layer in adapted.named_modules()
-        if isinstance(layer, nn.Linear) and layer is not network.get_output_embeddings()
-        if not settings.lora_modules or name.rpartition(".")[2] in settings.lora_modules
-    )
+    weights = 0
+    for name, layer in adapted.named_modules():
+        if not isinstance(layer, nn.Linear) or layer is network.get_output_embeddings():
+            continue
+        short_name = name.rpartition(".")[2]
+        if not settings.lora_modules or short_name in settings.lora_modules:
+            weights += settings.lora_rank * (layer.in_features + layer.out_features)
+    return weights

@@ -1,4 +1,4 @@
-"""`cvb sweep --dry-run`: a sweep's runs, what they lack, and the disk space that they will take."""
+"""Writes the text of `cvb sweep --dry-run`: a sweep's runs, what they lack, and the disk space that they will take."""
 
 import shutil
 from importlib.util import find_spec
@@ -11,42 +11,71 @@ from reference_models.sweeps.planning import Plan, Run
 
 
 def describe(plan: Plan, skip_missing: bool) -> str:
-    """The text that a dry run prints. Making it changes nothing on disk."""
+    """Return the text that a dry run prints. Making it changes nothing on disk."""
     estimator = Estimator()
-    left = [run for run in plan.runs if not run.is_finished]
-    sizes = {run.folder: estimator.run(run) for run in left}
-    rows = [["Manifest", "Run", "Order", "Seed", "State", "Disk"]]
-    for run in plan.runs:
-        size = _used(run.folder) if run.is_finished else sizes[run.folder]
-        rows.append([run.cell.manifest, run.cell.label, _order(run), str(run.cell.seed), _state(run), _size(size)])
-    for cell in plan.unchecked:
-        rows.append([cell.manifest, cell.label, cell.order or "", str(cell.seed), "no manifest", _size(None)])
-    lines = [*_aligned(rows), "", f"{len(left) + len(plan.unchecked):,} of {len(rows) - 1:,} runs are left."]
+    unfinished = [run for run in plan.runs if not run.is_finished]
+    estimates = {run.folder: estimator.run(run) for run in unfinished}
+    lines = _aligned(_table_rows(plan, estimates))
+    runs_left = len(unfinished) + len(plan.unchecked)
+    runs_in_all = len(plan.runs) + len(plan.unchecked)
+    lines += ["", f"{runs_left:,} of {runs_in_all:,} runs are left."]
+    lines += _obstacle_lines(plan, unfinished, skip_missing)
 
-    missing = [*plan.missing, *obstacles(left, skip_missing)]
-    if left and find_spec("ray") is None:
-        missing.append("Sweeps need the `ray` extra: pip install 'cvb[ray]'")
-    if missing:
-        lines += ["", "The sweep cannot start yet:", *(f"  {line}" for text in missing for line in text.splitlines())]
-
-    preparations = [f"  download {name}" for name in models_to_download(left)]
-    features = 0
-    for folder, (manifest, settings) in stores_to_extract(left).items():
-        if settings.detector != OWN:
-            size = estimator.store(manifest, settings)
-            features += max(0, size - _used(folder))
-            preparations.append(f"  extract features into {folder} ({_size(size)})")
+    preparations, feature_bytes = _preparations(unfinished, estimator)
     if preparations:
         lines += ["", "The sweep will first:", *preparations]
 
-    runs = sum(max(0, size - _used(folder)) for folder, size in sizes.items() if size is not None)
-    unknown = len(plan.unchecked) + sum(size is None for size in sizes.values())
-    return "\n".join([*lines, "", *_disk_lines(plan.out, runs, features, unknown)])
+    run_bytes = 0
+    unknown_runs = len(plan.unchecked)
+    for folder, size in estimates.items():
+        if size is None:
+            unknown_runs += 1
+        else:
+            run_bytes += max(0, size - _used(folder))
+    lines += ["", *_disk_lines(plan.out, run_bytes, feature_bytes, unknown_runs)]
+    return "\n".join(lines)
+
+
+def _table_rows(plan: Plan, estimates: dict[Path, int | None]) -> list[list[str]]:
+    """Return a header and a row for each run. `estimates` has the size of each unfinished run, by its folder."""
+    rows = [["Manifest", "Run", "Order", "Seed", "State", "Disk"]]
+    for run in plan.runs:
+        size = _used(run.folder) if run.is_finished else estimates[run.folder]
+        rows.append([run.cell.manifest, run.cell.label, _order(run), str(run.cell.seed), _state(run), _size(size)])
+    for cell in plan.unchecked:
+        rows.append([cell.manifest, cell.label, cell.order or "", str(cell.seed), "no manifest", _size(None)])
+    return rows
+
+
+def _obstacle_lines(plan: Plan, unfinished: list[Run], skip_missing: bool) -> list[str]:
+    """Return the lines that say why the sweep cannot start, or no lines if it can."""
+    messages = [*plan.missing, *obstacles(unfinished, skip_missing)]
+    if unfinished and find_spec("ray") is None:
+        messages.append("Sweeps need the `ray` extra: pip install 'cvb[ray]'")
+    if not messages:
+        return []
+    lines = ["", "The sweep cannot start yet:"]
+    for message in messages:
+        lines += [f"  {line}" for line in message.splitlines()]
+    return lines
+
+
+def _preparations(runs: list[Run], estimator: Estimator) -> tuple[list[str], int]:
+    """Return a line for each download and extraction that the runs need, and the bytes that the features will add."""
+    lines = [f"  download {name}" for name in models_to_download(runs)]
+    feature_bytes = 0
+    for folder, (manifest, settings) in stores_to_extract(runs).items():
+        if settings.detector != OWN:
+            size = estimator.store(manifest, settings)
+            feature_bytes += max(0, size - _used(folder))
+            lines.append(f"  extract features into {folder} ({_size(size)})")
+    return lines, feature_bytes
 
 
 def _disk_lines(out: Path, runs: int, features: int, unknown: int) -> list[str]:
-    """Sentences on the bytes that the `runs` and the `features` will add, and on the runs of `unknown` size."""
-    free = shutil.disk_usage(next(folder for folder in (out, *out.parents) if folder.exists())).free
+    """Return sentences on the bytes that the `runs` and the `features` will add, and on the runs of `unknown` size."""
+    existing_folder = next(folder for folder in (out, *out.parents) if folder.exists())
+    free = shutil.disk_usage(existing_folder).free
     lines = [
         f"Disk: about {_size(runs + features)} more, of which {_size(runs)} for runs and {_size(features)} for "
         f"features, besides any downloads. {out} has {_size(free)} free."
@@ -59,6 +88,7 @@ def _disk_lines(out: Path, runs: int, features: int, unknown: int) -> list[str]:
 
 
 def _order(run: Run) -> str:
+    """Return the run's task order in letters, or in names if a task has no letter."""
     letters = [run.manifest.tasks[task] for task in run.record.order]
     return "".join(letters) if all(letters) else ",".join(run.record.order)
 
@@ -70,6 +100,7 @@ def _state(run: Run) -> str:
 
 
 def _used(folder: Path) -> int:
+    """Return the bytes that the files in the folder take now."""
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
@@ -80,5 +111,11 @@ def _size(size: int | None) -> str:
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    """Return the rows as lines of text, in which the columns are aligned on the left."""
+    columns = zip(*rows, strict=True)
+    widths = [max(map(len, column)) for column in columns]
+    lines: list[str] = []
+    for row in rows:
+        padded = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    return lines

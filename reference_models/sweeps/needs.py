@@ -1,4 +1,4 @@
-"""What the runs of a sweep need before they can train: images, features, and pretrained models."""
+"""Finds what the runs of a sweep need before they can train: images, features, and pretrained models."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,13 +15,13 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 
 
 def feature_settings(run: Run) -> FeatureSettings | None:
-    """The features that the run reads, or None if it opens the images itself."""
+    """Return the settings of the features that the run reads, or None if the run opens the images itself."""
     setup = run.request.setup
     return (setup.model or setup.method).cls._feature_settings(run.settings)
 
 
 def stores_to_extract(runs: Sequence[Run]) -> dict[Path, tuple[cvb.Manifest, FeatureSettings]]:
-    """The feature stores that the runs read and that are not finished, by their folders."""
+    """Return the manifest and settings of each unfinished feature store that the runs read, by the store's folder."""
     stores = {}
     for run in runs:
         settings = feature_settings(run)
@@ -31,20 +31,13 @@ def stores_to_extract(runs: Sequence[Run]) -> dict[Path, tuple[cvb.Manifest, Fea
 
 
 def obstacles(runs: Sequence[Run], skip_missing: bool) -> list[str]:
-    """A message for each thing that the runs lack, and that a sweep cannot get by itself."""
+    """Return a message for each thing that the runs lack, and that a sweep cannot get by itself."""
     stores = stores_to_extract(runs).values()
-    opening_images = [manifest for manifest, settings in stores if settings.detector != features.OWN]
-    opening_images += [run.manifest for run in runs if feature_settings(run) is None]
+    needing_images = [manifest for manifest, settings in stores if settings.detector != features.OWN]
+    needing_images += [run.manifest for run in runs if feature_settings(run) is None]
     messages: list[str] = []
-    for manifest in {manifest.path.resolve(): manifest for manifest in opening_images}.values():
-        try:
-            if not skip_missing:
-                manifest.require_images(can_skip=True)
-        except cvb.CvbError as error:
-            if messages:
-                messages.append(f"{manifest.path} lacks images too: see `cvb images {manifest.path}`.")
-            else:
-                messages.append(f"{manifest.path}: {error}")
+    if not skip_missing:
+        messages += _missing_image_messages(needing_images)
     for manifest, settings in stores:
         if settings.detector == features.OWN:
             messages.append(f"{manifest.path} has no features of your own. Bring them in with `cvb features --from`.")
@@ -53,8 +46,23 @@ def obstacles(runs: Sequence[Run], skip_missing: bool) -> list[str]:
     return list(dict.fromkeys(messages))
 
 
+def _missing_image_messages(manifests: Sequence[cvb.Manifest]) -> list[str]:
+    """Return a message for each manifest that lacks images. Only the first message gives the whole error."""
+    by_path = {manifest.path.resolve(): manifest for manifest in manifests}
+    messages: list[str] = []
+    for manifest in by_path.values():
+        try:
+            manifest.require_images(can_skip=True)
+        except cvb.CvbError as error:
+            if messages:
+                messages.append(f"{manifest.path} lacks images too: see `cvb images {manifest.path}`.")
+            else:
+                messages.append(f"{manifest.path}: {error}")
+    return messages
+
+
 def models_to_download(runs: Sequence[Run]) -> list[str]:
-    """The pretrained models that the runs load, and that are neither a folder nor in the hub's cache."""
+    """Return the pretrained models that the runs load, and that are neither a folder nor in the hub's cache."""
     names = []
     for _, store in stores_to_extract(runs).values():
         names += [_encoder_name(store.detector), store.attributes]
@@ -62,7 +70,8 @@ def models_to_download(runs: Sequence[Run]) -> list[str]:
         settings = run.record.settings
         setup = run.request.setup
         if (setup.model or setup.method).parent:  # a model of the user's may mean anything by these names
-            names += [settings.get("model", {}).get(key) for key in ("name", "text_encoder", "words")]
+            model_settings = settings.get("model", {})
+            names += [model_settings.get(key) for key in ("name", "text_encoder", "words")]
         if has_replay_model(run):
             names.append(settings["replay"]["language_model"])
         if feature_settings(run) is None and "backbone" in settings.get("features", {}):
@@ -71,13 +80,13 @@ def models_to_download(runs: Sequence[Run]) -> list[str]:
 
 
 def has_replay_model(run: Run) -> bool:
-    """Whether the run's method trains a language model to replay with."""
+    """Return whether the run's method trains a language model to replay with."""
     method = run.request.setup.method.parent
     return method == "lamol-m" or (method == "sgp" and not run.settings.sgp.stored_qa)
 
 
 def local_folder(name: str) -> Path | None:
-    """The folder with a pretrained model's `config.json`: the user's, or the one in the hub's cache."""
+    """Return the folder with a pretrained model's `config.json`: the user's, the one in the hub's cache, or None."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     try:
@@ -88,12 +97,13 @@ def local_folder(name: str) -> Path | None:
 
 
 def _is_at_hand(name: str) -> bool:
+    """Return whether the pretrained model's weights are on this machine."""
     folder = local_folder(name)
     return folder is not None and any((folder / file).exists() for file in _WEIGHTS)
 
 
 def _encoder_name(detector: str) -> str:
-    """The pretrained model behind a store's `detector`, or "" if there is none."""
+    """Return the name of the pretrained model behind a store's `detector`, or "" if there is none."""
     name = detector.removeprefix(siglip.PREFIX).removeprefix(backbone.PREFIX)
     if name in (grid.NAME, features.OWN):
         return ""

@@ -43,15 +43,17 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has its scores, and also the stage zero and the control that its cell asks for."""
         is_sequence = (self.folder / "stage-2").exists()
-        lacks_stage_zero = self.cell.stage_zero and is_sequence and not (self.folder / STAGE_ZERO).exists()
-        return (
-            (self.folder / SCORES_FILE).exists() and not lacks_stage_zero and not lacks_control(self.cell, self.folder)
-        )
+        if self.cell.stage_zero and is_sequence and not (self.folder / STAGE_ZERO).exists():
+            return False
+        return (self.folder / SCORES_FILE).exists() and not lacks_control(self.cell, self.folder)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan holds the checked runs of a sweep, and the cells that could not be checked."""
+
     out: Path
     runs: list[Run]
     unchecked: list[Cell]  # their manifests are missing
@@ -60,6 +62,7 @@ class Plan:
 
 
 def lacks_control(cell: Cell, folder: Path) -> bool:
+    """Return whether the cell asks for predictions on shuffled images, and the run's folder has none yet."""
     return cell.shuffle_images and not any(folder.glob("predictions-*-test-shuffled.jsonl"))
 
 
@@ -81,7 +84,8 @@ def plan_sweep(file: Path, out: Path, overrides: Overrides, sources: Path | None
             try:
                 run = _checked(cell, manifests[cell.manifest], overrides.settings, out, read_once)
             except cvb.CvbError as error:
-                raise cvb.CvbError(f"{file}, {cell.label}: {str(error).removeprefix('--set: ')}") from None
+                reason = str(error).removeprefix("--set: ")
+                raise cvb.CvbError(f"{file}, {cell.label}: {reason}") from None
             runs.setdefault(run.folder, run)
     if not missing:
         _refuse_unknown_settings(list(runs.values()), overrides.settings, "--set")
@@ -97,13 +101,14 @@ def plan_sweep(file: Path, out: Path, overrides: Overrides, sources: Path | None
 def _checked(
     cell: Cell, manifest: cvb.Manifest, changes: Mapping[str, Any], out: Path, read: Callable[[Path], Record]
 ) -> Run:
-    """The run that a cell stands for. `read` gives the record of a run that has begun.
+    """Return the run that a cell stands for. `read` gives the record of a run that has begun.
 
-    A new folder is named by what decides the run, so an edit spares the other runs. A folder that exists keeps its
-    name, whatever has happened to the presets since.
+    A new folder is named by what decides the run, so an edit of the file spares the other runs. A folder that exists
+    keeps its name, whatever has happened to the presets since.
     """
     setup = FAMILIES[manifest.kind].set_up(cell.method, cell.model, manifest)
-    cell = replace(_with_changes(cell, changes, setup.settings_type), order=_order_within(cell.order, manifest))
+    cell = _with_changes(cell, changes, setup.settings_type)
+    cell = replace(cell, order=_order_within(cell.order, manifest))
     _refuse_overruled(cell)
     if cell.stage_zero and manifest.kind != "answering":
         raise cvb.CvbError(f"stage_zero is for a sequence of tasks, and {manifest.name} has episodes.")
@@ -112,28 +117,31 @@ def _checked(
 
     model = "" if record.model == DEFAULT_MODEL else record.model
     letters = "".join(manifest.tasks[task] for task in record.order)
-    start = "-".join(filter(None, [record.method, model, letters, str(record.seed)]))
+    name_parts = [record.method, model, letters, str(record.seed)]
+    prefix = "-".join(part for part in name_parts if part)
     parent = out / manifest.path.resolve().name
-    for path in sorted(parent.glob(f"{start}-*/{RUN_FILE}")):
+    for path in sorted(parent.glob(f"{prefix}-*/{RUN_FILE}")):
         if request.made(read(path.parent)):
             return Run(cell, request, path.parent, read(path.parent))
-    digest = hashlib.sha256(repr(sorted(identity(record).items())).encode()).hexdigest()[:10]
-    return Run(cell, request, parent / f"{start}-{digest}", record)
+    identity_text = repr(sorted(identity(record).items()))
+    digest = hashlib.sha256(identity_text.encode()).hexdigest()[:10]
+    return Run(cell, request, parent / f"{prefix}-{digest}", record)
 
 
 def _with_changes(cell: Cell, changes: Mapping[str, Any], settings_type: type) -> Cell:
-    """The cell with those of the command line's settings that its run has, in place of the file's."""
-    known = presets.keys_of(settings_type)
-    own = {key: value for key, value in presets.canonical(changes, settings_type).items() if key in known}
-    replaced = {*own, *(OVERRULED_BY[key] for key in own if key in OVERRULED_BY)}
+    """Return the cell with those of the command line's settings that its run has, in place of the file's."""
+    known_keys = presets.keys_of(settings_type)
+    applied = {key: value for key, value in presets.canonical(changes, settings_type).items() if key in known_keys}
+    replaced_keys = set(applied) | {OVERRULED_BY[key] for key in applied if key in OVERRULED_BY}
 
     def stored_key(key: str) -> str:
         return next(iter(presets.canonical({key: None}, settings_type)))
 
-    kept = {key: value for key, value in cell.settings.items() if stored_key(key) not in replaced}
-    # A label from the file would go on describing the file's value.
-    contradicted = [stored_key(key) for key in cell.implied if stored_key(key) in own]
-    return replace(cell, settings=kept | own, named=[key for key in cell.named if key in kept] + contradicted)
+    kept = {key: value for key, value in cell.settings.items() if stored_key(key) not in replaced_keys}
+    still_named = [key for key in cell.named if key in kept]
+    # The label must show these settings, or a label from the file would go on describing the file's value.
+    contradicted = [stored_key(key) for key in cell.implied if stored_key(key) in applied]
+    return replace(cell, settings=kept | applied, named=still_named + contradicted)
 
 
 def _refuse_overruled(cell: Cell) -> None:
@@ -146,31 +154,46 @@ def _refuse_overruled(cell: Cell) -> None:
 
 def _refuse_unknown_settings(runs: list[Run], settings: Mapping[str, Any], origin: str) -> None:
     """Raise a `CvbError` for a setting that none of the runs has."""
-    types: set[type] = {run.request.setup.settings_type for run in runs}
+    settings_types: set[type] = {run.request.setup.settings_type for run in runs}
     for key in settings:
-        if not any(presets.canonical({key: None}, one).keys() <= presets.keys_of(one) for one in types):
-            every_setting = dict.fromkeys(sorted(name for one in types for name in presets.keys_of(one)))
-            cvb.apply_settings(every_setting, {key: None}, origin, dict)  # for its error, which names the nearest
+        if any(_has_setting(settings_type, key) for settings_type in settings_types):
+            continue
+        known_keys: set[str] = set()
+        for settings_type in settings_types:
+            known_keys.update(presets.keys_of(settings_type))
+        # This call is made for its error, which names the nearest setting.
+        cvb.apply_settings(dict.fromkeys(sorted(known_keys)), {key: None}, origin, dict)
+
+
+def _has_setting(settings_type: type, key: str) -> bool:
+    """Return whether the type has the setting `key`, which may be an alias."""
+    return presets.canonical({key: None}, settings_type).keys() <= presets.keys_of(settings_type)
 
 
 def _absent_tasks(manifest: cvb.Manifest) -> dict[str, str]:
-    """The benchmark's tasks that `--tasks` left out of this build, by their letters."""
+    """Return the benchmark's tasks that `--tasks` left out of this build, by their letters."""
     letters = manifest.metadata["recipe"].get("letters", {})
     return {letter: task for task, letter in letters.items() if task not in manifest.tasks}
 
 
 def _order_within(order: str | None, manifest: cvb.Manifest) -> str | None:
-    """An order in letters, without those of the tasks that the manifest was built without."""
+    """Return an order in letters without the tasks that the manifest was built without.
+
+    An order stays as it is if it is not in letters, or if none of its tasks would be left.
+    """
     absent = _absent_tasks(manifest)
-    if order is None or not set(order) <= {*absent, *manifest.tasks.values()}:
+    known_letters = {*absent, *manifest.tasks.values()}
+    if order is None or not set(order) <= known_letters:
         return order
-    return "".join(letter for letter in order if letter not in absent) or order
+    remaining = "".join(letter for letter in order if letter not in absent)
+    return remaining or order
 
 
 def _manifest_remedy(name: str, error: cvb.CvbError) -> str:
-    """The error for a manifest that does not open; or a hint, if its release or its miniature is at hand."""
-    stand_ins = [one.path.name for one in cvb.list_manifests() if one.name in (f"{name}-release", f"{name}-sample")]
-    if not stand_ins:
+    """Return the error for a manifest that does not open; or a hint, if its release or its miniature is at hand."""
+    stand_in_names = (f"{name}-release", f"{name}-sample")
+    folder_names = [manifest.path.name for manifest in cvb.list_manifests() if manifest.name in stand_in_names]
+    if not folder_names:
         return str(error)
-    flags = " or ".join(f"--manifest {one}" for one in stand_ins)
+    flags = " or ".join(f"--manifest {folder_name}" for folder_name in folder_names)
     return f"There is no manifest {name}. Make it with `cvb build {name}`, or pass {flags}."

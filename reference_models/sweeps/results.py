@@ -1,4 +1,4 @@
-"""The tables and curves that a sweep ends with."""
+"""Writes the tables and curves that a sweep ends with."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _FIGURES = "figures"
 
 
 def write_results(plan: Plan) -> Path:
-    """Write each manifest's table beside its runs, and all tables into one file in `out`. Returns that file's path."""
+    """Write each manifest's table beside its runs, and all tables into one file in `out`. Return that file's path."""
     by_manifest: dict[Path, list[Run]] = {}
     for run in plan.runs:
         _keep_label(run)
@@ -25,15 +25,17 @@ def write_results(plan: Plan) -> Path:
     for folder, runs in by_manifest.items():
         if len(by_manifest) > 1:
             parts.append(f"## {folder.name}\n")
-        parts.append(cvb.write_report([run.folder for run in runs], folder / RESULTS_FILE).read_text(encoding="utf-8"))
+        report = cvb.write_report([run.folder for run in runs], folder / RESULTS_FILE)
+        parts.append(report.read_text(encoding="utf-8"))
         for setting in plan.over:
             parts += _curves(runs, setting, plan.out / _FIGURES)
     with cvb.new_file(plan.out / RESULTS_FILE) as draft:
         draft.write_text("\n".join(parts), encoding="utf-8")
 
-    others = {path.parent for path in plan.out.glob(f"*/*/{RUN_FILE}")} - {run.folder for run in plan.runs}
-    if others:
-        log.info(f"{plan.out} also holds {len(others):,} other runs. `cvb report` on that folder includes them.")
+    run_folders = {path.parent for path in plan.out.glob(f"*/*/{RUN_FILE}")}
+    other_runs = run_folders - {run.folder for run in plan.runs}
+    if other_runs:
+        log.info(f"{plan.out} also holds {len(other_runs):,} other runs. `cvb report` on that folder includes them.")
     return plan.out / RESULTS_FILE
 
 
@@ -46,13 +48,22 @@ def _keep_label(run: Run) -> None:
 
 
 def _curves(runs: list[Run], setting: str, figures: Path) -> list[str]:
-    """Draw the runs' curves over a setting, and return their table's text; or nothing, if the runs have no curve."""
-    spellings = (presets.canonical({setting: None}, run.request.setup.settings_type) for run in runs)
-    key = min((key for spelling in spellings for key in spelling), key=lambda key: key == setting)
+    """Draw the runs' curves over a setting, and return their table's text in a list. Without a curve it is empty."""
+    key = _stored_key(runs, setting)
     table = runs[0].folder.with_name(f"results-over-{key}.md")
     try:
         cvb.write_report([run.folder for run in runs], table, over=key, figures=figures)
-    except cvb.CvbError as error:  # the runs and their main table stand, whatever the overrides have left of a curve
-        log.warning(f"{table.parent.name} has no curve over {setting}. {str(error).removeprefix('--over: ')}")
+    except cvb.CvbError as error:  # the overrides may have left no curve, but the runs and their main table are valid
+        reason = str(error).removeprefix("--over: ")
+        log.warning(f"{table.parent.name} has no curve over {setting}. {reason}")
         return []
     return [table.read_text(encoding="utf-8")]
+
+
+def _stored_key(runs: list[Run], setting: str) -> str:
+    """Return the key under which the runs store a setting. It differs from `setting` if that is an alias in any run."""
+    for run in runs:
+        for key in presets.canonical({setting: None}, run.request.setup.settings_type):
+            if key != setting:
+                return key
+    return setting

@@ -17,7 +17,7 @@ _MOST_ERRORS = 5  # that the last message repeats
 
 
 def train_all(runs: Sequence[Run], address: str | None, skip_missing: bool) -> None:
-    """Train the runs. One that fails does not stop the others, and a `CvbError` at the end says why it failed."""
+    """Train the runs. A run that fails does not stop the others, and a `CvbError` at the end says why it failed."""
     cluster = cvb.Cluster(address=address)
     is_local = cluster.is_local()
     with cluster.connect() as ray:
@@ -35,24 +35,28 @@ def train_all(runs: Sequence[Run], address: str | None, skip_missing: bool) -> N
 
 
 def _resources(runs: Sequence[Run], nodes: Sequence[Any], is_local: bool) -> list[dict[str, Any]]:
-    """Ray's options for each run: its share of a GPU, and as many of its cores as a node that can host it has.
+    """Return Ray's options for each run: its share of a GPU, and its cores.
 
-    A cluster may start its GPU nodes on demand, so there a run at the paper's size waits for one.
+    A run gets no more cores than a node that can host it has. A cluster may start its GPU nodes on demand, so on a
+    cluster a run at the paper's size waits for such a node.
     """
     has_gpus = any(node.gpus for node in nodes)
     options: list[dict[str, Any]] = []
     for run in runs:
-        waits = not is_local and run.cell.preset == "paper"
-        gpus = run.cell.gpus if has_gpus or waits else 0
-        cores = max((node.cores for node in nodes if node.gpus or not gpus), default=0)
-        options.append(cvb.Cluster.worker_options(min(run.cell.cpus, cores or run.cell.cpus), gpus))
+        waits_for_gpu = not is_local and run.cell.preset == "paper"
+        gpus = run.cell.gpus if has_gpus or waits_for_gpu else 0
+        hosts = [node for node in nodes if node.gpus] if gpus else nodes
+        host_cores = max((node.cores for node in hosts), default=0)
+        cores = min(run.cell.cpus, host_cores) if host_cores else run.cell.cpus
+        options.append(cvb.Cluster.worker_options(cores, gpus))
 
-    waiting = sum(bool(one["num_gpus"]) for one in options)
-    on_cpus = sum(bool(run.cell.gpus) for run in runs) - waiting
-    if waiting and not has_gpus:
-        most = max(one["num_cpus"] for one in options)
+    on_gpus = sum(1 for run_options in options if run_options["num_gpus"])
+    asking_for_gpus = sum(1 for run in runs if run.cell.gpus)
+    on_cpus = asking_for_gpus - on_gpus
+    if on_gpus and not has_gpus:
+        most_cores = max(run_options["num_cpus"] for run_options in options)
         log.warning(
-            f"The cluster has no GPU yet, so {waiting:,} runs wait for a node with a GPU and {most} cores. "
+            f"The cluster has no GPU yet, so {on_gpus:,} runs wait for a node with a GPU and {most_cores} cores. "
             "--set gpus=0 trains on its CPUs."
         )
     elif not any(node.cores for node in nodes):
@@ -65,15 +69,17 @@ def _resources(runs: Sequence[Run], nodes: Sequence[Any], is_local: bool) -> lis
 def _run_all(
     ray: Any, runs: Sequence[Run], resources: Sequence[dict[str, Any]], skip_missing: bool
 ) -> dict[str, list[Path]]:
-    """Returns the folders of the runs that failed, by the reason. A retry resumes in the lost run's folder."""
-    # A worker keeps the GPU's memory until it exits, so there each run gets a new one.
+    """Train the runs on Ray, and return the folders of those that failed, by the reason.
+
+    A run whose worker is lost is tried again, and resumes in its folder.
+    """
+    # A worker keeps the GPU's memory until it exits, so with GPUs each run gets a new worker.
     uses_gpus = any(options["num_gpus"] for options in resources)
     task = ray.remote(max_retries=_RETRIES, max_calls=1 if uses_gpus else 0)(_run)
     waiting = {}
     for run, options in zip(runs, resources, strict=True):
-        waiting[task.options(**options).remote(run.cell, run.manifest, run.folder, skip_missing, Path.cwd())] = (
-            run.folder
-        )
+        future = task.options(**options).remote(run.cell, run.manifest, run.folder, skip_missing, Path.cwd())
+        waiting[future] = run.folder
 
     failures: dict[str, list[Path]] = {}
     for _ in cvb.progress("Sweeping", " runs", range(len(waiting))):
@@ -91,13 +97,25 @@ def _run_all(
 
 
 def _run(cell: Cell, manifest: cvb.Manifest, folder: Path, skip_missing: bool, directory: Path) -> None:
-    """On a worker. In the driver's working `directory`, a relative path or a module's name means what it does there."""
-    options: dict[str, Any] = {
-        key: getattr(cell, key)
-        for key in ("model", "preset", "order", "seed", "label", "settings", "stage_zero", "log")
-    }
+    """Train one run on a worker.
+
+    The worker goes to the driver's working `directory`, so that a relative path or a module's name means the same.
+    """
     gpu.share.set(cell.gpus or 1)
     with chdir(directory) if directory.is_dir() else nullcontext():
-        train(cell.method, manifest, folder, skip_missing=skip_missing, **options)
+        train(
+            cell.method,
+            manifest,
+            folder,
+            model=cell.model,
+            preset=cell.preset,
+            order=cell.order,
+            seed=cell.seed,
+            label=cell.label,
+            settings=cell.settings,
+            skip_missing=skip_missing,
+            stage_zero=cell.stage_zero,
+            log=cell.log,
+        )
         if lacks_control(cell, folder):
             predict(folder, manifest=manifest, skip_missing=skip_missing, shuffle_images=True)
