@@ -41,7 +41,7 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `cvb --help` does not wait for torch.
+# The module of each public name. It is imported on first use, so that `cvb --help` does not wait for torch.
 _HOMES = {
     "METHODS": "planning",
     "MODELS": "planning",
@@ -71,6 +71,7 @@ if not TYPE_CHECKING:
         try:
             return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
         except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in _EXTRA:
+            missing_package = (error.name or "").partition(".")[0]
+            if missing_package not in _EXTRA:
                 raise
             raise CvbError("The reference models need the `models` extra: pip install 'cvb[models]'") from None

@@ -1,4 +1,7 @@
-"""`extract_features`, `train`, `evaluate` and `predict`. A manifest's kind says which family of models serves it."""
+"""The public functions `extract_features`, `train`, `evaluate` and `predict`.
+
+A manifest's kind says which family of models serves it.
+"""
 
 import os
 import re
@@ -55,11 +58,13 @@ def extract_features(
 ) -> Path:
     """Extract a model's features into the manifest's `features/`, or take them from the folder `own`.
 
-    Returns the store's folder.
+    Return the folder of the feature store.
     """
     manifest = cvb.load(manifest, sources=sources)
-    chosen = FAMILIES[manifest.kind].feature_settings(model, manifest, preset, settings or {}, own is not None)
-    return prepare(manifest, chosen, skip_missing, None if own is None else Path(own).expanduser(), cluster).folder
+    family = FAMILIES[manifest.kind]
+    feature_settings = family.feature_settings(model, manifest, preset, settings or {}, own is not None)
+    own_folder = None if own is None else Path(own).expanduser()
+    return prepare(manifest, feature_settings, skip_missing, own_folder, cluster).folder
 
 
 def train(
@@ -146,46 +151,54 @@ def predict(
     run = Path(run).expanduser()
     record = read_record(run)
     split = split or record.split
-    own_manifest = cache(lambda: cvb.load(record.manifest, fingerprint=record.fingerprint, sources=sources))
+
+    @cache
+    def own_manifest() -> cvb.Manifest:
+        return cvb.load(record.manifest, fingerprint=record.fingerprint, sources=sources)
+
     manifest = cvb.load(manifest or own_manifest(), sources=sources)
     is_own_manifest = manifest.fingerprint == record.fingerprint
-    family, setup = FAMILIES[manifest.kind], stored_setup(run, record, manifest, {"method": method, "model": model})
+    family = FAMILIES[manifest.kind]
+    setup = stored_setup(run, record, manifest, {"method": method, "model": model})
     changes = presets.canonical(settings or {}, setup.settings_type)
-    chosen = family.prediction_settings(setup, record, stage, changes)
-    default = run / _predictions_name(record, manifest, split, stage, changes, shuffle_images)
-    out = default if out is None else Path(out).expanduser()
-    is_default = out.resolve() == default.resolve()
-    if not is_default:
+    run_settings = family.prediction_settings(setup, record, stage, changes)
+
+    default_out = run / _predictions_name(record, manifest, split, stage, changes, shuffle_images)
+    out = default_out if out is None else Path(out).expanduser()
+    is_default_out = out.resolve() == default_out.resolve()
+    if not is_default_out:
         _check_predictions_file(out, manifest, [model, method])
     require_same_weights(run, record)
-    needed = family.images_needed(record, manifest, split)
+    needed_images = family.images_needed(record, manifest, split)
     if not is_own_manifest and not allow_overlap and split != "train" and _is_trained(setup, record):
-        refuse_overlap(_training_manifest(record), record.order, manifest, split, needed)
+        refuse_overlap(_training_manifest(record), record.order, manifest, split, needed_images)
 
-    with hub.pinned(dict(record.revisions), run=run), _explained_lack_of_memory("predicting", record, chosen):
-        reader = open_images((setup.model or setup.method).cls, chosen, manifest, skip_missing, needed)
-        inputs = inputs_of(reader, record, split, needed)
+    with hub.pinned(dict(record.revisions), run=run), _explained_lack_of_memory("predicting", record, run_settings):
+        model_class = (setup.model or setup.method).cls
+        reader = open_images(model_class, run_settings, manifest, skip_missing, needed_images)
+        inputs = inputs_of(reader, record, split, needed_images)
         require_same_features(run, record, inputs)
-        changed = other_images(record, inputs) if is_own_manifest else []
-        if changed and is_default:  # reports take the files with such names for the run's own
+        changed_splits = other_images(record, inputs) if is_own_manifest else []
+        if changed_splits and is_default_out:  # reports take the files with such names for the run's own
             raise cvb.CvbError(
-                f"The {' and '.join(changed)} images are not those that the run in {run} was made on. "
+                f"The {' and '.join(changed_splits)} images are not those that the run in {run} was made on. "
                 "Restore them, or name a file for the predictions on these images with --out."
             )
 
         def training_reader() -> SampleReader:
             return reader if is_own_manifest else SampleReader(own_manifest())
 
+        has_same_images = is_own_manifest and split in record.images and not changed_splits
         context = Context(
             reader,
-            chosen,
+            run_settings,
             record.order,
             run,
             record.seed,
             training_reader,
             is_training=False,
             notes=record.notes,
-            marks=marks_of_predictions(record, inputs, is_own_manifest and split in record.images and not changed),
+            marks=marks_of_predictions(record, inputs, has_same_images),
             inputs_digest=inputs.digest,
         )
         family.predict(setup, record, context, split, stage, shuffle_images, out)
@@ -194,21 +207,21 @@ def predict(
 
 def _check_predictions_file(out: Path, manifest: cvb.Manifest, classes: Sequence[object]) -> None:
     """Refuse an `out` that is a folder, a file of any manifest or run, or the file of one of the user's `classes`."""
-    files = [str(one).rpartition(":")[0] for one in classes if is_reference(one)]
-    cvb.check_output(out, [manifest.path, *files])
+    class_files = [str(reference).rpartition(":")[0] for reference in classes if is_reference(reference)]
+    cvb.check_output(out, [manifest.path, *class_files])
     if out.is_dir():
         raise cvb.CvbError(f"{out} is a folder. Name a file with --out.")
 
 
 def _is_trained(setup: Setup, record: Record) -> bool:
-    """Whether a run has learnt from training rows, as a run of `cvb eval` has not."""
+    """Return whether the run has learnt from training rows. A run of `cvb eval` has not."""
     if setup.model is None:
         return setup.method.overrides(QuestionGenerator, "fit")
     return record.method != "untrained" or "method" in record.code
 
 
 def _training_manifest(record: Record) -> cvb.Manifest:
-    """The run's own manifest with its own images, whichever --sources another manifest has."""
+    """Return the run's own manifest with its own images, whatever --sources says for another manifest."""
     try:
         return cvb.load(record.manifest, fingerprint=record.fingerprint)
     except cvb.CvbError:
@@ -222,20 +235,26 @@ def _training_manifest(record: Record) -> cvb.Manifest:
 def _run(
     request: Request, out: PathLike, skip_missing: bool, stage_zero: bool = False, dashboards: Sequence[str] = ()
 ) -> cvb.Score:
-    """Start or resume the run that `train` or `evaluate` asks for, and score it."""
-    out, setup, manifest = Path(out).expanduser(), request.setup, request.manifest
+    """Start or resume the run that `train` or `evaluate` asks for, and return its score."""
+    out = Path(out).expanduser()
+    setup = request.setup
+    manifest = request.manifest
     cvb.check_output(out)
     record = request.resuming(out) if has_begun(out) else request.record
     family = FAMILIES[manifest.kind]
     settings = msgspec.convert(presets.completed(record.settings, setup.settings_type), setup.settings_type)
     family.check(setup, manifest, settings)
     require_same_weights(out, record)
-    needed = family.images_needed(record, manifest, record.split) if request.method is None else None
+
+    is_evaluation = request.method is None
+    needed_images = family.images_needed(record, manifest, record.split) if is_evaluation else None
+    model_class = (setup.model or setup.method).cls
     with hub.pinned(dict(record.revisions)):  # a store that has been deleted is made again as it was
-        reader = open_images((setup.model or setup.method).cls, settings, manifest, skip_missing, needed)
-    record = with_inputs(out, record, inputs_of(reader, record, record.split, needed))
+        reader = open_images(model_class, settings, manifest, skip_missing, needed_images)
+    record = with_inputs(out, record, inputs_of(reader, record, record.split, needed_images))
+
     marks = {"skipped_images": record.skipped_images} if record.skipped_images else {}
-    activity = "evaluating" if request.method is None else "training"
+    activity = "evaluating" if is_evaluation else "training"
     with (
         _recording(out, record, family.MIXED_PRECISION, dashboards) as note,
         _explained_lack_of_memory(activity, record, settings),
@@ -243,7 +262,7 @@ def _run(
         context = Context(
             reader, settings, record.order, out, record.seed, lambda: reader, note, notes=record.notes, marks=marks
         )
-        if request.method is None:
+        if is_evaluation:
             family.evaluate(setup, record, context)
         else:
             family.train(setup, record, context, stage_zero)
@@ -254,46 +273,54 @@ def _run(
 
 
 def _explained_lack_of_memory(activity: str, record: Record, settings: Settings) -> AbstractContextManager[None]:
-    """A context in which running out of memory is a `CvbError` that names those of the `settings` that may help."""
+    """Return a context manager that turns a lack of memory into a `CvbError` with the settings that may help."""
     values = dict(presets.dotted(presets.as_json(settings)))
     return explained(activity, remedy(values, record.method, is_training=activity == "training"))
 
 
 @contextmanager
 def _recording(out: Path, record: Record, mixed: bool, dashboards: Sequence[str]) -> Iterator[Callable[..., None]]:
-    """Open the run, and keep its environment, hub revisions and cost in `run.json`. Yields `Context.note`."""
-    revisions, notes = dict(record.revisions), dict(record.notes)
+    """Open the run, and keep its environment, hub revisions and cost in `run.json`. Yield `Context.note`."""
+    revisions = dict(record.revisions)
+    notes = dict(record.notes)
     with ExitStack() as stack:
         update: Callable[..., None]
         with processes.main_first():
-            update = (lambda **fields: None) if processes.rank() else stack.enter_context(open_run(out, record))
+            update = _skip_update if processes.rank() else stack.enter_context(open_run(out, record))
         if not (out / PREDICTIONS_FILE).exists():
             update(environment=environment(mixed))
         stack.enter_context(hub.pinned(revisions, lambda: update(revisions=revisions), out))
         if not processes.rank():
-            opened = [DASHBOARDS[name](out, record) for name in dashboards]
-            stack.enter_context(Monitor(record.cost or None, lambda cost: update(cost=cost), opened).active())
+            open_dashboards = [DASHBOARDS[name](out, record) for name in dashboards]
+            monitor = Monitor(record.cost or None, lambda cost: update(cost=cost), open_dashboards)
+            stack.enter_context(monitor.active())
 
-        def note(**more: Any) -> None:
-            notes.update(more)
+        def note(**new_notes: Any) -> None:
+            notes.update(new_notes)
             update(notes=notes)
 
         yield note
 
 
+def _skip_update(**fields: Any) -> None:
+    """Do nothing, because only the first process writes `run.json`."""
+
+
 def _predictions_name(
     record: Record, manifest: cvb.Manifest, split: str, stage: int | None, changes: Mapping[str, Any], shuffled: bool
 ) -> str:
-    """A file name that differs whenever the predictions may, by more than rounding."""
-    deciding = without_memory_settings(changes, record.method)
-    changes = {key: value for key, value in changes.items() if key in deciding or key == "adaptation.at_once"}
+    """Return a file name that differs whenever the predictions may differ by more than rounding."""
+    deciding_changes = without_memory_settings(changes, record.method)
+    shown_keys = [key for key in changes if key in deciding_changes or key == "adaptation.at_once"]
     parts = ["predictions", manifest.path.resolve().name]
     if manifest.fingerprint != record.fingerprint:
         parts.append(manifest.fingerprint[:8])
     parts.append(split)
     if stage:
         parts.append(str(stage))
-    parts += [f"{key.split('.')[-1]}={changes[key]}" for key in sorted(changes)]
+    for key in sorted(shown_keys):
+        short_key = key.split(".")[-1]
+        parts.append(f"{short_key}={changes[key]}")
     if shuffled:
         parts.append("shuffled")
     return re.sub(r"[/\\:]", "_", "-".join(parts)) + ".jsonl"

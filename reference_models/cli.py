@@ -1,4 +1,4 @@
-"""`cvb features`, `train`, `eval`, `predict` and `sweep`."""
+"""The commands `cvb features`, `train`, `eval`, `predict` and `sweep`."""
 
 from typing import Any
 
@@ -30,14 +30,18 @@ _address = click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster
 
 
 def _settings(pairs: tuple[str, ...]) -> dict[str, str]:
+    """Return the KEY=VALUE pairs of `--set` as a dictionary."""
+    settings: dict[str, str] = {}
     for pair in pairs:
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE.", param_hint="--set")
-    return {key.strip(): value.strip() for key, _, value in (pair.partition("=") for pair in pairs)}
+        key, _, value = pair.partition("=")
+        settings[key.strip()] = value.strip()
+    return settings
 
 
 def _print_once(result: object) -> None:
-    """Of the processes that `accelerate launch` has started, only the first prints."""
+    """Print the result. Of the processes that `accelerate launch` has started, only the first prints."""
     from reference_models.devices import processes
 
     if not processes.rank():
@@ -57,7 +61,8 @@ def _print_once(result: object) -> None:
 def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address: str | None, **options: Any) -> None:
     """Extract a model's features of a manifest's images. An interrupted run resumes."""
     options["cluster"] = cvb.Cluster(workers, address) if workers or address else None
-    click.echo(f"Wrote {reference_models.extract_features(manifest, settings=_settings(pairs), **options)}")
+    folder = reference_models.extract_features(manifest, settings=_settings(pairs), **options)
+    click.echo(f"Wrote {folder}")
 
 
 @click.command()
@@ -129,7 +134,8 @@ def evaluate(model: str, pairs: tuple[str, ...], **options: Any) -> None:
 @_skip
 def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Run a checkpoint on another split or manifest; a few-shot one also with other adaptation settings."""
-    _print_once(f"Wrote {reference_models.predict(run, settings=_settings(pairs), **options)}")
+    path = reference_models.predict(run, settings=_settings(pairs), **options)
+    _print_once(f"Wrote {path}")
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""What a command asks to be trained, and whether a stored run is that."""
+"""Turns a command's arguments into a run's record, and tells whether a stored run is the one that they ask for."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -41,7 +41,10 @@ MODELS: Mapping[str, type[Any]] = MappingProxyType(continual.MODELS)
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `train` or `evaluate`. Presets change between releases, so it can stand for several settings."""
+    """A request holds the arguments of `train` or `evaluate`.
+
+    Presets change between releases, so the same request can stand for different settings.
+    """
 
     method: str | type | None  # None for an untrained model
     model: str | type | None
@@ -56,19 +59,21 @@ class Request:
 
     @cached_property
     def setup(self) -> Setup:
+        """The method and the model that the request names."""
         return FAMILIES[self.manifest.kind].set_up(self.method, self.model, self.manifest)
 
     @cached_property
     def record(self) -> Record:
-        """A new run's record. Making it checks everything that can be checked without any work."""
+        """The record of a new run. Making it checks everything that can be checked without any work."""
         return self._record(version_1=False)
 
     def made(self, stored: Record) -> bool:
-        """Whether the stored run has today's settings, or was started by this request under an earlier preset.
+        """Return whether the stored run has today's settings, or was started by this request under an earlier preset.
 
         The settings that only spare memory may differ.
         """
-        old, new = identity(self._comparable(stored)), identity(self.record)
+        old = identity(self._comparable(stored))
+        new = identity(self.record)
         if old == new:
             return True
         if stored.preset != self.preset or not self._same_classes(stored):
@@ -76,16 +81,20 @@ class Request:
         if stored.overrides is None:
             return old == identity(self._record(version_1=True))
         may_differ = set(memory_settings(stored.method))
-        same_overrides = set(stored.overrides) - may_differ == set(self.record.overrides or ()) - may_differ
-        asked = ["seed", "order", "fingerprint", "split", "limit", *stored.overrides]
-        return same_overrides and all(old.get(key) == new.get(key) for key in asked)
+        old_overrides = set(stored.overrides) - may_differ
+        new_overrides = set(self.record.overrides or ()) - may_differ
+        if old_overrides != new_overrides:
+            return False
+        requested_keys = ["seed", "order", "fingerprint", "split", "limit", *stored.overrides]
+        return all(old.get(key) == new.get(key) for key in requested_keys)
 
     def resuming(self, folder: Path) -> Record:
-        """The record to go on with in a run's folder: it has the settings that the run started with.
+        """Return the record with which the run in `folder` goes on. It has the settings that the run started with.
 
         Of the settings that only spare memory, those that this request gives replace the stored ones.
         """
-        stored, new = read_record(folder), self.record
+        stored = read_record(folder)
+        new = self.record
         comparable = self._comparable(stored)
         if not self.made(stored):
             if stored.overrides is None and self._same_classes(stored):  # name the user's change, not the preset's
@@ -99,11 +108,14 @@ class Request:
         return msgspec.structs.replace(resumed, label=new.label, manifest=new.manifest, code=new.code, failure="")
 
     def _with_memory_changes(self, stored: Record, folder: Path) -> Record:
-        """The stored record with this request's values of the settings that only spare memory, and a note of each."""
+        """Return the stored record with this request's values of the settings that only spare memory.
+
+        The record gets a note of each value that has changed.
+        """
         old = dict(presets.dotted(presets.completed(stored.settings, self.setup.settings_type)))
         new = dict(presets.dotted(self.record.settings))
-        given = [name for name in self.record.overrides or () if name in memory_settings(stored.method)]
-        changed = [name for name in given if old[name] != new[name]]
+        overridden = self.record.overrides or ()
+        changed = [name for name in overridden if name in memory_settings(stored.method) and old[name] != new[name]]
         finished_stages = len(list(folder.glob(f"stage-[1-9]*/{PREDICTIONS_FILE}")))
         settings = deepcopy(stored.settings)
         notes = list(stored.memory_changes)
@@ -116,42 +128,41 @@ class Request:
         return msgspec.structs.replace(stored, settings=settings, overrides=overrides, memory_changes=notes)
 
     def _same_classes(self, stored: Record) -> bool:
-        """Version 1 has no hashes of code, so there the names must do."""
+        """Return whether the stored run has this request's method and model, with the same code.
+
+        Version 1 has no hashes of code, so there only the names are compared.
+        """
         if (stored.method, stored.model) != (self.record.method, self.record.model):
             return False
         if stored.format_version == 1 and not stored.code:
             return True
-        return stored.code.keys() == self.record.code.keys() and all(
+        if stored.code.keys() != self.record.code.keys():
+            return False
+        return all(
             has_hash(self.setup.components[role].cls, code.sha256, stored.format_version)
             for role, code in stored.code.items()
         )
 
     def _comparable(self, stored: Record) -> Record:
-        """The stored record, with the settings and hashes that did not exist when it was written."""
+        """Return the stored record, with the settings and hashes that did not exist when it was written."""
         if not self._same_classes(stored):
             return stored
         settings = presets.completed(stored.settings, self.setup.settings_type)
         return msgspec.structs.replace(stored, settings=settings, code=self.record.code)
 
     def _record(self, version_1: bool) -> Record:
-        setup, manifest = self.setup, self.manifest
+        """Return the record of a new run, under today's presets or under those of version 1."""
+        setup = self.setup
+        manifest = self.manifest
         changes = {**setup.implied, **presets.canonical(self.changes, setup.settings_type)}
         plan = FAMILIES[manifest.kind].plan
         settings, overrides, tasks = plan(setup, manifest, self.preset, changes, self.order, self.split, version_1)
-        model = setup.model.name if setup.model else ""
-        changed = [f"{key}={to}" for key, to in without_memory_settings(self.changes, setup.method.name).items()]
-        shown = setup.implied.get("model.name", model)
-        if self.method is None:
-            names = [shown or setup.method.name]
-        else:
-            names = [setup.method.name]
-            if shown not in ("", DEFAULT_MODEL):
-                names.append(f"model={shown}")
+        model_name = setup.model.name if setup.model else ""
         return Record(
-            label=self.label or " ".join(map(without_paths, [*names, *changed])),
+            label=self.label or self._default_label(model_name),
             manifest=str(manifest.path.resolve()),
             method=setup.method.name,
-            model=model,
+            model=model_name,
             preset=self.preset,
             seed=self.seed,
             order=tasks,
@@ -161,33 +172,54 @@ class Request:
             split=self.split,
             limit=self.limit,
             cost=msgspec.UNSET if self.method is None else Cost(),
-            code={
-                role: Code(
-                    one.reference, one.sha256, issubclass(one.cls, Model) or one.overrides(Method, "extend_model")
-                )
-                for role, one in setup.components.items()
-                if not one.shipped
-            },
+            code=_code_of_own_classes(setup),
         )
 
+    def _default_label(self, model_name: str) -> str:
+        """Return a label that names the method, the model unless it is the default, and the changed settings."""
+        method_name = self.setup.method.name
+        shown_model = self.setup.implied.get("model.name", model_name)
+        if self.method is None:
+            words = [shown_model or method_name]
+        else:
+            words = [method_name]
+            if shown_model not in ("", DEFAULT_MODEL):
+                words.append(f"model={shown_model}")
+        for key, value in without_memory_settings(self.changes, method_name).items():
+            words.append(f"{key}={value}")
+        return " ".join(without_paths(word) for word in words)
 
-def stored_setup(run: Path, record: Record, manifest: Manifest, given: Mapping[str, str | type | None]) -> Setup:
-    """The classes that load a run's checkpoints. `given` has the user's "method" and "model", or None for each.
 
-    A run may come from a stranger, so nothing that its record names is imported.
+def _code_of_own_classes(setup: Setup) -> dict[str, Code]:
+    """Return what a record keeps about each of the user's classes, by its role: "model" or "method"."""
+    code: dict[str, Code] = {}
+    for role, component in setup.components.items():
+        if not component.shipped:
+            builds_model = issubclass(component.cls, Model) or component.overrides(Method, "extend_model")
+            code[role] = Code(component.reference, component.sha256, builds_model)
+    return code
+
+
+def stored_setup(run: Path, record: Record, manifest: Manifest, choices: Mapping[str, str | type | None]) -> Setup:
+    """Return the classes that load a run's checkpoints.
+
+    `choices` has the user's "method" and "model", each of which may be None. A run may come from a stranger, so nothing
+    that its record names is imported.
     """
     family = FAMILIES[manifest.kind]
     if record.model == OWN_LOOP:
         raise CvbError(f"{run} was recorded from a loop of your own, so it has no checkpoint to predict from.")
-    if (family is continual) != bool(record.order):
+    is_continual_run = bool(record.order)
+    if is_continual_run != (family is continual):
         raise CvbError(f"{manifest.name} is for {manifest.kind} questions, and {record.method} is not.")
     if family is fewshot:  # its method is its model, so either flag may name the class
-        given = {"method": given["method"] or given["model"]}
+        choices = {"method": choices["method"] or choices["model"]}
     shipped = {"method": family.METHODS, "model": MODELS}
 
     chosen: dict[str, str | type | None] = {"method": None, "model": None}
-    for role, choice in given.items():
-        name, code = getattr(record, role), record.code.get(role)
+    for role, choice in choices.items():
+        name = getattr(record, role)
+        code = record.code.get(role)
         is_model = role == "model" or family is fewshot
         if code is None:
             if choice is not None:
@@ -210,8 +242,9 @@ def stored_setup(run: Path, record: Record, manifest: Manifest, given: Mapping[s
 
 
 def _trusted_class(run: Path, record: Record, role: str, base: type) -> type:
-    """The user's class for the run's "method" or "model", if this process or an installed plug-in has it."""
-    name, code = getattr(record, role), record.code[role]
+    """Return the user's class for the run's "method" or "model", if this process or an installed plug-in has it."""
+    name = getattr(record, role)
+    code = record.code[role]
     for cls in trusted_classes(base, name):
         if has_hash(cls, code.sha256, record.format_version):
             return cls
