@@ -25,26 +25,34 @@ def batches(split, tasks):
 
 
 def inputs(batch):
+    """Return one row for each question: its bag of hashed words, and then its image's mean colour."""
     words = torch.zeros(len(batch["question"]), BUCKETS)
     for row, question in zip(words, batch["question"], strict=True):
-        row[[zlib.crc32(word.encode()) % BUCKETS for word in question.lower().split()]] = 1
+        for word in question.lower().split():
+            row[zlib.crc32(word.encode()) % BUCKETS] = 1
     return torch.cat([words, batch["image"]], 1)
 
 
 torch.manual_seed(0)
 recorder = Recorder(sys.argv[1], sys.argv[2], label="linear")
-answers = sorted({answer for batch in batches("train", None) for answer in batch["answer"]})
+training_answers = set()
+for batch in batches("train", None):
+    training_answers.update(batch["answer"])
+answers = sorted(training_answers)
 model = torch.nn.Linear(BUCKETS + 3, len(answers))
 optimizer = torch.optim.Adam(model.parameters(), 0.1)
 
-for number, task in enumerate(recorder.order, 1):
+for stage, task in enumerate(recorder.order, 1):
     for batch in batches("train", [task]):
         labels = torch.tensor([answers.index(answer) for answer in batch["answer"]])
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(inputs(batch)), labels).backward()
+        loss = torch.nn.functional.cross_entropy(model(inputs(batch)), labels)
+        loss.backward()
         optimizer.step()
     predicted = {}
-    for batch in batches("test", recorder.order[:number]):
-        predicted |= zip(batch["question_id"], (answers[at] for at in model(inputs(batch)).argmax(1)), strict=True)
+    for batch in batches("test", recorder.order[:stage]):
+        best_labels = model(inputs(batch)).argmax(1)
+        for question_id, label in zip(batch["question_id"], best_labels, strict=True):
+            predicted[question_id] = answers[label]
     score = recorder.record(task, predicted)
 print(score)

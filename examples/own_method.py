@@ -13,12 +13,14 @@ import reference_models
 
 class HardestReplay(reference_models.Method):
     def after_task(self, stage, model):
+        """Save the indices of the task's samples, from the highest loss to the lowest."""
         with torch.no_grad():
             losses = torch.stack([model.loss(batch) for batch in stage.batches(stage.samples, size=1)])
-        # On disk, because a resumed run skips the finished stages.
+        # The indices go on disk, because a resumed run skips the finished stages.
         (stage.folder / "hardest.json").write_text(json.dumps(losses.argsort(descending=True).tolist()))
 
     def before_task(self, stage, model):
+        """Return the hardest samples of each earlier task, which are trained on with the new task's."""
         samples = []
         for earlier in stage.earlier:
             hardest = json.loads((earlier.folder / "hardest.json").read_text())

@@ -39,6 +39,7 @@ class Thumbnail(reference_models.VqaModel):
         self.add_words(stage.samples)  # a later task's
 
     def add_words(self, samples):
+        """Give an id to each new word and each new answer of the samples."""
         for sample in samples:
             for word in cvb.tokenise(sample.question):
                 self.word_ids.setdefault(word, len(self.word_ids))
@@ -49,6 +50,7 @@ class Thumbnail(reference_models.VqaModel):
             raise cvb.CvbError(f"The tasks so far need at least {needed}.")
 
     def collate(self, samples, rng):
+        """Return the samples as a batch: their bags of words, their thumbnails' pixels, and their answers' ids."""
         words = torch.zeros(len(samples), self.settings.words)
         for row, sample in zip(words, samples, strict=True):
             row[[self.word_ids[word] for word in cvb.tokenise(sample.question) if word in self.word_ids]] = 1
@@ -60,6 +62,7 @@ class Thumbnail(reference_models.VqaModel):
         return nn.functional.cross_entropy(self.scores(batch)[:, 0], batch[2])
 
     def generate(self, samples):
+        """Return the known answer with the highest score for each sample."""
         batch = [part.to(self.image.weight.device) for part in self.collate(samples, random.Random(0))]
         answers = list(self.answer_ids)
         return [answers[at] for at in self.scores(batch)[:, 0, : len(answers)].argmax(-1).tolist()]
@@ -67,8 +70,10 @@ class Thumbnail(reference_models.VqaModel):
     # The rest is optional. MAS, LwF, DER++ and question replay need the scores, and Real-kmeans the embeddings.
 
     def scores(self, batch):
+        """Return the logits of the answers, as (samples, 1, answers)."""
         return self.classifier(self.sample_embeddings(batch))[:, None]
 
     def sample_embeddings(self, batch):
+        """Return the hidden layer, as (samples, hidden_size)."""
         words, pixels, _ = batch
         return (self.question(words) + self.image(pixels)).relu()
