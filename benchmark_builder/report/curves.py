@@ -12,7 +12,7 @@ from benchmark_builder.errors import CvbError, a_few
 from benchmark_builder.report.columns import Column, title_of
 from benchmark_builder.report.entries import Entry, Role, of_runs
 from benchmark_builder.report.groups import Group
-from benchmark_builder.report.labels import differences_in_settings, settings_of, shown_settings
+from benchmark_builder.report.labels import differences_in_settings, distinct_repetitions, settings_of, shown_settings
 from benchmark_builder.report.results import Results, results_table
 from benchmark_builder.report.runs import Run
 
@@ -54,8 +54,7 @@ def curves_table(group: Group, setting: str, chosen: Sequence[str], keeps_all: b
 
     points = []
     for name, runs in sorted(zip(_names(on_curves, setting), on_curves, strict=True), key=lambda pair: pair[0]):
-        _check_points(runs, setting, name)
-        points += [replace(run, label=name) for run in runs]
+        points += [replace(run, label=name) for run in _checked_points(runs, setting, name)]
     values = [settings[setting] for settings in shown_settings(points)]
     entries = of_runs([*points, *sorted(levels, key=lambda run: run.label)])
     entries[: len(points)] = [replace(entry, point=_text(value)) for entry, value in zip(entries, values, strict=False)]
@@ -134,8 +133,8 @@ def _names(curves: Sequence[Sequence[Run]], setting: str) -> list[str]:
     return result
 
 
-def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
-    """Refuse a curve whose points differ in more than the setting."""
+def _checked_points(runs: Sequence[Run], setting: str, name: str) -> list[Run]:
+    """The runs without copies, whatever their labels. Points that differ in more than the setting are refused."""
     by_value: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_value[_text(settings_of(run)[setting])].append(run)
@@ -144,14 +143,15 @@ def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
         if len({run.system for run in its}) > 1:
             folders = list(dict.fromkeys(run.path.parent for run in its))
             raise CvbError(f"--over: {name} has runs with different settings at {setting}={value}: {a_few(folders)}.")
-        orders[value] = {tuple(run.score.order) for run in its if run.score.order}
+        orders[value] = {(tuple(run.score.order), run.repetition.fold) for run in its if run.score.order}
     first, *others = orders
     for value in others:
         if orders[value] != orders[first]:
             raise CvbError(
-                f"--over: {name} has other task orders at {setting}={value} than at {setting}={first}, so its points "
-                "do not compare. Give only runs with the same orders."
+                f"--over: {name} has other folds or other task orders at {setting}={value} than at {setting}={first}, "
+                "so its points do not compare. Give only runs with the same folds and orders."
             )
+    return [run for its in by_value.values() for run in distinct_repetitions(its)]
 
 
 def _main_metric(entries: Sequence[Entry]) -> str:

@@ -56,7 +56,7 @@ def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:
             places = [f"preset {run.info.preset}" for run in firsts]
         for its, place in zip(systems, places, strict=True):
             name = label if not place else f"{label} ({place})" if its[0].system else f"{place}/{label}"
-            labels |= {run.path: name for run in _without_copies(its)}
+            labels |= {run.path: name for run in distinct_repetitions(its)}
     return [replace(run, label=labels[run.path]) for run in runs if run.path in labels]
 
 
@@ -119,7 +119,7 @@ def _systems(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
     return systems
 
 
-def _without_copies(runs: Sequence[Run]) -> list[Run]:
+def distinct_repetitions(runs: Sequence[Run]) -> list[Run]:
     """One system's runs without the copies. A control has its run's seed, and is no copy of the run."""
     kinds: dict[tuple[str | None, ...], list[Run]] = defaultdict(list)
     for run in runs:

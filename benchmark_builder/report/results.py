@@ -44,14 +44,16 @@ def results_table(
 ) -> Results:
     """A row for each system among the entries, which are all on the questions of `scope`. Empty columns are left out.
 
-    Under the novel-composition protocol a system has a row for each fold, and one for their mean.
+    Under the novel-composition protocol a system has a row for each fold, and one for their mean, which is empty in a
+    column that lacks one of the folds.
     """
     rows = [_row(name, its, columns) for name, its in by_system(entries).items()]
     for label, role in dict.fromkeys((entry.label, entry.role) for entry in entries if entry.fold):
         its = [entry for entry in entries if (entry.label, entry.role) == (label, role)]
         folds = {entry.fold for entry in its}
         if len(folds) > 1:
-            rows.append(replace(_row(f"Mean of {len(folds)} folds: {label}", its, columns), fold="all"))
+            whole = [column for column in columns if {entry.fold for entry in its if column.covers(entry)} == folds]
+            rows.append(replace(_row(f"Mean of {len(folds)} folds: {label}", its, whole), fold="all"))
     rows.sort(key=lambda row: list(Role).index(row.role))
     filled = [column for column in columns if any(column in row.cells for row in rows)]
     rows = [replace(row, best=frozenset(one for one in row.cells if _is_best(row, one, rows))) for row in rows]
