@@ -12,7 +12,7 @@ from benchmark_builder.report.columns import Column
 from benchmark_builder.report.curves import curves_table, groups_that_vary
 from benchmark_builder.report.entries import Entry, Figure, Role
 from benchmark_builder.report.groups import Group, comparable_runs
-from benchmark_builder.report.labels import with_distinct_labels, with_seeds_of_names
+from benchmark_builder.report.labels import suggest_seeds_in_names, with_distinct_labels, with_seeds_of_names
 from benchmark_builder.report.results import Results, Row
 from benchmark_builder.report.runs import without_incomplete
 from benchmark_builder.report.scope import Scope
@@ -299,3 +299,14 @@ def test_a_curve_never_joins_two_tables():
 def test_a_curve_is_of_the_main_metric(names):
     runs = [point(ratio, metrics={names[0]: 0, names[1]: ratio}) for ratio in (1, 2)]
     assert curves(*runs) == {"a": {"1": 1, "2": 2}}
+
+
+def test_a_setting_outside_any_section_has_a_curve_too():
+    group = group_of(*(run_of(record={"settings": {"size": size}}) for size in (1, 2)))
+    assert groups_that_vary([group], "size") == [group]
+
+
+def test_seeds_in_names_are_suggested_only_where_they_would_join_rows(caplog):
+    caplog.set_level("INFO", "benchmark_builder")
+    suggest_seeds_in_names([plain("a-seed1.jsonl"), plain("b-seed2.jsonl")])
+    assert caplog.messages == []

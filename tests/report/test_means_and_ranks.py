@@ -314,3 +314,9 @@ def test_a_cells_digits(kind, figure, expected):
 def test_a_role_that_a_label_lacks_is_added():
     labels = [label_of(Row("a", role, {}, 1)) for role in Role]
     assert labels == ["a", "a (upper bound)", "a (no sequence)", "a", "a", "a"]
+
+
+def test_one_row_is_enough_to_keep_a_column_and_one_column_to_need_a_note():
+    table = results_table([entry("a", 1), entry("a", 2, order="yx"), entry("b", 3)], [UNDER_XY, UNDER_YX, MAIN])
+    assert table.columns == [UNDER_XY, UNDER_YX, MAIN]
+    assert table.notes[-2:] == ["On xy and yx: a.", "On xy: b."]

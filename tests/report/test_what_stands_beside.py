@@ -273,7 +273,7 @@ def test_blind_baselines_have_the_runs_accuracy_but_not_their_way_of_reading_fil
 
 
 def test_runs_follow_their_folders_and_within_one_their_labels():
-    folders = {"p/1": "Z", "p/2": "b 1e-2", "p/3": "b 0.001", "q/1": "a"}
+    folders = {"p/1": "Z", "p/2": "b 0.01", "p/3": "b 1e-3", "q/1": "a"}
     for folder, label in folders.items():
         write_record(f"runs/{folder}", label=label)
         Path("runs", folder, "predictions.jsonl").touch()
@@ -289,3 +289,13 @@ def test_a_users_figures_are_refused_beside_two_tables_and_beside_a_curve(run):
     for options in ({"published_table": "theirs.csv"}, {"published": True}, {"per": "task"}):
         with pytest.raises(cvb.CvbError, match="takes no --per and no published figures"):
             cvb.write_report("runs", "a.md", over="m.ratio", **options)
+
+
+def test_a_manifest_is_found_by_its_name_and_an_unreadable_order_or_record_is_refused(manifest, jsonl):
+    assert find_inputs([Path("mine")], False)[0] == [Path("manifests/mine")]
+    table = jsonl("a.jsonl", [{"method": "A", "source": "B", "ap": 1, "order": "xq"}])
+    with pytest.raises(cvb.CvbError, match="line 1: order: "):
+        published.of_a_table(table, manifest, [score_of()], True)
+    write_record("run", seed="first")
+    with pytest.raises(cvb.CvbError, match="is damaged"):
+        find_inputs([Path("run")], False)

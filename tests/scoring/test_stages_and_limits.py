@@ -40,6 +40,7 @@ def by_task(*cells):
         ([file("0"), file("1")], "cow,ant", 0, [0, 1]),
         ([file("0"), file("1")], "cow,ant", 1, [-1, 0]),
         ([file("0", ["cow"]), file("1")], "cow,ant", None, [0, 1]),
+        ([file("0", ["cow", None]), file("1")], "cow,ant", None, [0, 0, 1]),
         (by_task("0cow", "1cow", "1ant"), "cow,ant", None, [0, 1, 1]),
         ([file("ant"), file("cow"), file("cow,ant,bee")], "cow,ant,bee", None, [1, 0, 2]),
         ([file("7"), file("ant")], "7,ant", None, [0, 1]),
