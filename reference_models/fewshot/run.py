@@ -19,7 +19,7 @@ from reference_models.fewshot.network_generator import NetworkGenerator
 from reference_models.fewshot.settings import Adaptation, Episodes, Tasks
 from reference_models.memory_settings import memory_settings
 from reference_models.monitoring import monitor
-from reference_models.runs import PREDICTIONS_FILE, Record, write_losses
+from reference_models.runs import PREDICTIONS_FILE, Record, identity, write_losses
 from reference_models.vlm import split_hub_name
 
 __all__ = ["METHODS"]
@@ -132,6 +132,9 @@ def predict(
                 generator.fit(*train_and_val(context), folder)
         if context.is_training and folder.exists():
             write_losses(context.folder)
-    key = [context.manifest.fingerprint, split, *(file.stat().st_mtime_ns for file in folder.glob("*.safetensors"))]
+    key: list[Any] = [context.manifest.fingerprint, split]
+    key += [file.stat().st_mtime_ns for file in folder.glob("*.safetensors")]
+    if out.parent.resolve() != context.folder.resolve():  # the work may outlast the run, and another take its folder
+        key += [identity(record), record.revisions, record.images]
     count = record.limit or context.settings.adaptation.episodes
     write_questions(generator, context, split, count, shuffle_images, key, out)
