@@ -183,7 +183,10 @@ def consensus(questions):
 def test_the_two_choices_of_a_question_equal_their_definitions_written_out():
     """So few words give many ties, repeated words and long shared phrases."""
     rng = random.Random(0)
-    categories = {}
+    categories = {
+        "needs 4-grams": ["a b b a b b b", "b b b b b", "b b b b a a b"],
+        "needs no 5-grams": ["a a b b a a a", "a b b a a b a", "b b a a b b"],
+    }
     for number in range(150):
         words = "abcde"[: rng.randint(2, 5)]
         lengths = rng.choices(range(1, rng.choice([3, 6, 10])), k=rng.randint(2, 7))

@@ -90,3 +90,9 @@ def test_replayed_samples_are_dealt_to_the_groups_whatever_their_order():
     grouped = plan(1, samples, by_group=True, updates=2, batch_size=21)
     for update in (0, 1):
         assert {samples[index].task for index in grouped.batch(update)} == {"x", "y", "unused"}
+
+
+def test_groups_of_one_size_are_not_shuffled_alike():
+    samples = [Sample("x", "why?", group=group) for group in "PQ" for _ in range(10)]
+    grouped = plan(1, samples, by_group=True, updates=2, batch_size=5)
+    assert [index % 10 for index in grouped.batch(0)] != [index % 10 for index in grouped.batch(1)]

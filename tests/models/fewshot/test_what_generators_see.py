@@ -10,7 +10,7 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from reference_models import Context, Sample
-from reference_models.fewshot.episodes import train_and_val, write_questions
+from reference_models.fewshot.episodes import _validation, train_and_val, write_questions
 from reference_models.fewshot.generators.nearest import Nearest
 from reference_models.fewshot.methods import METHODS
 from reference_models.fewshot.vocabulary import END, Vocabularies
@@ -176,6 +176,13 @@ def test_the_steps_are_chosen_on_val_with_its_real_images_so_the_control_has_the
 def test_without_val_the_steps_are_chosen_on_the_held_out_images(without_val):
     _, val = train_and_val(context_of(without_val))
     assert set(ids_of(tried_for_steps(without_val))) <= set(ids_of(val))
+
+
+def test_without_val_a_hundred_episodes_are_drawn_and_a_limit_spreads_over_them(without_val):
+    context = context_of(without_val, tasks__ways=2, tasks__shots=1, tasks__queries=2)
+    drawn = _validation(context, 0)
+    assert len(drawn) == 100
+    assert _validation(context, 4) == drawn[::25]
 
 
 class Untaught(METHODS["meta-fsvqg"]):
