@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -162,7 +163,8 @@ def tried_for_steps(manifest, shuffle_images=False):
         manifest, adaptation__selection="validation", adaptation__steps=2, adaptation__every=1, **shape
     )
     generator = Stepping()
-    write_questions(generator, context, "test", 2, shuffle_images, [], Path("predictions.jsonl"))
+    with patch("reference_models.fewshot.episodes.cider", return_value=0):  # which is slow to compile
+        write_questions(generator, context, "test", 2, shuffle_images, [], Path("predictions.jsonl"))
     assert list(map(len, generator.tried)) == [6, 6]
     return [sample for episode in generator.tried for sample in episode]
 
