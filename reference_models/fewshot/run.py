@@ -18,7 +18,7 @@ from reference_models.interfaces.context import Context, build_model
 from reference_models.interfaces.question_generator import QuestionGenerator
 from reference_models.models.vlm import split_hub_name
 from reference_models.plugins.components import Setup, find
-from reference_models.runs.record import PREDICTIONS_FILE, Record, write_losses
+from reference_models.runs.record import PREDICTIONS_FILE, Record, identity, write_losses
 from reference_models.settings.memory import memory_settings
 from reference_models.settings.types import Settings, settings_type
 from reference_models.training.monitoring import monitor
@@ -170,5 +170,7 @@ def predict(
             write_losses(context.folder)
     key: list[Any] = [context.manifest.fingerprint, split]
     key += [file.stat().st_mtime_ns for file in folder.glob("*.safetensors")]
+    if out.parent.resolve() != context.folder.resolve():  # the work may outlast the run, and another take its folder
+        key += [identity(record), record.revisions, record.images]
     count = record.limit or context.settings.adaptation.episodes
     write_questions(generator, context, split, count, shuffle_images, key, out)

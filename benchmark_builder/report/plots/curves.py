@@ -11,7 +11,7 @@ from benchmark_builder.core.console import log
 from benchmark_builder.core.errors import CvbError, a_few
 from benchmark_builder.report.systems.entries import Entry, Role, of_runs
 from benchmark_builder.report.systems.groups import Group
-from benchmark_builder.report.systems.labels import differences_in_settings, settings_of, shown_settings
+from benchmark_builder.report.systems.labels import differences_in_settings, distinct_repetitions, settings_of, shown_settings
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.tables.columns import Column, title_of
 from benchmark_builder.report.tables.results import Results, results_table
@@ -46,8 +46,7 @@ def curves_table(group: Group, setting: str, chosen: Sequence[str], keeps_all: b
     named_curves = zip(_names(curves, setting), curves, strict=True)
     points: list[Run] = []
     for name, runs in sorted(named_curves, key=lambda named_curve: named_curve[0]):
-        _check_points(runs, setting, name)
-        points += [replace(run, label=name) for run in runs]
+        points += [replace(run, label=name) for run in _checked_points(runs, setting, name)]
     values = [settings[setting] for settings in shown_settings(points)]
     entries = of_runs([*points, *sorted(levels, key=lambda run: run.label)])
     for position, value in enumerate(values):  # the points are the first entries
@@ -160,8 +159,8 @@ def _shared_words(runs: Sequence[Run]) -> str:
     return " ".join(words)
 
 
-def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
-    """Refuse a curve whose points differ in more than the setting."""
+def _checked_points(runs: Sequence[Run], setting: str, name: str) -> list[Run]:
+    """Return a curve's runs without copies, whatever their labels. Its points must differ in only the setting."""
     by_value: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_value[_text(settings_of(run)[setting])].append(run)
@@ -170,14 +169,15 @@ def _check_points(runs: Sequence[Run], setting: str, name: str) -> None:
         if len({run.system for run in point_runs}) > 1:
             folders = list(dict.fromkeys(run.path.parent for run in point_runs))
             raise CvbError(f"--over: {name} has runs with different settings at {setting}={value}: {a_few(folders)}.")
-        orders[value] = {tuple(run.score.order) for run in point_runs if run.score.order}
+        orders[value] = {(tuple(run.score.order), run.repetition.fold) for run in point_runs if run.score.order}
     first, *others = orders
     for value in others:
         if orders[value] != orders[first]:
             raise CvbError(
-                f"--over: {name} has other task orders at {setting}={value} than at {setting}={first}, so its points "
-                "do not compare. Give only runs with the same orders."
+                f"--over: {name} has other folds or other task orders at {setting}={value} than at {setting}={first}, "
+                "so its points do not compare. Give only runs with the same folds and orders."
             )
+    return [run for point_runs in by_value.values() for run in distinct_repetitions(point_runs)]
 
 
 def _main_metric(entries: Sequence[Entry]) -> str:

@@ -58,7 +58,7 @@ def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:
                 name = f"{label} ({distinction})"
             else:
                 name = f"{distinction}/{label}"
-            for run in _without_copies(system_runs):
+            for run in distinct_repetitions(system_runs):
                 labels[run.path] = name
     return [replace(run, label=labels[run.path]) for run in runs if run.path in labels]
 
@@ -152,7 +152,7 @@ def _systems(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
     return systems
 
 
-def _without_copies(runs: Sequence[Run]) -> list[Run]:
+def distinct_repetitions(runs: Sequence[Run]) -> list[Run]:
     """Return one system's runs without the copies. A control has its run's seed, and is no copy of the run."""
     by_kind: dict[tuple[str | None, ...], list[Run]] = defaultdict(list)
     for run in runs:

@@ -61,13 +61,17 @@ def results_table(
 
 
 def _means_of_folds(entries: Sequence[Entry], columns: Sequence[Column]) -> list[Row]:
-    """Return a row of means for each system that has several folds."""
+    """Return a row of means for each system that has several folds. A column that lacks a fold stays empty."""
     rows: list[Row] = []
     for label, role in dict.fromkeys((entry.label, entry.role) for entry in entries if entry.fold):
         system_entries = [entry for entry in entries if entry.label == label and entry.role == role]
         folds = {entry.fold for entry in system_entries}
         if len(folds) > 1:
-            row = _row(f"Mean of {len(folds)} folds: {label}", system_entries, columns)
+            whole_columns: list[Column] = []
+            for column in columns:
+                if {entry.fold for entry in system_entries if column.covers(entry)} == folds:
+                    whole_columns.append(column)
+            row = _row(f"Mean of {len(folds)} folds: {label}", system_entries, whole_columns)
             rows.append(replace(row, fold="all"))
     return rows
 
