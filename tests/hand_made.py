@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 from PIL import Image
 
-from benchmark_builder.funnel import Funnel
 from benchmark_builder.manifest.writing import Content, write_manifest
+from benchmark_builder.questions.funnel import Funnel
 
 
 def hand_made(folder, rows, kind="answering", **episode_tables):

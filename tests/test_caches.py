@@ -12,16 +12,17 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from benchmark_builder import CvbError, sample
-from benchmark_builder.atomic import make_once
+from benchmark_builder import CvbError
+from benchmark_builder.core.atomic import make_once
+from benchmark_builder.core.files import LooseFile, ZippedFile, content_checksum
+from benchmark_builder.exchange.fetching import image_notes
 from benchmark_builder.scoring.text import compiled
 from benchmark_builder.scoring.text.meteor import paraphrase_table
-from benchmark_builder.sharing import image_notes
-from benchmark_builder.sources import refused
+from benchmark_builder.sources import miniatures as sample
 from benchmark_builder.sources.catalogue import Download
-from benchmark_builder.sources.checked_download import bytes_to_fetch, fetch
-from benchmark_builder.sources.download import download, has_changed, resumable_address
-from benchmark_builder.sources.files import LooseFile, ZippedFile, content_checksum
+from benchmark_builder.sources.downloads import refused
+from benchmark_builder.sources.downloads.checked import bytes_to_fetch, fetch
+from benchmark_builder.sources.downloads.resumable import download, has_changed, resumable_address
 
 STATUS = {"st_size": 1, "st_mtime_ns": 2, "st_ctime_ns": 3, "st_ino": 4}
 CONTENT = b"0123456789"

@@ -10,13 +10,13 @@ import pytest
 from msgspec.structs import replace
 
 import benchmark_builder as cvb
+from benchmark_builder.core.files import LooseFile
+from benchmark_builder.images.checksums import checksum_table
 from benchmark_builder.manifest.fingerprint import fingerprint, has_checksum
-from benchmark_builder.manifest.image_checksums import checksum_table
 from benchmark_builder.manifest.metadata import ABSENT_FILE, ADDED_FOLDERS_FILE
 from benchmark_builder.manifest.replacing import after_replacing, check_destination, check_replacement
-from benchmark_builder.manifest.schema import COLUMNS
-from benchmark_builder.scoring.references import References
-from benchmark_builder.sources.files import LooseFile
+from benchmark_builder.questions.schema import COLUMNS
+from benchmark_builder.scoring.reading.references import References
 
 TABLES = ["train", "val", "test", "episodes", "val_episodes", "image_checksums"]
 

@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from benchmark_builder import CvbError
-from reference_models import file_checksums, hub
-from reference_models.checkpoints import checksum, load_tensors, save_tensors, trained_weights
 from reference_models.continual.stage_weights import BuiltWeights, is_final, load_stage, save_final
-from reference_models.file_checksums import changed_files, crc32, local_revision
-from reference_models.image_checksums import image_checksums
-from reference_models.vlm.image_cache import ImageCache
+from reference_models.models.vlm.image_cache import ImageCache
+from reference_models.storage import file_checksums, hub
+from reference_models.storage.checkpoints import checksum, load_tensors, save_tensors, trained_weights
+from reference_models.storage.file_checksums import changed_files, crc32, local_revision
+from reference_models.storage.image_checksums import image_checksums
 
 LOADED_FILES = [
     "model.safetensors",

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from benchmark_builder import CvbError
-from reference_models.components import find, has_hash
-from reference_models.imported_code import is_installed, module_hashes
-from reference_models.source_hash import code_hash, source_hash
+from reference_models.plugins.components import find, has_hash
+from reference_models.plugins.imported_code import is_installed, module_hashes
+from reference_models.plugins.source_hash import code_hash, source_hash
 
 USER = "\nclass Mine:\n    def loss(self):\n        return USED\n"
 DEFINITIONS = {

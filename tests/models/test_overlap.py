@@ -6,7 +6,7 @@ import pytest
 
 import benchmark_builder as cvb
 import reference_models
-from reference_models.overlap import refuse_overlap
+from reference_models.runs.overlap import refuse_overlap
 from tests.hand_made import hand_made, paint
 from tests.models.spies import STEADY, PromptedSpy, Spy, TrainedSpy, unscored
 

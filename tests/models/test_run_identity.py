@@ -9,12 +9,12 @@ import pytest
 from msgspec.structs import replace
 
 from benchmark_builder import CvbError
-from reference_models import api, presets, run_inputs
-from reference_models.json_files import write_json
-from reference_models.memory_settings import without_memory_settings
+from reference_models import api, presets
+from reference_models.data.samples import SampleReader
 from reference_models.planning import Request
-from reference_models.run_inputs import Inputs, check_finished, inputs_of, inputs_on_disk, with_inputs
-from reference_models.runs import (
+from reference_models.runs import inputs as run_inputs
+from reference_models.runs.inputs import Inputs, check_finished, inputs_of, inputs_on_disk, with_inputs
+from reference_models.runs.record import (
     Code,
     Cost,
     MemoryChange,
@@ -25,7 +25,8 @@ from reference_models.runs import (
     read_record,
     require_same,
 )
-from reference_models.samples import SampleReader
+from reference_models.settings.memory import without_memory_settings
+from reference_models.storage.json_files import write_json
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.planning import Run, plan_sweep
 from tests.models.colours import colours, imported, rows

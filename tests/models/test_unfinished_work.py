@@ -19,13 +19,13 @@ import reference_models
 from reference_models import Context, QuestionGenerator, Sample
 from reference_models.continual import answering
 from reference_models.continual.replay.srm import ReplayModel
+from reference_models.data.samples import SampleReader
 from reference_models.fewshot import episodes
 from reference_models.fewshot import run as fewshot
 from reference_models.fewshot.settings import Adaptation
-from reference_models.json_files import read_lines, write_lines
-from reference_models.resumable import resumable_map
-from reference_models.runs import Code, Record
-from reference_models.samples import SampleReader
+from reference_models.runs.record import Code, Record
+from reference_models.storage.json_files import read_lines, write_lines
+from reference_models.storage.resumable import resumable_map
 from tests.models.presets import network_settings, univqa_settings
 
 SAMPLE = Sample("t", "why?", image_path="a.jpg", manifest="the manifest")

@@ -4,10 +4,10 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
-from benchmark_builder.report.runs import Run
+from benchmark_builder.report.systems.runs import Run
+from benchmark_builder.scoring.reading.run_folders import RunInfo
 from benchmark_builder.scoring.repetitions import Repetition
 from benchmark_builder.scoring.result import Score
-from benchmark_builder.scoring.run_folders import RunInfo
 
 _NUMBERS = count()
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report import baselines
-from benchmark_builder.report.baselines import blind_baselines
-from benchmark_builder.report.groups import blind_entries, complete
-from benchmark_builder.report.runs import read_runs
-from benchmark_builder.scoring.options import Options
+from benchmark_builder.report.baselines import blind as baselines
+from benchmark_builder.report.baselines.blind import blind_baselines
+from benchmark_builder.report.systems.groups import blind_entries, complete
+from benchmark_builder.report.systems.runs import read_runs
+from benchmark_builder.scoring.reading.options import Options
 from tests.hand_made import hand_made
 
 FREQUENT = "Most frequent answer"

@@ -7,18 +7,18 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report import groups
-from benchmark_builder.report.columns import Column
-from benchmark_builder.report.curves import curves_table, groups_that_vary
-from benchmark_builder.report.entries import Entry, Figure, Role
-from benchmark_builder.report.groups import Group, comparable_runs
-from benchmark_builder.report.labels import suggest_seeds_in_names, with_distinct_labels, with_seeds_of_names
-from benchmark_builder.report.results import Results, Row
-from benchmark_builder.report.runs import without_incomplete
-from benchmark_builder.report.scope import Scope
-from benchmark_builder.report.side_by_side import headings, side_by_side
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.run_folders import Cost
+from benchmark_builder.report.plots.curves import curves_table, groups_that_vary
+from benchmark_builder.report.systems import groups
+from benchmark_builder.report.systems.entries import Entry, Figure, Role
+from benchmark_builder.report.systems.groups import Group, comparable_runs
+from benchmark_builder.report.systems.labels import suggest_seeds_in_names, with_distinct_labels, with_seeds_of_names
+from benchmark_builder.report.systems.runs import without_incomplete
+from benchmark_builder.report.systems.scope import Scope
+from benchmark_builder.report.tables.columns import Column
+from benchmark_builder.report.tables.results import Results, Row
+from benchmark_builder.report.tables.side_by_side import headings, side_by_side
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.run_folders import Cost
 from tests.report.by_hand import references_of, run_of
 
 APART = ["manifest", "fingerprint", "split", "tasks", "questions", "episodes", "accuracy", "references", "tokens"]

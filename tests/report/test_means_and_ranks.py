@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmark_builder.report.cells import label_of, printed
-from benchmark_builder.report.columns import Column, choose_columns, chosen_metrics
-from benchmark_builder.report.entries import Entry, Figure, Role, by_system, of_runs, of_score
-from benchmark_builder.report.results import Row, results_table
-from benchmark_builder.report.side_information import side_information, with_side_information
-from benchmark_builder.scoring.run_folders import Cost, RunInfo
+from benchmark_builder.report.systems.entries import Entry, Figure, Role, by_system, of_runs, of_score
+from benchmark_builder.report.systems.side_information import side_information, with_side_information
+from benchmark_builder.report.tables.cells import label_of, printed
+from benchmark_builder.report.tables.columns import Column, choose_columns, chosen_metrics
+from benchmark_builder.report.tables.results import Row, results_table
+from benchmark_builder.scoring.reading.run_folders import Cost, RunInfo
 from tests.report.by_hand import run_of, score_of
 
 MAIN = Column("metric", "average_accuracy", "Average accuracy", "average_accuracy")

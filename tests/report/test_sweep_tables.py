@@ -6,7 +6,7 @@ from unittest import mock
 import msgspec
 
 import benchmark_builder as cvb
-from reference_models.runs import open_run
+from reference_models.runs.record import open_run
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.planning import plan_sweep
 from reference_models.sweeps.results import write_results
@@ -25,7 +25,7 @@ def test_a_sweeps_tables_and_curves(jsonl, caplog):
             answer = "a" if record.settings["training"]["rate"] == 0.1 else "b"
             jsonl(folder / "predictions.jsonl", [{"qid": "test", "answer": answer}])
     caplog.set_level("INFO", "benchmark_builder")
-    with mock.patch("benchmark_builder.report.plots.Plot.save"):
+    with mock.patch("benchmark_builder.report.plots.figures.Plot.save"):
         text = write_results(plan).read_text()
     assert "earlier" not in text
     assert "also holds 1 other runs" in caplog.text

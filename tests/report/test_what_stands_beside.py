@@ -10,14 +10,14 @@ import pyarrow as pa
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report import groups, published
-from benchmark_builder.report.forgotten import Change, forgotten
-from benchmark_builder.report.inputs import find_inputs
-from benchmark_builder.report.later_predictions import later_info
-from benchmark_builder.report.left_out import LeftOut, Reason, notes_on
-from benchmark_builder.report.runs import read_runs
-from benchmark_builder.scoring.options import Options
-from benchmark_builder.scoring.run_folders import RunInfo
+from benchmark_builder.report.pages.forgotten import Change, forgotten
+from benchmark_builder.report.systems import groups, published
+from benchmark_builder.report.systems.inputs import find_inputs
+from benchmark_builder.report.systems.later_predictions import later_info
+from benchmark_builder.report.systems.left_out import LeftOut, Reason, notes_on
+from benchmark_builder.report.systems.runs import read_runs
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.run_folders import RunInfo
 from tests.report.by_hand import run_of, score_of
 
 

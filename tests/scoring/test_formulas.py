@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmark_builder.scoring import bootstrap
-from benchmark_builder.scoring.bootstrap import Statistics, interval
-from benchmark_builder.scoring.continual import continual_metrics, forgetting_as_published
-from benchmark_builder.scoring.significance import Runs, difference
+from benchmark_builder.scoring.sequences.continual import continual_metrics, forgetting_as_published
+from benchmark_builder.scoring.statistics import bootstrap
+from benchmark_builder.scoring.statistics.bootstrap import Statistics, interval
+from benchmark_builder.scoring.statistics.significance import Runs, difference
 
 DRAWS = 30
 

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.scoring.options import Options
+from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.reading.run_folders import RunInfo, read_info, read_origin, search
 from benchmark_builder.scoring.repetitions import Repetition, without_copies
-from benchmark_builder.scoring.run_folders import RunInfo, read_info, read_origin, search
 from benchmark_builder.scoring.scorer import evaluate
-from benchmark_builder.scoring.significance import Runs, difference
+from benchmark_builder.scoring.statistics.significance import Runs, difference
 
 FIRST = Repetition("first", "1", ("x", "y"), None, "same", {"test images": "1"})
 SIZES = {"x": 2, "y": 5}

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 import benchmark_builder as cvb
-from benchmark_builder.report.runs import read_runs
-from benchmark_builder.scoring.options import Options
+from benchmark_builder.report.systems.runs import read_runs
+from benchmark_builder.scoring.reading.options import Options
 from benchmark_builder.scoring.result import (
     Score,
     comparable_part,

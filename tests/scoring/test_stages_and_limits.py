@@ -9,9 +9,9 @@ import pytest
 
 import benchmark_builder as cvb
 from benchmark_builder.manifest.limiting import in_drawing_order
-from benchmark_builder.scoring.limited import are_of_a_limit
-from benchmark_builder.scoring.predictions import Predictions, read_predictions
-from benchmark_builder.scoring.stages import find_stages
+from benchmark_builder.scoring.reading.limited import are_of_a_limit
+from benchmark_builder.scoring.reading.predictions import Predictions, read_predictions
+from benchmark_builder.scoring.sequences.stages import find_stages
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,12 @@ from benchmark_builder.core.console import log
 from benchmark_builder.core.errors import CvbError, a_few
 from benchmark_builder.report.systems.entries import Entry, Role, of_runs
 from benchmark_builder.report.systems.groups import Group
-from benchmark_builder.report.systems.labels import differences_in_settings, distinct_repetitions, settings_of, shown_settings
+from benchmark_builder.report.systems.labels import (
+    differences_in_settings,
+    distinct_repetitions,
+    settings_of,
+    shown_settings,
+)
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.tables.columns import Column, title_of
 from benchmark_builder.report.tables.results import Results, results_table

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmark_builder.clove.scenes import embedding_cache
-from benchmark_builder.clove.scenes.by_images import by_images
-from benchmark_builder.clove.scenes.embedding_cache import EmbeddingCache, image_keys, pinned_revision
-from benchmark_builder.sources.files import LooseFile, ZippedFile
+from benchmark_builder.builds.clove.scenes.by_images import by_images
+from benchmark_builder.core.files import LooseFile, ZippedFile
+from benchmark_builder.images import embedding_cache
+from benchmark_builder.images.embedding_cache import EmbeddingCache, image_keys, pinned_revision
 
 
 @pytest.fixture(autouse=True)

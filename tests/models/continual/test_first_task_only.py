@@ -9,10 +9,10 @@ import pytest
 from reference_models import Context
 from reference_models.continual import run as continual
 from reference_models.continual.predicted_graphs import with_graphs_from
-from reference_models.continual.vocabulary import add_words, count_words, newcomers
+from reference_models.data.samples import SampleReader
 from reference_models.features import OWN, grid
-from reference_models.samples import SampleReader
-from reference_models.tokenizer import word_tokenizer
+from reference_models.text.tokenizer import word_tokenizer
+from reference_models.text.vocabulary import add_words, count_words, newcomers
 from tests.hand_made import hand_made
 
 # For each split and task: how a cat and a mat are related, and in how many images.

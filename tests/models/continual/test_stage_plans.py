@@ -8,7 +8,7 @@ import pytest
 
 from reference_models import Sample, Stage
 from reference_models.continual.schedule import plan_stage
-from reference_models.continual.settings import Training
+from reference_models.settings.continual import Training
 
 GROUPS = {"x": "PPPPPQQ", "y": "PQR", "unused": "P" * 50}
 TRAINING = {task: [Sample(task, "why?", group=group) for group in groups] for task, groups in GROUPS.items()}

@@ -9,7 +9,7 @@ import pytest
 
 import reference_models
 from reference_models import Sample
-from reference_models.json_files import read_lines
+from reference_models.storage.json_files import read_lines
 from reference_models.sweeps import running
 from tests.hand_made import hand_made, with_images
 from tests.models.spies import STEADY, Spy, unscored

@@ -12,13 +12,13 @@ import pytest
 from msgspec.structs import replace
 
 from benchmark_builder import CvbError
-from reference_models import hub
 from reference_models.continual import predicted_graphs
-from reference_models.continual.models.siglip import Embeddings
 from reference_models.features import Features, FeatureSettings, extracting, grid, has_own, prepare, store_folder
 from reference_models.features.store import checksums
 from reference_models.fewshot.settings import FeatureMaps
-from reference_models.json_files import write_json
+from reference_models.models.siglip import Embeddings
+from reference_models.storage import hub
+from reference_models.storage.json_files import write_json
 from tests.models.colours import colours, paint
 
 SETTINGS = FeatureSettings("grid", 32, 1, 0.5, 8, "")

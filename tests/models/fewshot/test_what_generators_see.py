@@ -11,12 +11,12 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from reference_models import Context, Sample
+from reference_models.data.samples import SampleReader
+from reference_models.fewshot.data.vocabulary import END, Vocabularies
 from reference_models.fewshot.episodes import _validation, train_and_val, write_questions
 from reference_models.fewshot.generators.nearest import Nearest
 from reference_models.fewshot.methods import METHODS
-from reference_models.fewshot.vocabulary import END, Vocabularies
-from reference_models.json_files import read_json, read_lines
-from reference_models.samples import SampleReader
+from reference_models.storage.json_files import read_json, read_lines
 from tests.hand_made import hand_made, with_images
 from tests.models.presets import network_settings
 from tests.models.spies import PromptedSpy, TrainedSpy, described, ids_of, unscored
@@ -218,7 +218,7 @@ def test_episodes_that_adapt_together_share_no_words_and_read_no_query(manifest,
         assert all(load().questions[:, 1].tolist() == [END] * 4 for load in loaders)
         yield [np.tile(spare_ids, (4, 1))] * at_once
 
-    monkeypatch.setattr("reference_models.fewshot.network_generator.adapt_and_decode", write_the_spare_words)
+    monkeypatch.setattr("reference_models.fewshot.generators.network.adapt_and_decode", write_the_spare_words)
     write_questions(generator, context, "test", 0, False, [], Path("predictions.jsonl"))
     lines = read_lines(Path("predictions.jsonl"))
     assert len(lines) == 12
