@@ -8,7 +8,7 @@ from benchmark_builder.images.encoder import Encoder
 from benchmarks.gpu_check import features, stand_ins
 from benchmarks.gpu_check.workspace import Workspace
 from reference_models.features.extracting import extractor
-from tests.simulated_gpu import simulated_gpu
+from tests.gpu.simulated_gpu import simulated_gpu
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from tests.simulated_gpu_memory import is_on_gpu
+from tests.gpu.simulated_gpu_memory import is_on_gpu
 
 # These copy between devices, or read only the shape of their other tensor.
 _ACCEPT_BOTH_DEVICES = {

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import CheckpointError, checkpoint
 
-from tests.simulated_gpu import DeviceError, simulated_gpu
+from tests.gpu.simulated_gpu import DeviceError, simulated_gpu
 
 # Expressions in which `gpu` and `host` are matrices of 2 by 2 ones, and `rows` is a host tensor of two indices.
 REFUSED = [

@@ -9,7 +9,7 @@ import torch
 from benchmarks.gpu_check import precision
 from benchmarks.gpu_check.command import main
 from reference_models.continual.methods.real_kmeans import RealKmeans
-from tests.simulated_gpu import NAME, simulated_gpu
+from tests.gpu.simulated_gpu import NAME, simulated_gpu
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, run `make gpu-check` itself")
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tests.simulated_gpu_rules import DeviceError
+from tests.gpu.simulated_gpu_rules import DeviceError
 
 # From the lists in torch's ATen/autocast_mode.h, with the Python functions that are made of those operations.
 _IN_HALF_PRECISION = {

@@ -22,10 +22,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
 
-from tests import simulated_gpu_precision as precision
-from tests import simulated_gpu_rules as rules
-from tests.simulated_gpu_memory import Memory, is_on_gpu, is_pinned, pinned_copy, storage_of
-from tests.simulated_gpu_rules import Call, DeviceError, tensors_in
+from tests.gpu import simulated_gpu_precision as precision
+from tests.gpu import simulated_gpu_rules as rules
+from tests.gpu.simulated_gpu_memory import Memory, is_on_gpu, is_pinned, pinned_copy, storage_of
+from tests.gpu.simulated_gpu_rules import Call, DeviceError, tensors_in
 
 __all__ = ["NAME", "DeviceError", "simulated_gpu"]
 

@@ -18,8 +18,8 @@ from reference_models.fewshot import run as fewshot
 from reference_models.fewshot.generators.network import NetworkGenerator
 from reference_models.fewshot.training import stacking
 from reference_models.storage.json_files import read_lines
+from tests.gpu.simulated_gpu import NAME, DeviceError, simulated_gpu
 from tests.models.watching import EXAMPLES, OWN_MODEL
-from tests.simulated_gpu import NAME, DeviceError, simulated_gpu
 
 OWN_METHOD = f"{EXAMPLES / 'own_method.py'}:HardestReplay"
 RUN = Path("run")
