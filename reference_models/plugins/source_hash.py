@@ -96,7 +96,10 @@ def _definitions_of(cls: type) -> tuple[list[ast.stmt], ast.Module] | None:
 
 @cache
 def _surroundings(cls: type) -> tuple[list[str], list[str]]:
-    """Return what `source_hash` leaves out: the statements that change what the class uses, and the imported names."""
+    """Return what `source_hash` leaves out: the statements that change what the class uses, and the imported names.
+
+    For a class without source, the compiled code of its properties stands in place of the statements.
+    """
     statements: list[str] = []
     imported: list[str] = []
     for user_class in _own_classes(cls):
@@ -108,6 +111,9 @@ def _surroundings(cls: type) -> tuple[list[str], list[str]]:
             imported += _modules_of_globals(user_class)
         source = _definitions_of(user_class)
         if source is None:
+            for member in vars(user_class).values():
+                if isinstance(member, property) and isinstance(member.fget, FunctionType):
+                    statements.append(repr(list(_compiled(member.fget.__code__))))
             continue
         definitions, module = source
         used = _with_what_they_use(definitions, module)
@@ -131,7 +137,7 @@ def _all_changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
 def _changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
     """Return the module's other statements that set or alter a global name of the `used` statements.
 
-    An example is `WEIGHTS["kd"] = 2`.
+    An example is `WEIGHTS["kd"] = 2`, or the call of one of the module's functions that does so.
     """
     global_names = _global_names(used)
     assigned_names: set[str] = set()
@@ -139,20 +145,35 @@ def _changing(used: list[ast.stmt], module: ast.Module) -> list[ast.stmt]:
         if isinstance(statement, ast.Assign | ast.AnnAssign):
             assigned_names |= _names(statement, ast.Store)
 
-    def changes_a_name(node: ast.AST) -> bool:
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            return _base_name(node) in global_names
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            return _base_name(node.value.func) in assigned_names
-        return isinstance(node, ast.FunctionDef) and node.name in global_names
+    def calls_a_changing_function(statement: ast.stmt) -> bool:
+        for function in _with_what_they_use([statement], module):
+            if isinstance(function, ast.FunctionDef) and function not in used:
+                constants = assigned_names & _global_names([function])
+                if _changes(function, names=constants, objects=constants):
+                    return True
+        return False
 
     changing: list[ast.stmt] = []
     for statement in module.body:
         if statement in used or isinstance(statement, ast.FunctionDef | ast.ClassDef):
             continue
-        if any(changes_a_name(node) for node in ast.walk(statement)):
+        if _changes(statement, names=global_names, objects=assigned_names) or calls_a_changing_function(statement):
             changing.append(statement)
     return changing
+
+
+def _changes(statement: ast.stmt, names: set[str], objects: set[str]) -> bool:
+    """Return whether the statement sets or deletes one of the `names`, or calls a method of one of the `objects`."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            is_change = _base_name(node) in names
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            is_change = _base_name(node.value.func) in objects
+        else:
+            is_change = isinstance(node, ast.FunctionDef) and node.name in names
+        if is_change:
+            return True
+    return False
 
 
 def _imports_for(used: list[ast.stmt], module: ast.Module, package: str) -> Iterator[str]:

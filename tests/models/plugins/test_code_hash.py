@@ -41,6 +41,9 @@ CHANGES = {
     "a constant in a block": "if True:\n    USED = @@" + USER,
     "a function in a block": "if True:\n    def USED():\n        return @@" + USER,
     "a loop": "USED = []\nfor number in range(@@):\n    USED.append(number)" + USER,
+    "a deletion": "USED = [0] * 100\ndel USED[@@]" + USER,
+    "a function that is called": "USED = {}\ndef set_up():\n    USED['a'] = @@\nset_up()" + USER,
+    "its argument": "USED = 0\ndef set_up(rate):\n    global USED\n    USED = rate\nset_up(@@)" + USER,
     "what a change uses": "RATE = @@\nUSED = []\nUSED.append(RATE)" + USER,
     "a change of what a change uses": "PART = []\nPART.append(@@)\nUSED = []\nUSED.extend(PART)" + USER,
     "the first of a chain of changes": "PART = []\nPART.append(0)\nUSED = []\nUSED.extend(PART * @@)" + USER,
@@ -52,6 +55,7 @@ OTHERS = {
     "an unused constant": "UNUSED = @@" + USER,
     "a change of an unused constant": "UNUSED = {}\nUNUSED['a'] = @@\nUNUSED.update(b=@@)" + USER,
     "an unused function": "USED = {}\ndef unused():\n    USED['a'] = @@" + USER,
+    "a called function's local name": "USED = 0\ndef main():\n    USED = @@\nmain()" + USER,
     "an unused class": "class Unused:\n    USED = @@" + USER,
     "an unused function in a block": "if True:\n    def unused():\n        return @@" + USER,
     "a statement that only reads": "USED = 0\nstr(USED + @@)" + USER,
@@ -264,3 +268,9 @@ def test_the_hashes_stay_as_stored_runs_have_them():
     earlier = hashlib.sha256(repr([statements[2], statements[0]]).encode()).hexdigest()
     later = hashlib.sha256(repr([earlier, [statements[1]], []]).encode()).hexdigest()
     assert (source_hash(mine), code_hash(mine)) == (earlier, later)
+
+
+def test_the_hash_of_a_class_without_a_file_follows_its_properties():
+    sources = [f"class Mine:\n    @property\n    def rate(self): return {rate}" for rate in (1, 1, 2)]
+    first, again, edited = (code_hash(typed(source)) for source in sources)
+    assert first == again != edited
