@@ -24,7 +24,7 @@ from reference_models.models.univqa.model import UniVQA
 from reference_models.models.vlm import split_hub_name
 from reference_models.models.vlm.model import Vlm
 from reference_models.plugins.components import Component, Setup, find
-from reference_models.runs.record import DEFAULT_MODEL, PREDICTIONS_FILE, Record
+from reference_models.runs.record import DEFAULT_MODEL, PREDICTIONS_FILE, Record, identity
 from reference_models.settings.continual import Memory, Training
 from reference_models.settings.memory import memory_settings
 from reference_models.settings.types import Settings, settings_type
@@ -319,6 +319,9 @@ def predict(
         with_other_image = image_shuffler(sample for sample in samples if sample.image_path)
         samples = [with_other_image(sample) if sample.image_path else sample for sample in samples]
         label |= SHUFFLED
+    if out.parent.resolve() != context.folder.resolve():  # the work may outlast the run, and another take its folder
+        this_run = [context.inputs_digest, identity(record), record.revisions, record.images]
+        context = replace(context, inputs_digest=repr(this_run))
     write_answers(model, samples, context, label, out)
 
 

@@ -59,7 +59,7 @@ class OwnFeatures:
                 features = saved["features"].astype(np.float32)
                 boxes = saved["boxes"].astype(np.float32)
                 labels = [str(label) for label in saved.get("labels", [])]
-                ocr = saved.get("ocr", features[:0])
+                ocr = saved.get("ocr", features[:0]).astype(np.float32)
         except Exception as error:  # zipfile, zlib and NumPy's header parser have no common base class
             raise CvbError(f"{path} must hold the plain arrays `features` and `boxes`: {error}") from None
         features = np.atleast_1d(features)
@@ -68,8 +68,9 @@ class OwnFeatures:
         row_shape = (self._width,)
         if features.shape[1:] != row_shape or ocr.shape[1:] != row_shape or boxes.shape != (len(features), 4):
             raise CvbError(f"{path}: `features` must be regions by {self._width}, and `boxes` regions by 4.")
-        if not (np.abs(features) < 65_000).all():
-            raise CvbError(f"{path}: `features` has values that half precision cannot hold.")
+        for name, values in {"features": features, "ocr": ocr}.items():
+            if not (np.abs(values) < 65_000).all():
+                raise CvbError(f"{path}: `{name}` has values that half precision cannot hold.")
         are_fractions = (boxes < 1.5).all()
         are_corners_in_order = (boxes[:, 2:] >= boxes[:, :2]).all()
         if not (are_fractions and are_corners_in_order):

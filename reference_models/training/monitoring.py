@@ -75,11 +75,12 @@ class Monitor:
         """Add the test scores of the `predictions` so far."""
         if not self.dashboards:
             return
+        disabled_level = logging.root.manager.disable
         logging.disable(logging.WARNING)  # the run's final score gives the warnings, once
         try:
             score = cvb.score(predictions, manifest, split="test", clean=False)
         finally:
-            logging.disable(logging.NOTSET)
+            logging.disable(disabled_level)
         by_task = {f"accuracy/{task}": row["accuracy"] for task, row in score.tasks.items() if "accuracy" in row}
         for dashboard in self.dashboards:
             dashboard.write("test", stage, score.shown_metrics | by_task)

@@ -128,6 +128,7 @@ def _carry_out(manifest: Manifest, plan: ImagePlan, keep_archives: bool) -> None
     fetched: set[str] = set()
     refusals = []
     failures = []
+    failed_archives = []
     for archive, paths in plan.archives.items():
         wanted = [path for path in paths if path not in fetched]
         if not wanted:
@@ -138,14 +139,14 @@ def _carry_out(manifest: Manifest, plan: ImagePlan, keep_archives: bool) -> None
             refusals.append(refusal)
         except CvbError as error:
             failures.append(str(error))
+            failed_archives.append(archive)
     manifest._forget_image_folders()
 
     command = shlex.join(["cvb", "images", str(manifest.path)])
     if failures:
-        first_archive = next(iter(plan.archives))
         failures.append(
             f"Run `{command}` again to resume. Or get an archive in another way, leave it unopened in a folder named "
-            f"after its data set, such as DIR/{first_archive.dataset}/, and pass --sources DIR."
+            f"after its data set, such as DIR/{failed_archives[0].dataset}/, and pass --sources DIR."
         )
     if refusals:
         folder = shlex.quote(str(refused.sources_folder(refusals)))

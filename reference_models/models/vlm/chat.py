@@ -139,7 +139,7 @@ class Chat:
         max_length = self._settings.max_length
         if 0 < max_length < lengths.max():
             longest = conversations[int(lengths.argmax())]
-            first_line = longest[-1].text.splitlines()[0]
+            first_line = longest[-1].text.partition("\n")[0]
             raise CvbError(
                 f"{first_line!r} takes {lengths.max()} tokens with its "
                 f"image and answer, and model.max_length is {max_length}. Nothing is cut: raise that, "

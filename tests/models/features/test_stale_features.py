@@ -236,3 +236,32 @@ def test_graphs_that_lack_an_image_are_refused_and_the_files_are_read_again():
     Path("own/graphs.json").unlink()
     features = Features(bring_in(5))
     assert features.regions(features.row_of["0.bmp"])[0][0, 0] == 5
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e6])
+@pytest.mark.parametrize("name", ["features", "ocr"])
+def test_values_that_half_precision_cannot_hold_are_refused(name, value):
+    Path("own").mkdir()
+    arrays = {"features": np.ones((1, 8)), "ocr": np.ones((1, 8)), name: np.full((1, 8), value)}
+    for number in range(12):
+        np.savez(f"own/{number}.npz", boxes=[(0, 0, 1, 1)], **arrays)
+    with pytest.raises(cvb.CvbError, match=f"`{name}` has values that half precision cannot hold"):
+        extract_features("colours", preset="tiny", own="own")
+
+
+@pytest.mark.parametrize(("revision", "expected"), [("first", "begun"), ("second", "anew")])
+def test_unfinished_answers_outside_a_run_are_kept_only_for_the_same_pretrained_model(monkeypatch, revision, expected):
+    train()
+
+    def note_revision(revision):
+        Path("run/run.json").write_text(json.dumps(record() | {"revisions": {"lab/net": revision}}))
+
+    note_revision("first")
+    with monkeypatch.context() as patch:
+        patch.setattr(answering, "_answer", lambda model, samples, batches: ["begun"] * len(samples))
+        patch.setattr(answering, "write_lines", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            predict("run", out="answers.jsonl")
+    note_revision(revision)
+    monkeypatch.setattr(answering, "_answer", lambda model, samples, batches: ["anew"] * len(samples))
+    assert {line["answer"] for line in read_lines(predict("run", out="answers.jsonl"))} == {expected}
