@@ -58,6 +58,8 @@ class Sources:
         if self.only is None and (self.root / path).is_file():
             return LooseFile(self.root / path)
         dataset, name = _parts(path)
+        if dataset == "..":  # the folders beside the sources are not searched
+            return None
         if not self.by_name:
             for zipped_file in self._zipped_files(dataset).get(name, []):
                 if self._unpacks_to(zipped_file, path):

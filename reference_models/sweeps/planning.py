@@ -1,6 +1,7 @@
 """Checks each run of a sweep against its manifest, model and method, and finds its folder."""
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -47,7 +48,7 @@ class Run:
         is_sequence = (self.folder / "stage-2").exists()
         if self.cell.stage_zero and is_sequence and not (self.folder / STAGE_ZERO).exists():
             return False
-        return (self.folder / SCORES_FILE).exists() and not lacks_control(self.cell, self.folder)
+        return (self.folder / SCORES_FILE).exists() and not lacks_control(self.cell, self.folder, self.manifest)
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,16 @@ class Plan:
     over: list[str]  # the settings to draw curves over
 
 
-def lacks_control(cell: Cell, folder: Path) -> bool:
-    """Return whether the cell asks for predictions on shuffled images, and the run's folder has none yet."""
-    return cell.shuffle_images and not any(folder.glob("predictions-*-test-shuffled.jsonl"))
+def lacks_control(cell: Cell, folder: Path, manifest: cvb.Manifest) -> bool:
+    """Return whether the cell asks for predictions on the manifest's shuffled images, and the run has none yet."""
+    if not cell.shuffle_images:
+        return False
+    for file in folder.glob("predictions-*-test-shuffled.jsonl"):
+        name = file.name.removeprefix("predictions-").removesuffix("-test-shuffled.jsonl")
+        has_other_fingerprint = re.search("-[0-9a-f]{8}$", name) and name != manifest.path.resolve().name
+        if not has_other_fingerprint:  # the manifest's folder may have had another name then
+            return False
+    return True
 
 
 def plan_sweep(file: Path, out: Path, overrides: Overrides, sources: Path | None = None) -> Plan:

@@ -117,5 +117,5 @@ def _run(cell: Cell, manifest: cvb.Manifest, folder: Path, skip_missing: bool, d
             stage_zero=cell.stage_zero,
             log=cell.log,
         )
-        if lacks_control(cell, folder):
+        if lacks_control(cell, folder, manifest):
             predict(folder, manifest=manifest, skip_missing=skip_missing, shuffle_images=True)

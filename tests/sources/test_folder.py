@@ -74,3 +74,12 @@ def test_a_replaced_or_unpacked_source_is_read_anew():
         assert read() == (int(number), hashlib.sha256(number.encode()).hexdigest())
     Path("gqa/a.json").write_text("3")
     assert read() == (3, hashlib.sha256(b"3").hexdigest())
+
+
+def test_a_path_outside_the_sources_searches_no_other_folder(tmp_path):
+    (tmp_path / "sources").mkdir()
+    (tmp_path / "unrelated.zip").write_text("no zip")
+    (tmp_path / "here.png").write_text("")
+    sources = Sources(tmp_path / "sources", by_name=False)
+    assert sources.find("../elsewhere/1.png") is None
+    assert sources.find("../here.png") is not None

@@ -236,10 +236,11 @@ def test_a_stored_file_is_made_only_once():
 )
 def test_a_replayed_text_is_kept_by_task_and_prompt_and_a_sampled_one_also_by_its_place(task, prompts, top_k, texts):
     def replay(text, task, prompts):
-        model = SimpleNamespace(_sgp=SimpleNamespace(top_k=top_k), settings=SimpleNamespace(batch_size=4), start=str)
+        model = ReplayModel.__new__(ReplayModel)  # without a language model
+        vars(model).update(_sgp=SimpleNamespace(top_k=top_k), settings=SimpleNamespace(batch_size=4), start=str)
         model._decode = lambda openings: [(text, "")] * len(openings)
         model._record = lambda task, prompt, asked, graph: asked
-        return ReplayModel.replay(model, task, prompts, len(prompts), 0, Path("saved.jsonl"))
+        return model.replay(task, prompts, len(prompts), 0, Path("saved.jsonl"))
 
     replay("begun", "t", [["cup", "dog"]])
     assert replay("anew", task, prompts) == texts

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -12,7 +13,7 @@ import reference_models
 from reference_models.runs.record import open_run
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.needs import obstacles
-from reference_models.sweeps.planning import plan_sweep
+from reference_models.sweeps.planning import lacks_control, plan_sweep
 from reference_models.sweeps.results import write_results
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -222,3 +223,18 @@ def test_a_mistake_in_the_file_is_named_before_any_run(cli, file, old, new, mess
     file.write_text(file.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
     result = cli("sweep", file)
     assert (message in result.stderr, "grid.toml" in result.stderr, Path("runs").exists()) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("folder", "control", "lacks"),
+    [
+        ("mine", "mine", False),
+        ("moved", "mine", False),
+        ("mine", "other-1a2b3c4d", True),
+        ("mine-20240101", "mine-20240101", False),
+    ],
+)
+def test_a_control_on_another_manifest_is_not_the_sweeps_control(folder, control, lacks):
+    Path(f"predictions-{control}-test-shuffled.jsonl").touch()
+    cell = SimpleNamespace(shuffle_images=True)
+    assert lacks_control(cell, Path(), SimpleNamespace(path=Path(folder))) == lacks
