@@ -3,6 +3,25 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from reference_models.continual import trainer
+from reference_models.features import grid
+
+
+@pytest.fixture(autouse=True)
+def _brief_tagger(monkeypatch, request):
+    """The tagger of the `tiny` preset trains for seconds, which is wasted on too few images to learn from.
+
+    Tests on Ray keep the full training, as their workers would.
+    """
+    train = grid._trained_tagger
+
+    def train_briefly(cells, targets):
+        with pytest.MonkeyPatch.context() as patch:
+            if len(cells) < 100:
+                patch.setattr(grid, "_UPDATES", min(grid._UPDATES, 40))
+            return train(cells, targets)
+
+    if request.path.name != "test_on_ray.py":
+        monkeypatch.setattr(grid, "_trained_tagger", train_briefly)
 
 
 @pytest.fixture(scope="session")

@@ -148,7 +148,12 @@ def test_the_detector_finds_what_real_graphs_name(hub, data, preset, shape):
     keys = sorted(sizes, key=sizes.get)[-2:]
     images = [Image.open(data / f"sources/gqa/images/{key}.jpg").convert("RGB") for key in keys]
     changes = {"features.side": 320, "features.regions": 12} if preset == "paper" else {}
-    found = extractor(univqa_settings(preset, changes).features)(images, [np.zeros((0, 4))] * 2)
+    extract = extractor(univqa_settings(preset, changes).features)
+    if preset == "small":  # embedding every name takes half a minute
+        concepts = extract._siglip.concepts
+        concepts["names"] = sorted({*concepts["names"][::5], *animals})
+        concepts["places"] = concepts["places"][::5]
+    found = extract(images, [np.zeros((0, 4))] * 2)
     for key, regions in zip(keys, found, strict=True):
         attributes = {name: attribute for attribute, _, name in (label.rpartition("|") for label in regions.labels)}
         assert any(map(attributes.get, named[key]))

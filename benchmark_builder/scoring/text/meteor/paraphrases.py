@@ -1,5 +1,6 @@
 """Finds each sentence's phrases once, and cuts the paraphrase table down to those that occur."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,13 @@ def phrases_of(sentences: Sentences) -> Phrases:
 
 def _word_ids(words: list[str], table: Table) -> Array:
     """Return each word's id in the table, or -1 if the table lacks the word."""
-    table_words = table.words.tobytes().decode().split("\n")
-    return pd.Index(table_words, dtype=object).get_indexer(words)
+    return _word_index(table.words.tobytes()).get_indexer(words)
+
+
+@lru_cache(maxsize=1)
+def _word_index(lines: bytes) -> pd.Index:
+    """Return an index of the table's words, which are one to a line. Making it takes longer than a small score."""
+    return pd.Index(lines.decode().split("\n"), dtype=object)
 
 
 @compiled
