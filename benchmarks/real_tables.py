@@ -16,7 +16,7 @@ BUILDS = {
     "clove-function": {"tasks": "oarls"},
     "vqg23": {"settings": {"photos.required": True, "episodes.queries": 14}},
 }
-CONTROLLED = ("offline", "ridge", "meta-fsvqg", "nearest")  # these also predict with shuffled images
+SAME_FEATURES = {"features.image_size": 160, "features.regions": 10}  # as meta-fsvqg's, so that one store serves both
 
 
 @dataclass
@@ -29,13 +29,11 @@ class Table:
 
 
 TABLES = {
-    "siglip": Table(
-        "vqacl", "offline finetune der++ ridge real-rnd real-kmeans question-replay lwf ewc mas", "siglip", seeds=3
-    ),
+    "siglip": Table("vqacl", "finetune ewc der++ offline", "siglip", seeds=3, settings={"features.image_size": 160}),
     "univqa": Table("vqacl", "finetune ewc sgp real-rnd offline"),
-    "clove-function": Table("clove-function", "offline"),
+    "clove-function": Table("clove-function", "finetune sgp real-rnd offline"),
     "fsvqg": Table("vqg23", "meta-fsvqg", settings={"adaptation.episodes": 126}),
-    "nearest": Table("vqg23", "nearest", "siglip", settings={"adaptation.episodes": 126}),
+    "nearest": Table("vqg23", "nearest", "siglip", settings=SAME_FEATURES | {"adaptation.episodes": 126}),
 }
 
 
@@ -43,7 +41,8 @@ def measure(table, sources, folder):
     """Trains what is missing, and yields the runs and their controls' predictions."""
     name = table.benchmark
     manifest = cvb.build(name, sources=sources, out=folder.parent / "manifests" / name, **BUILDS[name])
-    reference_models.extract_features(manifest, preset="small", model=table.model)
+    feature_settings = {key: value for key, value in table.settings.items() if key.startswith("features.")}
+    reference_models.extract_features(manifest, preset="small", model=table.model, settings=feature_settings)
     for seed in range(table.seeds):
         for method in table.methods.split():
             run, start = folder / f"{method}-{seed}", time.perf_counter()
@@ -53,9 +52,8 @@ def measure(table, sources, folder):
             if is_new:
                 print(f"{run.name}: {time.perf_counter() - start:.0f} s", flush=True)
             yield run
-            if method in CONTROLLED:
-                control = run / f"predictions-{name}-test-shuffled.jsonl"
-                yield control if control.exists() else reference_models.predict(run, shuffle_images=True, out=control)
+            control = run / f"predictions-{name}-test-shuffled.jsonl"
+            yield control if control.exists() else reference_models.predict(run, shuffle_images=True, out=control)
 
 
 sources, folder = map(Path, sys.argv[1:3])
