@@ -23,6 +23,11 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests come first, so that neither worker waits for one of them at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_shipped.py"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache_and_mirror(tmp_path_factory):
     """No test touches the user's cache or reaches a real address: the mirror is an empty server of our own."""

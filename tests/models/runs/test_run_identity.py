@@ -425,4 +425,5 @@ def test_a_sweeps_run_is_finished_only_with_all_that_was_asked_for(wanted, files
     for name in files:
         write_json(RUN / name, {})
     cell = SimpleNamespace(stage_zero=wanted == "stage_zero", shuffle_images=wanted == "control")
-    assert Run(cell, None, RUN, RECORD).is_finished == is_finished
+    request = SimpleNamespace(manifest=SimpleNamespace(path=Path("a")))
+    assert Run(cell, request, RUN, RECORD).is_finished == is_finished
