@@ -30,7 +30,7 @@ class Table:
 
 TABLES = {
     "siglip": Table("vqacl", "finetune ewc der++ offline", "siglip", seeds=3, settings={"features.image_size": 160}),
-    "univqa": Table("vqacl", "finetune ewc sgp real-rnd offline"),
+    "univqa": Table("vqacl", "finetune ewc offline"),
     "clove-function": Table("clove-function", "finetune sgp real-rnd offline"),
     "fsvqg": Table("vqg23", "meta-fsvqg", settings={"adaptation.episodes": 126}),
     "nearest": Table("vqg23", "nearest", "siglip", settings=SAME_FEATURES | {"adaptation.episodes": 126}),
