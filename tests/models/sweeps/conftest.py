@@ -1,4 +1,5 @@
 import shutil
+from contextvars import copy_context
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,7 @@ def in_this_process(monkeypatch):
 
     def train_all(runs, address, skip_missing):
         for run in runs:
-            running._run(run.cell, run.manifest, run.folder, skip_missing, Path.cwd())
+            # In a context of its own, so that the run's share of a GPU does not outlast the run.
+            copy_context().run(running._run, run.cell, run.manifest, run.folder, skip_missing, Path.cwd())
 
     monkeypatch.setattr("reference_models.sweeps.api.train_all", train_all)
