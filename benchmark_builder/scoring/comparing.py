@@ -17,7 +17,7 @@ from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.scoring.reading.options import Options
 from benchmark_builder.scoring.reading.predictions import PREDICTIONS_FILE, PredictionsInput
 from benchmark_builder.scoring.reading.run_folders import read_info, read_origin, read_run, search
-from benchmark_builder.scoring.repetitions import Repetition, without_copies
+from benchmark_builder.scoring.repetitions import Repetition, refuse_other_images, without_copies
 from benchmark_builder.scoring.result import Score, comparable_part, protocol_of
 from benchmark_builder.scoring.scorer import Evaluation, evaluate
 from benchmark_builder.scoring.statistics.bootstrap import Floats
@@ -77,6 +77,8 @@ def compare(
 
     evaluations_a = _repetitions("A", evaluations_a)
     evaluations_b = _repetitions("B", evaluations_b)
+    paths = [evaluation.predictions.files[0].table.path for evaluation in evaluations_a + evaluations_b]
+    refuse_other_images([(str(path), read_origin(path)) for path in paths])
     side_a = [(evaluation.score, evaluation.statistics.samples()) for evaluation in evaluations_a]
     side_b = [(evaluation.score, evaluation.statistics.samples()) for evaluation in evaluations_b]
     most_runs = max(len(side_a), len(side_b))

@@ -64,6 +64,20 @@ def without_copies(repetitions: Sequence[Repetition]) -> list[int]:
     return sorted(kept)
 
 
+def refuse_other_images(runs: Sequence[tuple[str, RunInfo]]) -> None:
+    """Refuse two runs, of any systems, that had other image files for the same questions. Each run has a name."""
+    first_seen: dict[object, tuple[str, str]] = {}
+    for name, info in runs:
+        for split, digest in info.images.items():
+            questions = (info.fingerprint, frozenset(info.order), info.limit, split)
+            first_name, first_digest = first_seen.setdefault(questions, (name, digest))
+            if digest != first_digest:
+                raise CvbError(
+                    f"{first_name} and {name} had different {split} images, so their scores do not compare. "
+                    "Leave one out, or run it again."
+                )
+
+
 def _refuse_different_inputs(repetitions: Sequence[Repetition]) -> None:
     """Refuse two runs on the same tasks that had different images or pretrained weights."""
     for run, other in combinations(repetitions, 2):

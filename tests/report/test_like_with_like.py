@@ -280,3 +280,17 @@ def test_a_fold_shares_no_column_with_the_standard_protocol(grouped, jsonl, rows
         for name, group in [("a", "P"), ("b", "")]
     ]
     assert rows(files, **MAIN).iloc[:, :2].count().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_systems_that_saw_other_images_share_no_table_and_no_test(run, rows, split):
+    run("runs/a", "a", "xy", 1, images={split: "1"})
+    run("runs/b", "b", "xy", 2, images={split: "1"})
+    run("runs/limited", "limited", "xy", 0, images={split: "some"}, limit=8)
+    assert list(rows().index) == ["a", "b", "limited"]
+    assert cvb.compare("runs/a", "runs/b").metrics["average_accuracy"]["difference"] != 0
+    run("runs/c", "c", "xy", 3, images={split: "2"})
+    with pytest.raises(cvb.CvbError, match=f"had different {split} images"):
+        rows()
+    with pytest.raises(cvb.CvbError, match=f"had different {split} images"):
+        cvb.compare("runs/a", "runs/c")

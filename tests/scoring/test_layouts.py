@@ -216,3 +216,16 @@ def test_the_docs_list_every_layout():
     for layout in [*PREDICTION_LAYOUTS, *REFERENCE_LAYOUTS]:
         assert [name for name in layout.columns.values() if f"`{name}`" not in docs] == []
         assert layout.tool in docs
+
+
+def test_a_stage_that_may_be_a_number_or_a_task_is_never_guessed(jsonl):
+    rows = [{"question_id": task, "task": task, "question": "Is it?", "answer": "yes"} for task in "123"]
+    manifest = cvb.import_manifest(jsonl("numbered.jsonl", rows))
+    for stage, known in enumerate("312", 1):
+        answers = [{"question_id": task, "answer": "yes" if task == known else "no"} for task in "123"]
+        jsonl(f"stage{stage}.jsonl", answers)
+    options = {"manifest": manifest, "pattern": "stage{stage}.jsonl"}
+    with pytest.raises(cvb.CvbError, match="a stage's number or a task's name"):
+        cvb.score(order=["3", "1", "2"], **options)
+    assert cvb.score(order=["3", "1", "2"], first_stage=1, **options).metrics["forgetting"] == 100
+    assert cvb.score(order=["1", "2", "3"], **options).order == ["1", "2", "3"]

@@ -14,6 +14,7 @@ from benchmark_builder.report.systems.labels import with_distinct_labels, with_l
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.systems.scope import Scope
 from benchmark_builder.scoring.reading.options import Options
+from benchmark_builder.scoring.repetitions import refuse_other_images
 from benchmark_builder.scoring.result import comparable_part, protocol_of
 from benchmark_builder.scoring.scorer import evaluate
 
@@ -81,6 +82,7 @@ def complete(runs: list[Run], options: Options, with_paper: bool, table: Path | 
 
     The blind baselines are scored on the runs' own questions. `table` is a user's file of published figures.
     """
+    refuse_other_images([(str(run.path), run.info) for run in runs])
     first = runs[0]
     scores = [run.score for run in runs]
     manifest = first.references.manifest

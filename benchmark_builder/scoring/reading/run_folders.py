@@ -48,6 +48,7 @@ class RunInfo(msgspec.Struct):
     seed: int | None = None
     order: list[str] = []
     split: str = "test"
+    limit: int = 0  # of `cvb eval`, whose digests then cover only the images of those questions
     skipped_images: str = ""  # their number and a digest
     images: dict[str, str] = {}  # by split, a digest of the image files of the run's tasks
     revisions: dict[str, str] = {}  # of each pretrained model

@@ -70,8 +70,10 @@ def _named_stages(
     if order is None:
         raise CvbError("A --pattern with {stage} needs --order, the tasks in the order of training.")
     paths = {str(file.stage): file.table.path for file in files}
-    numbers = {name: int(name) for name in paths if name.isdecimal() and name not in manifest.tasks}
+    numbers = {name: int(name) for name in paths if name.isdecimal()}
     if first_stage is None:
+        _refuse_numbers_that_name_tasks(numbers, manifest, order)
+        numbers = {name: number for name, number in numbers.items() if name not in manifest.tasks}
         first_stage = _first_stage(files, trained, numbers, manifest, order)
     stages: dict[str, Trained] = {}
     for name, path in paths.items():
@@ -89,6 +91,21 @@ def _named_stages(
         else:
             stages[name] = tuple(order[: order.index(tasks[0]) + 1])
     return stages
+
+
+def _refuse_numbers_that_name_tasks(numbers: Mapping[str, int], manifest: Manifest, order: list[str]) -> None:
+    """Refuse stages that may count the stages or may name the tasks, unless both readings give the same stages."""
+    task_names = [name for name in numbers if name in manifest.tasks]
+    if not task_names or max(numbers.values()) > len(order):
+        return
+    for first_stage in (0, 1):
+        names_by_number = dict(enumerate(order, first_stage))
+        if all(names_by_number.get(number) == name for name, number in numbers.items()):
+            return
+    raise CvbError(
+        f"The stage {task_names[0]} may be a stage's number or a task's name. If the paths count the stages, pass "
+        "--first-stage 0 or 1. If they name the tasks, give the files in their order, without --pattern."
+    )
 
 
 def _first_stage(
