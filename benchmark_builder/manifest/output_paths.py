@@ -19,13 +19,15 @@ from benchmark_builder.manifest.metadata import (
 
 _RUN_ENTRIES = re.compile(r"(run|scores|vocabulary)\.json|(predictions|losses)\.jsonl|stage-\d+|training|\.lock")
 _LATER_PREDICTIONS = re.compile(r"predictions-.*\.jsonl")  # that `cvb predict` has added to a run
+_IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
 def check_output(out: PathLike, inputs: Iterable[PathLike | None] = (), *, option: str = "--out") -> None:
     """Raise a `CvbError` if `out` is one of the `inputs`, a manifest's folder, or part of a manifest or of a run.
 
     Links and other spellings of a path count as that path. An input that is None or does not exist is passed over.
-    With a manifest's folder among the inputs, the files that the manifest was made from count as inputs too.
+    With a manifest's folder among the inputs, the files that the manifest was made from count as inputs too, and
+    so does any image file.
     A new file beside those of a manifest or a run is allowed. `option` is the flag that the error tells to change.
     """
     path = Path(out).expanduser()
@@ -38,6 +40,8 @@ def check_output(out: PathLike, inputs: Iterable[PathLike | None] = (), *, optio
             raise CvbError(f"{path} is an input of this command, and would be replaced. {remedy}")
         if path.is_file() and _manifest_entries(input_path) and _is_source_of(input_path, path):
             raise CvbError(f"{path} is the input that {input_path} was made from, and would be replaced. {remedy}")
+        if path.is_file() and _manifest_entries(input_path) and path.suffix.lower() in _IMAGE_SUFFIXES:
+            raise CvbError(f"{path} is an image, perhaps of {input_path}, and would be replaced. {remedy}")
     for spelling in (path.absolute(), Path(os.path.realpath(path))):
         for entry in (spelling, *spelling.parents):
             if entry.name.lower() in _manifest_entries(entry.parent):

@@ -36,3 +36,10 @@ def test_inputs_manifests_and_runs_are_no_place_for_output(folders):
                 cvb.check_output(path, [None, "absent.csv", "input.csv"], option="--details")
     for path in ("earlier.csv", "new/a.csv", "features/a", "manifest/audit.html", "run", "run/predictions-new.jsonl"):
         assert cvb.check_output(path, ["input.csv"]) is None
+
+
+def test_an_export_replaces_no_image(function):
+    Path("cat.PNG").write_bytes(b"an image")
+    with pytest.raises(cvb.CvbError, match="is an image"):
+        cvb.export(function, "llava", "cat.PNG")
+    assert Path("cat.PNG").read_bytes() == b"an image"
