@@ -11,6 +11,7 @@ if typing.TYPE_CHECKING:
     from .data.samples import Sample as Sample
     from .families import METHODS as METHODS
     from .families import MODELS as MODELS
+    from .interfaces.abilities import EmbedsInputs as EmbedsInputs
     from .interfaces.abilities import EmbedsSamples as EmbedsSamples
     from .interfaces.abilities import GivesScores as GivesScores
     from .interfaces.abilities import HasAdapters as HasAdapters

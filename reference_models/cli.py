@@ -9,10 +9,10 @@ from benchmark_builder.core.cluster import Cluster
 
 _preset = click.option(
     "--preset",
-    type=click.Choice(["paper", "small", "tiny"]),
+    type=click.Choice(["paper", "small", "tiny", "mcitlib"]),
     default="paper",
     show_default=True,
-    help="small is pretrained but fit for a CPU; tiny downloads nothing.",
+    help="small is pretrained but fit for a CPU; tiny downloads nothing; mcitlib is for LLaVA-1.5-7B.",
 )
 _set = click.option("--set", "pairs", metavar="KEY=VALUE", multiple=True, help="Changes one of the preset's settings.")
 _sources = click.option("--sources", metavar="DIR", help="Where the images are.  [default: where the build found them]")
@@ -99,8 +99,8 @@ def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Train a model by a method, and score its predictions.
 
     For continual VQA, METHOD is finetune, ewc, mas, lwf, real-rnd, real-kmeans, der++, question-replay or offline on
-    any model; sgp, lamol-m or vqg-replay on univqa; ridge on siglip; or o-lora on vlm. For few-shot VQG it is
-    meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan, meta-iqan or nearest.
+    any model; sgp, lamol-m or vqg-replay on univqa; ridge on siglip; or o-lora, reg-lora, moe-lora or routed-lora on
+    vlm. For few-shot VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan, meta-iqan or nearest.
 
     A method or model of your own is named as file.py:Class or package.module:Class.
     """
@@ -161,7 +161,7 @@ def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
     multiple=True,
     help="In place of the file's manifests. It takes the grids of its benchmark, or else all. Repeat it for several.",
 )
-@click.option("--preset", type=click.Choice(["paper", "small", "tiny"]), help="In place of the file's.")
+@click.option("--preset", type=click.Choice(["paper", "small", "tiny", "mcitlib"]), help="In place of the file's.")
 @click.option(
     "--set",
     "pairs",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 PREDICTIONS_FILE = "predictions.jsonl"
 SCORES_FILE = "scores.json"  # written last
+MEASURED_FILE = "measured.json"  # in a stage: the method's own figures
 VOCABULARY_FILE = "vocabulary.json"
 LOSSES_FILE = "losses.jsonl"
 LEFT_OUT_FILE = "left-out-rows.jsonl"  # the duplicates of test images, if training has left out any

@@ -57,6 +57,8 @@ _SECTIONS = (
             "steps_per": "stage",
             "exact_epochs": False,
             "unstretched": [],
+            "schedule": "step",
+            "longer_tasks": [],
         },
     ),
     _Section("memory", implied={"samples": 0}),
@@ -74,6 +76,7 @@ _SECTIONS = (
     ),
     # The vision-language model, in both families.
     _Section("model", fields="name dtype image_size max_length max_new_tokens", implied={"decoding": "model"}),
+    _Section("model", fields="name dtype lora_rank lora_modules lora_vision", implied={"projector_lr": 0.0}),
     # The few-shot networks.
     _Section("features", fields="backbone", renamed="side"),
     _Section(

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
-from math import ceil
+from math import ceil, cos, pi
 
 from reference_models.data.samples import Sample
 from reference_models.devices import processes
@@ -27,10 +27,11 @@ def plan_stage(stage: Stage, samples: Sequence[Sample], pools_tasks: bool) -> Pl
     sub_stages: Sequence[Sequence[int]] = [range(len(samples))]
     if settings.by_group and not pools_tasks:
         sub_stages = _sub_stages(stage, samples)
-    lengths = _lengths([len(indices) for indices in sub_stages], settings)
+    factor = 1.0 if pools_tasks else _length_factor(stage.task, settings)
+    lengths = _lengths([len(indices) for indices in sub_stages], settings, factor)
     task_length: float = sum(lengths)
     if pools_tasks and settings.steps_per == "task":
-        lengths = [sum(_updates_alone(stage.training[task], settings) for task in stage.order)]
+        lengths = [sum(_updates_alone(stage.training[task], task, settings) for task in stage.order)]
         task_length = lengths[0] / len(stage.order)
     starts = [0, *accumulate(lengths)]
 
@@ -62,33 +63,48 @@ def micro_batch_size(stage: Stage) -> int:
     return ceil(settings.batch_size / settings.accumulation / processes.count())
 
 
-def _lengths(sizes: Sequence[int], settings: Training) -> list[int]:
-    """Return the number of updates of each of a task's sub-stages. `sizes` has their numbers of samples."""
-    updates = ceil(settings.epochs * sum(sizes) / settings.batch_size)
+def _length_factor(task: str, settings: Training) -> float:
+    return dict(settings.longer_tasks).get(task, 1.0)
+
+
+def _lengths(sizes: Sequence[int], settings: Training, factor: float) -> list[int]:
+    """Return the number of updates of each of a task's sub-stages. `sizes` has their numbers of samples.
+
+    The task trains `factor` times as long as `steps` and `epochs` say.
+    """
+    updates = ceil(factor * settings.epochs * sum(sizes) / settings.batch_size)
     if not (settings.exact_epochs and updates):
-        updates = max(updates, settings.steps)
+        updates = max(updates, ceil(factor * settings.steps))
     return [ceil(updates * size / sum(sizes)) for size in sizes]
 
 
-def _updates_alone(samples: Sequence[Sample], settings: Training) -> int:
+def _updates_alone(samples: Sequence[Sample], task: str, settings: Training) -> int:
     """Return the number of updates that a task with these samples gets under `finetune`."""
     sizes = [len(samples)]
     if settings.by_group:
         sizes = list(Counter(sample.group for sample in samples).values())
-    return sum(_lengths(sizes, settings))
+    return sum(_lengths(sizes, settings, _length_factor(task, settings)))
 
 
 def _schedule(update: int, length: int, task_length: float, settings: Training) -> float:
     """Return the factor on the learning rate at one of `length` updates.
 
     The factor rises linearly until `warm_up`, and then falls to a tenth at each of `decay_at`. These two settings count
-    out of `training.steps`; or, if they are `unstretched`, out of the `task_length`.
+    out of `training.steps`; or, if they are `unstretched`, out of the `task_length`. The cosine schedule is that of
+    transformers' trainer.
     """
 
-    def position(setting: str) -> float:
-        scale = task_length if setting in settings.unstretched else settings.steps
-        return update * scale / length
+    def scale(setting: str) -> float:
+        return task_length if setting in settings.unstretched else settings.steps
 
+    def position(setting: str) -> float:
+        return update * scale(setting) / length
+
+    if settings.schedule == "cosine":
+        warm_up = ceil(settings.warm_up * length / scale("warm_up"))
+        if update < warm_up:
+            return update / warm_up
+        return (1 + cos(pi * (update - warm_up) / (length - warm_up))) / 2
     if position("warm_up") < settings.warm_up:
         return _WARM_FROM + (1 - _WARM_FROM) * position("warm_up") / settings.warm_up
     decays = sum(position("decay_at") >= milestone for milestone in settings.decay_at)

@@ -38,7 +38,19 @@ def settings_of_run(
     if group:
         changes["training.novel_group"] = _novel_group(str(group), manifest, tasks)
     conditions = _conditions_of_manifest(manifest, _shipped_method(setup))
-    return _resolve(setup, preset, changes, conditions), sorted(changes)
+    settings = _resolve(setup, preset, changes, conditions)
+    _refuse_idle_changes(settings.training, changes, manifest)
+    return settings, sorted(changes)
+
+
+def _refuse_idle_changes(training: Training, changes: Mapping[str, Any], manifest: Manifest) -> None:
+    """Raise a `CvbError` for a change to the schedule that would have no effect."""
+    if training.schedule == "cosine" and training.decay_at and "training.decay_at" in changes:
+        raise CvbError("A cosine schedule has no training.decay_at. Leave that out, or set training.schedule=step.")
+    if "training.longer_tasks" in changes:
+        for task, _ in training.longer_tasks:
+            if task not in manifest.tasks:
+                raise CvbError(f"training.longer_tasks names {task!r}. Choose from {', '.join(manifest.tasks)}.")
 
 
 def settings_of_features(setup: Setup, preset: str, changes: Mapping[str, Any], own: bool) -> FeatureSettings:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from benchmark_builder import CvbError
-from benchmark_builder.runs.files import PREDICTIONS_FILE, SCORES_FILE, STAGE_ZERO
+from benchmark_builder.runs.files import MEASURED_FILE, PREDICTIONS_FILE, SCORES_FILE, STAGE_ZERO
 from reference_models.continual.answering import protocol, write_answers
 from reference_models.continual.schedule import plan_stage
 from reference_models.continual.stage_weights import BuiltWeights, is_final, load_stage, save_final
@@ -22,7 +22,7 @@ from reference_models.interfaces.stored_size import size_in_bytes
 from reference_models.interfaces.vqa_model import VqaModel
 from reference_models.runs.folder import write_losses
 from reference_models.storage.checkpoints import save_tensors, trained_weights
-from reference_models.storage.json_files import read_lines, write_lines
+from reference_models.storage.json_files import read_lines, write_json, write_lines
 from reference_models.training.loop import fit
 from reference_models.training.monitoring import monitor
 
@@ -63,6 +63,8 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
         processes.wait()
         if processes.rank():  # only the first process has run `after_task`, and each has its own buffers
             load_stage(model, _checkpoint(model, stage))
+        if not processes.rank():
+            _measure(method, stage, model, test, context)
         write_answers(model, test, context, _label(method, stage, context), predictions[-1])
         monitor().scores(number, predictions, context.manifest)
     if not processes.rank():
@@ -184,6 +186,18 @@ def learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Sampl
     elif not processes.rank():  # the method has set the weights in closed form
         save_tensors(path, trained_weights(model))
     processes.wait()
+
+
+@torch.no_grad()
+def _measure(method: Method, stage: Stage, model: VqaModel, samples: Sequence[Sample], context: Context) -> None:
+    """Log the method's own figures for a stage, and keep them in the stage's folder and in the run's record."""
+    if type(method).measure is Method.measure:
+        return
+    figures = {name: float(value) for name, value in method.measure(stage, model.eval(), samples).items()}
+    write_json(stage.folder / MEASURED_FILE, figures)
+    context.note(measured=figures)
+    for name, value in figures.items():
+        log.info(f"After stage {stage.number}, the {name} is {value:.4g}.")
 
 
 def _label(method: Method, stage: Stage, context: Context) -> dict[str, Any]:

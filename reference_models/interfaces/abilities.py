@@ -83,6 +83,19 @@ class HasPeftLayers(HasAdapters, Protocol):
         """
 
 
+class EmbedsInputs(Trainable, Protocol):
+    """The model can embed a question before it answers, with weights that training leaves frozen."""
+
+    def input_embeddings(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        """Return the embeddings of the images and those of the prompts, each as (samples, width), on the device.
+
+        A sample without an image gets zeros for it. A sample's embeddings do not depend on the other samples.
+        """
+
+    def answered_together(self, samples: Sequence[Sample]) -> list[list[int]]:
+        """Return the samples' indices in groups, each of which `generate` passes through the network as one batch."""
+
+
 # What a model with each of these members does, in the words of an error message.
 _DESCRIPTIONS = {
     "scores": "gives scores under teacher forcing",
@@ -90,6 +103,7 @@ _DESCRIPTIONS = {
     "frozen_features": "has frozen features of question and image",
     "add_adapter": "has LoRA adapters",
     "lora_layers": "has LoRA layers from peft",
+    "input_embeddings": "embeds images and prompts with frozen weights",
     "reads_graphs": "reads scene graphs as text",
     "reads_regions": "reads region features",
 }

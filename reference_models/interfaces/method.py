@@ -149,3 +149,11 @@ class Method(Configurable):
         Reports show their size. This hook is called after `before_task`, from the second stage on.
         """
         return [] if type(self) is Method else None
+
+    def measure(self, stage: Stage, model: Any, samples: Sequence[Sample]) -> Mapping[str, float]:
+        """Return the method's own figures by name, such as its router's accuracy. Reports give the last stage's.
+
+        This hook is called after each stage, without gradients. The `samples` are the questions that the run is scored
+        on, without their answers. A method must not learn from them.
+        """
+        return {}

@@ -1,4 +1,4 @@
-"""Presets. In each folder, `paper.toml` has every setting, and `small.toml` and `tiny.toml` only what they change."""
+"""Presets. In each folder, `paper.toml` has every setting, and the other presets' files only what they change."""
 
 import dataclasses
 import json
@@ -18,7 +18,8 @@ from benchmark_builder.runs.settings import dotted, section_of
 
 S = TypeVar("S")
 
-_PRESETS = ("paper", "small", "tiny")
+PRESETS = ("paper", "small", "tiny", "mcitlib")
+
 _ALIKE = 0.7  # the similarity from which an unknown section counts as a misspelt one
 # Each of these stays in proportion to another setting, unless both are set together.
 _FOLLOWS = {
@@ -45,8 +46,7 @@ def resolve(
 
     Where 2 or 3 changes a setting that others follow, as the schedule follows the number of updates, those change too.
     """
-    if preset not in _PRESETS:
-        raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(_PRESETS)}.")
+    _require_preset(folders, preset)
     known_keys = keys_of(cast(type, settings_type))
     settings = _empty_sections(settings_type)
     for table in _preset_tables(folders, preset, conditions):
@@ -69,6 +69,13 @@ def resolve(
         after = dict(dotted(settings))
         apply_settings(settings, _followers(before, after, layer_changes), origin, settings_type)
     return msgspec.convert(settings, settings_type)
+
+
+def _require_preset(folders: Sequence[str], preset: str) -> None:
+    if preset not in PRESETS:
+        raise CvbError(f"Unknown preset {preset!r}. Choose from {', '.join(PRESETS)}.")
+    if preset == "mcitlib" and not {"continual", "vlm"} <= set(folders):
+        raise CvbError("The preset mcitlib is for a vision-language model that answers questions. Use --model vlm.")
 
 
 def _preset_tables(folders: Sequence[str], preset: str, conditions: Sequence[str]) -> Iterator[dict[str, Any]]:

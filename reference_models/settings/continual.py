@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from reference_models.settings.types import Count, Fraction, NonNegative, Positive, Section
+from reference_models.settings.types import AboveZero, Count, Fraction, NonNegative, Positive, Section
 
 
 class Training(Section, frozen=True, kw_only=True):
@@ -24,6 +24,8 @@ class Training(Section, frozen=True, kw_only=True):
     steps_per: Literal["stage", "task"] = "stage"
     exact_epochs: bool = False
     unstretched: tuple[Literal["warm_up", "decay_at"], ...] = ()
+    schedule: Literal["step", "cosine"] = "step"
+    longer_tasks: tuple[tuple[str, AboveZero], ...] = ()
 
 
 class Memory(Section, frozen=True):

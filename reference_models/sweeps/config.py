@@ -280,7 +280,7 @@ def _gpus(grid: _Grid, method: str, model: str | None) -> float:
         return grid.gpus
     model_name = (model or "univqa").lower()
     is_cvb_model = not is_reference(method) and method != "vlm" and model_name in ("univqa", "siglip")
-    is_small = grid.preset.strip().lower() != "paper"
+    is_small = grid.preset.strip().lower() in ("small", "tiny")
     return _SMALL_SHARE if is_cvb_model and is_small else 1
 
 

@@ -79,7 +79,7 @@ class Estimator:
         kept_bytes = (stages - 1) * self._kept_by_method(run, weights)
 
         checkpoints = stages
-        if method == "o-lora":  # each checkpoint holds the earlier adapters too
+        if method in ("o-lora", "reg-lora", "routed-lora"):  # each checkpoint holds the earlier adapters too
             checkpoints = stages * (stages + 1) // 2
         ridge_sums = 0
         if method == "ridge" and stages > 1:

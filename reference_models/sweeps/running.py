@@ -47,7 +47,7 @@ def _resources(runs: Sequence[Run], nodes: Sequence[Any], is_local: bool) -> lis
     has_gpus = any(node.gpus for node in nodes)
     options: list[dict[str, Any]] = []
     for run in runs:
-        waits_for_gpu = not is_local and run.cell.preset == "paper"
+        waits_for_gpu = not is_local and run.cell.preset not in ("small", "tiny")
         gpus = run.cell.gpus if has_gpus or waits_for_gpu else 0
         hosts = [node for node in nodes if node.gpus] if gpus else nodes
         host_cores = max((node.cores for node in hosts), default=0)

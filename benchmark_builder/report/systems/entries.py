@@ -9,6 +9,7 @@ from statistics import mean, stdev
 from benchmark_builder.core.errors import counted
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.systems.side_information import side_information
+from benchmark_builder.runs.files import PREDICTIONS_FILE
 from benchmark_builder.runs.record import Cost
 from benchmark_builder.scoring.result import Score
 
@@ -61,6 +62,7 @@ class Entry:
     task_metric: str = "accuracy"
     left_out_digest: str = ""  # of the rows that its training has left out
     has_lookahead: bool = False  # as in `Run`
+    measured: Mapping[str, float] = field(default_factory=dict)  # the method's own figures, after its last stage
 
 
 def of_runs(runs: Sequence[Run]) -> list[Entry]:
@@ -133,7 +135,16 @@ def _of_run(run: Run, has_sequence: bool) -> Entry:
         has_seen_references=has_seen_references,
         left_out_digest=run.record.left_out_digest,
         has_lookahead=run.has_lookahead,
+        measured=_measured(run),
     )
+
+
+def _measured(run: Run) -> dict[str, float]:
+    """Return the method's own figures, if they are on the questions that the run is scored on here."""
+    figures = run.record.notes.get("measured")
+    if not isinstance(figures, dict) or run.path.name != PREDICTIONS_FILE:
+        return {}
+    return {name: value for name, value in figures.items() if isinstance(value, int | float)}
 
 
 def _costs(cost: Cost | None) -> dict[str, float]:

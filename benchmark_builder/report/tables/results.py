@@ -63,7 +63,7 @@ def results_table(
     rows = [_with_best(row, rows) for row in rows]
     ours = [entry for entry in entries if entry.role != Role.PUBLISHED]
     tasks_by_rule = _tasks_by_rule(ours)
-    notes = [*_notes(filled_columns, rows, ours), *notes_on_rules(ours), *notes]
+    notes = [*_notes(filled_columns, rows, ours), *notes_on_rules(ours), *_notes_on_measured(ours), *notes]
     if scope is None:
         return Results(filled_columns, rows, notes)
     cautions = [] if scope.is_usual and not scope.allows_missing else [scope.in_short()]
@@ -94,6 +94,17 @@ def notes_on_rules(entries: Sequence[Entry]) -> list[str]:
     if len(tasks_by_rule) > 1:
         return [f"The tasks are scored by the rules {_rules_in_words(tasks_by_rule)}."]
     return [f"Every task is scored by the rule {rule}." for rule in tasks_by_rule if rule not in _USUAL_RULES]
+
+
+def _notes_on_measured(entries: Sequence[Entry]) -> list[str]:
+    """Return a sentence for each figure that a method has measured of itself, as the mean over its runs."""
+    notes: list[str] = []
+    for label, system_entries in by_system(entries).items():
+        for name in system_entries[0].measured:
+            if all(name in entry.measured for entry in system_entries):
+                figure = summary([(entry, entry.measured[name]) for entry in system_entries])
+                notes.append(f"The {name} of {label} is {figure.value:.4g}.")
+    return notes
 
 
 def _means_of_folds(entries: Sequence[Entry], columns: Sequence[Column]) -> list[Row]:

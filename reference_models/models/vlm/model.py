@@ -28,9 +28,11 @@ from reference_models.models.vlm.chat import (
     network_inputs,
 )
 from reference_models.models.vlm.image_cache import ImageCache
+from reference_models.models.vlm.keys import InputEmbedder
 from reference_models.models.vlm.lora import Lora
 from reference_models.models.vlm.miniature import new_words
-from reference_models.settings.types import AboveZero, Fraction, Positive
+from reference_models.models.vlm.projector import projector_weights_to_train
+from reference_models.settings.types import AboveZero, Fraction, NonNegative, Positive
 from reference_models.text.vocabulary import add_words
 
 if TYPE_CHECKING:
@@ -77,6 +79,7 @@ class Vlm(VqaModel):
         lora_dropout: Fraction
         lora_modules: list[str]
         lora_vision: bool
+        projector_lr: NonNegative
         gradient_checkpointing: bool
 
     answers_by_image = True
@@ -91,6 +94,8 @@ class Vlm(VqaModel):
         self._task_limits = {} if settings.max_new_tokens else context.manifest.info.prompting.max_new_tokens
         rules = rule_names(context.manifest)
         self._tasks_with_full_stops = {task for task, rule in rules.items() if rule not in VQA_RULES}
+        self._embedder = InputEmbedder(self._chat, self.network)
+        self._projector_weights = projector_weights_to_train(self.network) if settings.projector_lr else []
         targets = _lora_targets(self.network, settings)
         self._lora = Lora(targets, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
         self._adapter_count = 0
@@ -137,17 +142,23 @@ class Vlm(VqaModel):
         return (errors.view_as(labels).sum(1) / (labels != IGNORED).sum(1)).mean()
 
     def generate(self, samples: Sequence[Sample]) -> list[str]:
-        """Return the network's replies. Samples whose tasks have different limits on length are answered apart."""
-        indices_by_limit: dict[int, list[int]] = {}
-        for index, sample in enumerate(samples):
-            limit = max(self._chat.max_new_tokens, self._task_limits.get(sample.task, 0))
-            indices_by_limit.setdefault(limit, []).append(index)
         replies: dict[int, str] = {}
-        for limit, indices in indices_by_limit.items():
+        for indices in self.answered_together(samples):
+            limit = self._limit(samples[indices[0]])
             conversations = [self._prompts.conversation(samples[index], None) for index in indices]
             texts = self._chat.replies(self.network, conversations, self._images, limit)
             replies.update(zip(indices, texts, strict=True))
         return [self._as_answer(replies[index], sample) for index, sample in enumerate(samples)]
+
+    def answered_together(self, samples: Sequence[Sample]) -> list[list[int]]:
+        """Return the indices of each batch. Samples whose tasks have different limits on length are answered apart."""
+        indices_by_limit: dict[int, list[int]] = {}
+        for index, sample in enumerate(samples):
+            indices_by_limit.setdefault(self._limit(sample), []).append(index)
+        return list(indices_by_limit.values())
+
+    def _limit(self, sample: Sample) -> int:
+        return max(self._chat.max_new_tokens, self._task_limits.get(sample.task, 0))
 
     def _as_answer(self, reply: str, sample: Sample) -> str:
         """Return the reply as it is, but without a final full stop where a short answer is compared with votes.
@@ -171,9 +182,25 @@ class Vlm(VqaModel):
         answer_lengths = (batch["labels"] != IGNORED).sum(1)
         return hidden[range(len(hidden)), -1 - answer_lengths]
 
+    def input_embeddings(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        images = [self._embedder.image(sample) for sample in samples]
+        prompts = [self._embedder.text(sample.prompt(self._settings.instruction)) for sample in samples]
+        return torch.stack(images), torch.stack(prompts)
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """Return a group for the adapters, and one for the projector if that trains."""
+        projector_weights = set(self._projector_weights)
+        trained = [weight for weight in self.parameters() if weight.requires_grad and weight not in projector_weights]
+        groups = [{"params": trained, "lr": lr}]
+        if projector_weights:
+            groups.append({"params": self._projector_weights, "lr": self._settings.projector_lr})
+        return groups
+
     def add_adapter(self) -> None:
         self._adapter_count += 1
         self._lora.add_adapter(self.network, f"task{self._adapter_count}")
+        for weight in self._projector_weights:  # peft freezes everything but the adapters
+            weight.requires_grad_(True)
 
     def lora_layers(self) -> list["LoraLayer"]:
         return self._lora.layers(self.network)

@@ -97,7 +97,7 @@ def clove(miniature, rounds):
 
 def test_the_page_names_every_sweep_of_the_papers_with_its_number_of_runs(scene, function, vqg23):
     swept = {command[1] for command in COMMANDS if command[0] == "sweep"}
-    assert swept | {"vqacl-siglip"} == {path.stem for path in SHIPPED.glob("*.toml")}
+    assert swept | {"vqacl-siglip", "ucit-table"} == {path.stem for path in SHIPPED.glob("*.toml")}
     clove = [str(scene.path), str(function.path)]
     manifests = {"clove-table": clove, "clove-ablations": clove, "vqg-table": [str(vqg23.path)]}
     for name in swept:

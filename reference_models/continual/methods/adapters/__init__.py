@@ -1,0 +1,1 @@
+"""The methods that work on a model's LoRA adapters."""
