@@ -14,7 +14,9 @@ from reference_models.interfaces.answerer import Answerer
 from reference_models.interfaces.method import Method
 from reference_models.interfaces.question_generator import QuestionGenerator
 from reference_models.interfaces.vqa_model import VqaModel
+from reference_models.models.served.server import server_at
 from reference_models.planning import Request
+from reference_models.registry import ServedModel
 from reference_models.running import start_or_resume
 from reference_models.training.dashboards import check_dashboards
 
@@ -106,16 +108,32 @@ def evaluate(
     sources: PathLike | None = None,
     skip_missing: bool = False,
     accept_changed_code: bool = False,
+    api: str | None = None,
+    parallel: int | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    skip_failed: int | None = None,
 ) -> cvb.Score:
     """Run a model without training it, leave the run in `out`, and return its score. Calling again resumes.
 
     `limit` is a number of questions, shared evenly among the `tasks`; or, on a few-shot manifest, of episodes.
     `accept_changed_code` is as for `train`.
+
+    `api` is the URL of a server that speaks OpenAI's chat protocol, and `model` is then the name of a model there.
+    `parallel` requests are sent at one time, by default 8. An attempt waits for `timeout` seconds, by default 300, and
+    is repeated up to `retries` times, by default 8. Up to `skip_failed` questions whose requests still fail are left
+    out of the score, by default none. A key comes from the environment variable `CVB_API_KEY`.
     """
     if limit is not None and limit < 1:
         raise cvb.CvbError(f"The limit must be 1 or more, and is {limit}.")
+    server = server_at(api, parallel=parallel, timeout=timeout, retries=retries, skip_failed=skip_failed)
+    chosen: str | type | ServedModel = model
+    if server is not None:
+        if not isinstance(model, str):
+            raise cvb.CvbError("With `api`, the model is the name by which the server knows it, and not a class.")
+        chosen = ServedModel(model, server)
     manifest = cvb.load(manifest, sources=sources)
     request = Request(
-        None, model, manifest, preset, tasks, seed, label, settings or {}, split, limit or 0, accept_changed_code
+        None, chosen, manifest, preset, tasks, seed, label, settings or {}, split, limit or 0, accept_changed_code
     )
     return start_or_resume(request, Path(out).expanduser(), skip_missing)

@@ -1,5 +1,6 @@
 """The commands `cvb features`, `train`, `eval`, `predict` and `sweep`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -32,6 +33,26 @@ _accept = click.option(
     help="Go on though a class of your own was edited after the run began. The run records that, and reports show it.",
 )
 _address = click.option("--address", metavar="HOST:PORT", help="Of a Ray cluster.  [default: a local instance]")
+
+
+def _server(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of a served model to a command."""
+    options = [
+        click.option(
+            "--api",
+            metavar="URL",
+            help="A server with OpenAI's chat protocol, such as http://localhost:8000/v1. Its key is $CVB_API_KEY.",
+        ),
+        click.option("--parallel", type=int, metavar="N", help="Requests to it at one time.  [default: 8]"),
+        click.option("--timeout", type=float, metavar="SECONDS", help="For each attempt at a request.  [default: 300]"),
+        click.option("--retries", type=int, metavar="N", help="Of a request that may pass later.  [default: 8]"),
+        click.option(
+            "--skip-failed", type=int, metavar="N", help="Leave out up to so many questions whose requests still fail."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def _settings(pairs: tuple[str, ...]) -> dict[str, str]:
@@ -95,7 +116,8 @@ def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address
     help="Write curves for this dashboard. wandb is offline unless WANDB_MODE=online.",
 )
 @_accept
-def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
+@click.option("--api", hidden=True)
+def train(method: str, pairs: tuple[str, ...], api: str | None, **options: Any) -> None:
     """Train a model by a method, and score its predictions.
 
     For continual VQA, METHOD is finetune, ewc, mas, lwf, real-rnd, real-kmeans, der++, question-replay or offline on
@@ -104,6 +126,8 @@ def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
 
     A method or model of your own is named as file.py:Class or package.module:Class.
     """
+    if api is not None:
+        raise click.ClickException("A served model cannot be trained. `cvb eval MODEL --api URL` scores it as it is.")
     _print_once(reference_models.train(method, settings=_settings(pairs), **options))
 
 
@@ -121,12 +145,15 @@ def train(method: str, pairs: tuple[str, ...], **options: Any) -> None:
 @_sources
 @_skip
 @_accept
+@_server
 def evaluate(model: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Run a model without training it, and score its predictions.
 
     MODEL is a vision-language model's name on the hub or its folder, vlm for the preset's, or a class of your own as
     file.py:Class or package.module:Class. On a few-shot manifest it writes questions, with the episode's support as
     examples in the prompt.
+
+    With --api, MODEL is the name by which that server knows the model, such as llava:7b.
     """
     _print_once(reference_models.evaluate(model, settings=_settings(pairs), **options))
 
@@ -145,6 +172,7 @@ def evaluate(model: str, pairs: tuple[str, ...], **options: Any) -> None:
 @_sources
 @_skip
 @_accept
+@_server
 def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
     """Run a checkpoint on another split or manifest; a few-shot one also with other adaptation settings."""
     path = reference_models.predict(run, settings=_settings(pairs), **options)

@@ -16,10 +16,12 @@ from benchmark_builder.runs.files import PREDICTIONS_FILE, finished_stages
 from benchmark_builder.runs.record import DEFAULT_MODEL, UNTRAINED, Cost, MemoryChange, Record
 from benchmark_builder.runs.settings import dotted, memory_settings, section_of, without_memory_settings
 from reference_models import own_settings, presets
+from reference_models.continual.evaluation import set_up_served
 from reference_models.devices.runtime import log
 from reference_models.families import Family, family_of
 from reference_models.own_code import code_of, roles_that_may_differ, with_current_code
 from reference_models.plugins.components import Setup
+from reference_models.registry import ServedModel
 from reference_models.runs.folder import another_run, differing_keys, without_paths
 
 _ARGUMENTS = ("seed", "order", "fingerprint", "split", "limit", "keep_duplicates")  # in a run's identity
@@ -33,7 +35,7 @@ class Request:
     """
 
     method: str | type | None  # None for an evaluation
-    model: str | type | None
+    model: str | type | ServedModel | None
     manifest: Manifest
     preset: str
     order: str | Sequence[str] | None
@@ -52,6 +54,8 @@ class Request:
     @cached_property
     def setup(self) -> Setup:
         """The method and the model that the request names."""
+        if isinstance(self.model, ServedModel):
+            return set_up_served(self.model, self.manifest)
         return self.family.set_up(self.method, self.model, self.manifest)
 
     @cached_property

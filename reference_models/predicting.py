@@ -13,6 +13,7 @@ from benchmark_builder.runs.record import Record
 from benchmark_builder.runs.settings import dotted, memory_settings, without_memory_settings
 from reference_models import own_settings, presets
 from reference_models.api import PathLike
+from reference_models.continual.evaluation import set_up_served
 from reference_models.data.samples import SampleReader
 from reference_models.devices import processes
 from reference_models.devices.runtime import attention_backends
@@ -21,9 +22,11 @@ from reference_models.interfaces.answerer import Answerer
 from reference_models.interfaces.context import Context, open_images
 from reference_models.interfaces.method import Method
 from reference_models.interfaces.question_generator import QuestionGenerator
+from reference_models.models.served.server import Server, server_at
 from reference_models.output_check import require_same_outputs
 from reference_models.own_code import edited_model_classes, edited_roles, with_current_code
 from reference_models.plugins.components import Setup
+from reference_models.registry import SERVED, ServedModel
 from reference_models.running import explained_lack_of_memory
 from reference_models.runs.duplicates import stored_left_out
 from reference_models.runs.folder import read_run, replace_record
@@ -57,6 +60,11 @@ def predict(
     method: str | type[Method] | type[QuestionGenerator] | None = None,
     allow_overlap: bool = False,
     accept_changed_code: bool = False,
+    api: str | None = None,
+    parallel: int | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    skip_failed: int | None = None,
 ) -> Path:
     """Write a run's predictions for a split, by default the run's own, and return the file's path.
 
@@ -67,7 +75,9 @@ def predict(
     Another `manifest` that asks the run's training questions is refused, unless `allow_overlap` is set.
     `accept_changed_code` takes a class of your own although it has been edited, and records that in the run. The
     class must still repeat the run's predictions, and `settings` may give values to its new fields.
+    The run of a served model needs `api` again, since it stores no URL. The arguments after it are as for `evaluate`.
     """
+    server = server_at(api, parallel=parallel, timeout=timeout, retries=retries, skip_failed=skip_failed)
     run = Path(run).expanduser()
     record = read_run(run)
     split = split or record.split
@@ -79,7 +89,7 @@ def predict(
     manifest = cvb.load(manifest or own_manifest(), sources=sources)
     is_own_manifest = manifest.fingerprint == record.fingerprint
     family = family_of(manifest, record.is_vqa_evaluation)
-    setup = stored_setup(run, record, manifest, {"method": method, "model": model})
+    setup = _setup(run, record, manifest, {"method": method, "model": model}, server)
     check_options(setup, manifest, roles=["model"])
     changes = dict(dotted(settings or {}))
     new_values = _values_of_new_fields(record, setup, changes)
@@ -151,6 +161,22 @@ def predict(
     if updated_record.code_changes != record.code_changes and not processes.rank():
         replace_record(run, record, updated_record)
     return out
+
+
+def _setup(
+    run: Path, record: Record, manifest: cvb.Manifest, choices: Mapping[str, str | type | None], server: Server | None
+) -> Setup:
+    """Return the classes that predict for a run. `choices` has the user's "method" and "model", as far as given."""
+    if record.model != SERVED or "model" in record.code:
+        if server is not None:
+            raise cvb.CvbError(f"--api is for a run of `cvb eval --api`, and {run} is none.")
+        return stored_setup(run, record, manifest, choices)
+    name = str(own_settings.by_name(record.settings).get("model.name", ""))
+    if server is None:
+        raise cvb.CvbError(f"{run} has asked a server for {name}, and stores no URL. Name the server with --api URL.")
+    if any(choices.values()):
+        raise cvb.CvbError(f"--model and --method name classes of your own, and {run} has asked a server for {name}.")
+    return set_up_served(ServedModel(name, server), manifest)
 
 
 def _values_of_new_fields(record: Record, setup: Setup, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import nn
@@ -27,6 +27,14 @@ from reference_models.storage.resumable import resumable_map
 _MOST_FILES = 50  # of finished answers. An interruption thus loses a fiftieth of the work, or one batch.
 
 _Line = str | dict[str, str]  # an answer in the file of a finished part: its text, or {"cut": text} for a `CutText`
+
+
+@runtime_checkable
+class _KeepsReplies(Protocol):
+    """A model with this method, as a served model, takes all samples at once and keeps its own unfinished work."""
+
+    def answer_keeping_replies(self, samples: Sequence[Sample], folder: Path) -> list[dict[str, str] | None]:
+        """Return the fields of each sample's prediction, or None for a sample to leave out. Work waits in `folder`."""
 
 
 def answer(model: Answerer, samples: Sequence[Sample], batch_size: int) -> list[str]:
@@ -51,8 +59,11 @@ def write_answers(
     model: Answerer, samples: Sequence[Sample], context: Context, label: dict[str, Any], out: Path
 ) -> None:
     """Write a prediction for each sample, with the `label` added. Finished parts wait beside `out` until the end."""
-    batches = ShrinkingBatches(context.settings.training.eval_batch_size, "answering")
     label = label | dict(context.marks)
+    if isinstance(model, _KeepsReplies):
+        _write_replies(model, samples, context, label, out)
+        return
+    batches = ShrinkingBatches(context.settings.training.eval_batch_size, "answering")
     order = list(range(len(samples)))
     if model.answers_by_image:
         order.sort(key=lambda index: samples[index].image_path or "")
@@ -77,6 +88,23 @@ def write_answers(
         write_lines(out, predictions)
         shutil.rmtree(folder, ignore_errors=True)
     processes.wait()
+
+
+def _write_replies(
+    model: _KeepsReplies, samples: Sequence[Sample], context: Context, label: dict[str, Any], out: Path
+) -> None:
+    """Write the predictions of a model that keeps its own replies. If any is left out, the rest are a subset."""
+    digest = _digest(model, samples, context, out)
+    folder = out.with_name(f".predictions-{digest}")
+    replies = model.answer_keeping_replies(samples, folder)
+    if None in replies:
+        label = label | {"subset": True}
+    predictions = []
+    for sample, fields in zip(samples, replies, strict=True):
+        if fields is not None:
+            predictions.append({"question_id": sample.question_id, "task": sample.task} | fields | label)
+    write_lines(out, predictions)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def repeatable_answers(model: Answerer, samples: Sequence[Sample], context: Context, file: Path) -> Repeatable:
@@ -126,9 +154,10 @@ def _warn_of_cut_answers(model: Answerer, lines: Sequence[_Line], out: Path) -> 
         )
 
 
-def _digest(model: Answerer, samples: Sequence[Sample], context: Context, out: Path) -> str:
+def _digest(model: object, samples: Sequence[Sample], context: Context, out: Path) -> str:
     """Return a hash that tells this work from any other work that may have been left unfinished beside `out`."""
-    run = [out.name, str(context.folder.resolve()), context.seed, context.manifest.fingerprint, context.inputs_digest]
+    place = "" if isinstance(model, _KeepsReplies) else str(context.folder.resolve())  # paid replies survive a move
+    run = [out.name, place, context.seed, context.manifest.fingerprint, context.inputs_digest]
     settings = without_memory_settings(as_json(context.settings), method="")
     weights = trained_weights(model) if isinstance(model, nn.Module) else {}
     digest = hashlib.sha256(repr([run, settings, checksum(weights)]).encode())

@@ -1,7 +1,7 @@
 """The family of `cvb eval` on a VQA manifest: build an `Answerer`, and have it answer. There is no method or stage."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,25 @@ from reference_models.interfaces.answerer import Answerer
 from reference_models.interfaces.context import Context, build_model
 from reference_models.interfaces.outputs import Repeatable
 from reference_models.plugins.components import Setup
-from reference_models.registry import find_model
+from reference_models.registry import ServedModel, find_model, find_served_model
 from reference_models.settings.types import Settings
 
 MIXED_PRECISION = True
 
 images_needed = questions.images_needed
+
+
+@dataclass(frozen=True)
+class _ServedSetup(Setup):
+    """This is the setup of a run with `--api`. The server is here and not in the settings, because no run stores it."""
+
+    served: ServedModel
+
+
+def set_up_served(model: ServedModel, manifest: Manifest) -> Setup:
+    """Return the setup that asks a served model. It takes the place of `set_up`."""
+    answerer, implied = find_served_model(model, manifest)
+    return _ServedSetup({"model": answerer}, settings_type_of(answerer), implied, model)
 
 
 def set_up(method: object, model: str | type | None, manifest: Manifest) -> Setup:
@@ -57,7 +70,7 @@ def plan(
 def check(setup: Setup, manifest: Manifest, settings: Settings) -> None:
     """Warn if the model is a shipped one without pretrained weights."""
     model = setup.components["model"]
-    if model.shipped and model.name != "vlm":
+    if model.shipped and model.name != "vlm" and not isinstance(setup, _ServedSetup):
         log.warning(f"Untrained, {model.name} answers at random. `cvb train offline` gives its upper bound.")
 
 
@@ -98,7 +111,11 @@ def predict(
 
 def _built(setup: Setup, record: Record, context: Context, split: str) -> Answerer:
     """Return the model on its device, ready to answer the split's questions."""
-    model: Answerer = build_model(setup.model_class, context)
+    model: Answerer
+    if isinstance(setup, _ServedSetup):
+        model = setup.model_class(context.settings.model, context, setup.served.server)
+    else:
+        model = build_model(setup.model_class, context)
     if isinstance(model, nn.Module):
         model.to(device())
     references = context.reader.read(split, questions.tasks_to_answer(record, context.manifest))
