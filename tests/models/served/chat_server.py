@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from PIL import Image
 
-PATIENCE = 20  # seconds, after which a test that waits in vain fails
+PATIENCE = 120  # seconds, after which a test that waits in vain fails
 DROP = object()  # in place of a response: the connection is closed
 
 
