@@ -50,5 +50,5 @@ $(BIN)/python:
 	touch .venv/base $@
 
 .venv/all: setup.cfg pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[models,ray,tensorboard,wandb,dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[models,api,ray,tensorboard,wandb,dev]'
 	touch .venv/base .venv/models $@
