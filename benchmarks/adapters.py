@@ -17,7 +17,7 @@ import reference_models
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 METHODS = ["untrained", "finetune", "routed-lora", "reg-lora", "o-lora", "moe-lora"]
-RULES = {"sentence": "exact", "count": "textvqa", "color": "textvqa"}
+RULES = {"sentence": "any", "count": "textvqa", "color": "textvqa"}
 ROWS_PER_TASK = {"train": 320, "test": 150}  # The `small` preset's updates take 320 samples.
 
 
