@@ -46,6 +46,15 @@ class MemoryChange(msgspec.Struct, frozen=True):
     finished_stages: int  # at that time
 
 
+class InSweep(msgspec.Struct, frozen=True):
+    """This says where a run stands in the sweep that made it. It does not tell one run from another."""
+
+    name: str = ""  # of the sweep's file, without its folder
+    position: int = 0  # of the run in the file's order
+    settings_tried: int = 0  # on validation, of which this run has the best; 0 if the sweep has selected nothing
+    selected_by: str = ""  # the metric on validation
+
+
 class Cost(msgspec.Struct):
     """This holds the time, the storage and the parameters that a run's training took."""
 
@@ -73,8 +82,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     settings: dict[str, Any] = {}
     overrides: list[str] | None = None  # the settings that are not the preset's; None if that is not known
     memory_changes: list[MemoryChange] = []  # `settings` has the latest values
-    split: str = "test"  # this and the limit are `cvb eval`'s
-    limit: int = 0
+    split: str = "test"  # that the run is scored on
+    limit: int = 0  # of `cvb eval`
+    sweep: InSweep | None = None
     code: dict[str, Code] = {}  # for a "method" or "model" that cvb does not ship
     code_changes: list[CodeChange] = []  # `code` has the latest hashes
     environment: dict[str, Any] = {}  # versions, device and precision, when it last did any work

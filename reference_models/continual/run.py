@@ -110,7 +110,7 @@ def run(setup: Setup, record: Record, context: Context, stage_zero: bool) -> Non
     if pools_tasks:
         context.note(pools_tasks=True)
     context = with_first_tasks_graphs(setup.model_class, replace(context, pools_tasks=pools_tasks))
-    trainer.train(setup.method.cls(), setup.model_class, context, stage_zero)
+    trainer.train(setup.method.cls(), setup.model_class, context, record.split, stage_zero)
 
 
 def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:

@@ -27,22 +27,22 @@ from reference_models.training.loop import fit
 from reference_models.training.monitoring import monitor
 
 
-def train(method: Method, model_class: type[VqaModel], context: Context, stage_zero: bool = False) -> None:
-    """Train the stages that are not finished, and write all stages' predictions into the run's folder.
+def train(method: Method, model_class: type[VqaModel], context: Context, split: str, stage_zero: bool = False) -> None:
+    """Train the stages that are not finished, and write all stages' predictions on `split` into the run's folder.
 
     With `stage_zero`, a model that is to learn a sequence is first tested untrained.
     """
     order = context.order
     model = build_model(model_class, context).to(device())
     _require_growing_vocabulary(model, context)
-    test = context.reader.read("test", order, labelled=False)
+    questions = context.reader.read(split, order, labelled=False)
     built = BuiltWeights(model)
     untrained = context.folder / STAGE_ZERO
     if stage_zero and not method.pools_tasks and not untrained.exists():
         log.info("Testing the untrained model.")
         (context.folder / SCORES_FILE).unlink(missing_ok=True)  # which would mark the run as finished
-        write_answers(model, test, context, protocol(context) | {"trained_on": []}, untrained)
-        monitor().scores(0, [untrained], context.manifest)
+        write_answers(model, questions, context, protocol(context) | {"trained_on": []}, untrained)
+        monitor().scores(0, [untrained], context.manifest, split)
         model.train()
 
     predictions = [untrained] if untrained.exists() else []
@@ -64,9 +64,9 @@ def train(method: Method, model_class: type[VqaModel], context: Context, stage_z
         if processes.rank():  # only the first process has run `after_task`, and each has its own buffers
             load_stage(model, _checkpoint(model, stage))
         if not processes.rank():
-            _measure(method, stage, model, test, context)
-        write_answers(model, test, context, _label(method, stage, context), predictions[-1])
-        monitor().scores(number, predictions, context.manifest)
+            _measure(method, stage, model, questions, context)
+        write_answers(model, questions, context, _label(method, stage, context), predictions[-1])
+        monitor().scores(number, predictions, context.manifest, split)
     if not processes.rank():
         write_lines(context.folder / PREDICTIONS_FILE, (line for path in predictions for line in read_lines(path)))
 

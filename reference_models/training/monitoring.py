@@ -73,20 +73,20 @@ class Monitor:
         for dashboard in self.dashboards:
             dashboard.write(checkpoint.stem, self._earlier_updates(checkpoint) + update, values)
 
-    def scores(self, stage: int, predictions: Sequence[Path], manifest: cvb.Manifest) -> None:
-        """Add the test scores of the `predictions` so far."""
+    def scores(self, stage: int, predictions: Sequence[Path], manifest: cvb.Manifest, split: str = "test") -> None:
+        """Add the scores on `split` of the `predictions` so far."""
         if not self.dashboards:
             return
         disabled_level = logging.root.manager.disable
         logging.disable(logging.WARNING)  # the run's final score gives the warnings, once
         try:
             # The rules were checked when the run began, and naming them keeps a curve from stopping the run.
-            score = cvb.score(predictions, manifest, split="test", clean=False, accuracy=rule_names(manifest))
+            score = cvb.score(predictions, manifest, split=split, clean=False, accuracy=rule_names(manifest))
         finally:
             logging.disable(disabled_level)
         by_task = {f"accuracy/{task}": row["accuracy"] for task, row in score.tasks.items() if "accuracy" in row}
         for dashboard in self.dashboards:
-            dashboard.write("test", stage, score.shown_metrics | by_task)
+            dashboard.write(split, stage, score.shown_metrics | by_task)
 
 
 _CURRENT: ContextVar[Monitor] = ContextVar("monitor")
