@@ -1,8 +1,9 @@
 """Opens manifests."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -120,8 +121,8 @@ class Manifest:
 
     def columns(self, name: str = "test") -> list[str]:
         """Return the names of a table's columns."""
-        self.arrow_table(name, columns=[])  # raises an error if the table is unknown or damaged
-        return pq.read_schema(self.path / f"{name}.parquet").names
+        with self._checked_file(name) as path:
+            return list(_column_names(path, self.info.files[path.name]))
 
     @property
     def schema(self) -> pa.Schema:
@@ -154,17 +155,8 @@ class Manifest:
 
     def arrow_table(self, name: str, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
         """Return the table `name` as an Arrow table, after checking its file's checksum. `filters` select tasks."""
-        path = self.path / f"{name}.parquet"
-        if not self.has_table(name):
-            table_names = [Path(file).stem for file in self.info.files if file != "README.md"]
-            raise unknown("table", name, table_names)
-        try:
-            if not has_checksum(path, self.info.files[path.name]):
-                raise CvbError(
-                    f"{path} has been edited or damaged: it does not have the checksum in {METADATA_FILE}. Build or "
-                    "fetch the manifest again. To use an edited table, make a new manifest of it with `cvb import`."
-                )
-            known = pq.read_schema(path).names
+        with self._checked_file(name) as path:
+            known = _column_names(path, self.info.files[path.name])
             needed = list(columns or ())
             if filters:
                 needed.append("task")
@@ -178,8 +170,29 @@ class Manifest:
                 partitioning=None,  # otherwise a folder named like `seed=1` would become a column
                 page_checksum_verification=True,
             )
+
+    @contextmanager
+    def _checked_file(self, name: str) -> Iterator[Path]:
+        """Yield the file of the table `name`. An unknown, edited or unreadable table raises a `CvbError`."""
+        path = self.path / f"{name}.parquet"
+        if not self.has_table(name):
+            table_names = [Path(file).stem for file in self.info.files if file != "README.md"]
+            raise unknown("table", name, table_names)
+        try:
+            if not has_checksum(path, self.info.files[path.name]):
+                raise CvbError(
+                    f"{path} has been edited or damaged: it does not have the checksum in {METADATA_FILE}. Build or "
+                    "fetch the manifest again. To use an edited table, make a new manifest of it with `cvb import`."
+                )
+            yield path
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise CvbError(f"{path} is missing or damaged ({error}). Build or fetch the manifest again.") from None
+
+
+@lru_cache(maxsize=1024)
+def _column_names(path: Path, checksum: str) -> tuple[str, ...]:
+    """Return the column names of a Parquet file that has this checksum. A process reads the names once."""
+    return tuple(pq.read_schema(path).names)
 
 
 def load(manifest: PathLike | Manifest, *, sources: PathLike | None = None, fingerprint: str | None = None) -> Manifest:
