@@ -56,7 +56,8 @@ def _describe(image: Image.Image, box: Array) -> Array:
     """Return the features of a box, given in pixels: a small picture of its edges, and a histogram of its colours."""
     left, top, right, bottom = box.round().astype(int).tolist()
     crop = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-    edges = np.asarray(crop.filter(ImageFilter.FIND_EDGES)).max(axis=2) > 100
+    is_strong = np.asarray(crop.filter(ImageFilter.FIND_EDGES)) > 100
+    edges = is_strong[..., 0] | is_strong[..., 1] | is_strong[..., 2]  # `any` is slow along so short an axis
     # The filter leaves the border as it was.
     edges[[0, -1]] = False
     edges[:, [0, -1]] = False

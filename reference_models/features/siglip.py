@@ -126,10 +126,10 @@ class Siglip:
 
     def labels(self, names: list[str], embeddings: Tensor) -> list[str]:
         """Return each name as "attribute|name". A person gets the likeliest activity, and a thing its colour."""
-        best_concepts = {kind: self.logits(embeddings, kind).argmax(1).tolist() for kind in ("activities", "colours")}
+        kinds = ["activities" if name in self.concepts["people"] else "colours" for name in names]
+        best_concepts = {kind: self.logits(embeddings, kind).argmax(1).tolist() for kind in set(kinds)}
         labels = []
-        for index, name in enumerate(names):
-            kind = "activities" if name in self.concepts["people"] else "colours"
+        for index, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             attribute = self.concepts[kind][best_concepts[kind][index]]
             labels.append(f"{attribute}|{name}")
         return labels
