@@ -6,7 +6,7 @@ CVB := $(BIN)/cvb
 BENCHMARKS := clove-scene clove-function vqacl vqg23 vqg16 visual7w ucit mllm-cl coin
 BUILD_OPTIONS = $(if $(SOURCES),--sources "$(SOURCES)") $(if $(filter-out 0,$(SAMPLE)),--sample) $(ARGS)
 
-.PHONY: demo install test lint bench gpu-check $(BENCHMARKS)
+.PHONY: demo install test pytest lint bench gpu-check $(BENCHMARKS)
 
 demo: .venv/models
 	$(foreach name,$(BENCHMARKS),$(CVB) build $(name) --sample && $(CVB) verify $(name)-sample &&) true
@@ -17,7 +17,13 @@ demo: .venv/models
 
 install: .venv/all
 
-test: lint
+# The linters run beside the tests, and either can fail the target.
+test: .venv/all
+	$(MAKE) --no-print-directory --jobs 2 --keep-going lint pytest
+
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would otherwise compile the source again.
+pytest: .venv/all
+	$(BIN)/python -m compileall -q benchmark_builder reference_models
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/all

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -15,8 +16,22 @@ from tests.server import Server
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+gc.set_threshold(200_000)  # as the `cvb` command does
 
 _DATA = os.environ.get("CVB_TEST_DATA") and Path(os.environ["CVB_TEST_DATA"]).resolve()
+
+# The first worker has the slow tests that score questions, so that only one worker compiles METEOR.
+_SLOW_ON_FIRST_WORKER = (
+    "tests/gpu/",
+    "tests/models/devices/",
+    "tests/models/fewshot/",
+    "tests/models/plugins/",
+    "tests/models/sweeps/",
+    "tests/test_docs.py",
+    "tests/test_installing.py",
+    "tests/test_tutorial_own_data.py",
+)
+_SLOW_ON_SECOND_WORKER = ("tests/builds/clove/scenes/test_by_images.py", "tests/models/", "tests/test_faults.py")
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -25,8 +40,17 @@ def pytest_make_parametrize_id(val, argname):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest tests come first, so that neither worker waits for one of them at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_shipped.py"))
+    """Each worker gets one half of the list. A half begins with slow tests, and ends with quick tests to share out."""
+    first_workers, second_workers, quick = [], [], []
+    for item in items:
+        if item.nodeid.startswith(_SLOW_ON_FIRST_WORKER):
+            first_workers.append(item)
+        elif item.nodeid.startswith(_SLOW_ON_SECOND_WORKER):
+            second_workers.append(item)
+        else:
+            quick.append(item)
+    room = max(0, len(items) // 2 - len(first_workers))
+    items[:] = first_workers + quick[:room] + second_workers + quick[room:]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,6 +63,13 @@ def _own_cache_and_mirror(tmp_path_factory):
         patch.setenv("CVB_MIRROR", empty.url)
         patch.setattr(resumable, "_RETRY", resumable._RETRY.new(total=2, backoff_factor=0))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_garbage_collection():
+    """The collector skips all that is alive before a module's tests. Walking the libraries takes it half a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +125,20 @@ def server(tmp_path):
 def cli():
     """Runs a command. A traceback fails the test."""
     return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def draft_figures(monkeypatch):
+    """Figures are saved with fewer pixels and simpler fonts. `test_reporting.py` checks the real size and fonts."""
+    from matplotlib.figure import Figure
+
+    from benchmark_builder.report.plots import figures
+
+    savefig = Figure.savefig
+    monkeypatch.setitem(figures._STYLE, "pdf.fonttype", 3)
+    monkeypatch.setattr(
+        Figure, "savefig", lambda figure, file, **options: savefig(figure, file, **options | {"dpi": 40})
+    )
 
 
 @pytest.fixture

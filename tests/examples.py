@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from reference_models import presets
+from reference_models.features import grid
 
 ROOT = Path(__file__).parents[1]
 OWN_DATA_TUTORIAL = ROOT / "docs/tutorial-own-data.md"
@@ -29,6 +30,7 @@ def commands(text):
 
 
 def shorten_training(patch):
-    """Make every preset train for a few steps. A command's own `--set` still overrules the preset."""
+    """Make every preset and the tagger train for a few steps. A command's own `--set` still overrules the preset."""
+    patch.setattr(grid, "_UPDATES", 40)
     preset_tables = presets._preset_tables
     patch.setattr(presets, "_preset_tables", lambda *arguments: [*preset_tables(*arguments), _FEW_STEPS])

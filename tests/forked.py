@@ -29,7 +29,7 @@ def _run(arguments, folder, environment, largest_file, pipe):
     import torch
 
     from benchmark_builder.cli import main
-    from reference_models.features import store_writer
+    from reference_models.features import grid, store_writer
     from reference_models.training import loop
 
     os.chdir(folder)
@@ -38,4 +38,5 @@ def _run(arguments, folder, environment, largest_file, pipe):
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     torch.set_num_threads(1)
     loop._SAVE_EVERY = store_writer._SAVE_EVERY = 0
+    grid._UPDATES = 40  # the tagger writes nothing while it trains, so a kill at that time would show little
     main(list(map(str, arguments)))

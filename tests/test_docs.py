@@ -23,6 +23,7 @@ def check_options(arguments):
     main.get_command(click.Context(main), arguments[0]).make_context("cvb", list(arguments[1:]))
 
 
+@pytest.mark.usefixtures("draft_figures")
 def test_the_examples_run(cli, miniature, monkeypatch):
     def run(program, *arguments, really):
         if program == "make":

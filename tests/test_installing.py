@@ -1,5 +1,6 @@
 """cvb outside the checkout, with only the packages that it declares."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ import pytest
 from packaging.requirements import Requirement
 
 import benchmark_builder as cvb
+from benchmark_builder.core.folders import cache_folder
+from benchmark_builder.scoring.text import meteor
 
 ROOT = Path(__file__).parents[1]
 
@@ -58,12 +61,23 @@ def repository(tmp_path_factory):
     return folder
 
 
-def build_verify_and_score(jsonl):
-    run("env/bin/cvb", "build", "clove-function", "--sample")
+def build_verify_and_score(jsonl, *build_options):
+    run("env/bin/cvb", "build", "clove-function", "--sample", *build_options)
     run("env/bin/cvb", "verify", "clove-function-sample")
     rows = cvb.load("clove-function-sample").table("test")[["question_id", "answer"]]
     scores = json.loads(run("env/bin/cvb", "score", jsonl("answers.jsonl", rows.to_dict("records")), "--json"))
     assert scores["metrics"]["accuracy"] == pytest.approx(100)
+
+
+def share_compiled_meteor(packages):
+    """Put this checkout's machine code for METEOR into cvb's cache, under the name that Numba gives the installed code.
+
+    That spares half a minute. The installation still compiles the other metrics, and any file that differs.
+    """
+    own_folder = Path(meteor._count.stats.cache_path)
+    installed = packages / "benchmark_builder/scoring/text/meteor"
+    name = f"meteor_{hashlib.sha1(bytes(installed)).hexdigest()}"
+    shutil.copytree(own_folder, cache_folder() / "compiled" / own_folder.parent.name / name)
 
 
 def test_a_wheel_without_extras(repository, miniature, vqg23, jsonl):
@@ -83,18 +97,18 @@ def test_a_wheel_without_extras(repository, miniature, vqg23, jsonl):
 
     # METEOR, with no Java, under a German locale, and without a write to the installation.
     asked = jsonl("asked.jsonl", vqg23.table("test")[["question_id"]].assign(question="is it red ?").to_dict("records"))
+    expected = cvb.score(asked, vqg23).metrics
+    share_compiled_meteor(packages)
     before = set(packages.glob("benchmark_builder/**/*"))
     german = {"PATH": "", "LC_ALL": "de_DE.ISO-8859-1", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     scores = json.loads(run("env/bin/cvb", "score", asked, "--manifest", vqg23.path, "--json", **german))
-    assert scores["metrics"] == cvb.score(asked, vqg23).metrics
+    assert scores["metrics"] == expected
     assert set(packages.glob("benchmark_builder/**/*")) == before
 
 
 def test_a_git_address_with_the_extras(repository, miniature, jsonl):
     install(f"git+{repository.as_uri()}", ["models", "ray"])
-    build_verify_and_score(jsonl)
+    build_verify_and_score(jsonl, "--set", "sizes.train=8", "--set", "sizes.test=2")
     brief = ["--preset", "tiny", "--order", "o", "--set", "training.steps=2"]
-    fewer = ["--set", "sizes.train=8", "--set", "sizes.test=2"]
-    run("env/bin/cvb", "build", "clove-function", "--sample", *fewer, "--overwrite")
     run("env/bin/cvb", "train", "finetune", "--manifest", "clove-function-sample", "--out", "run", *brief)
     assert cvb.score("run").order == ["object"]

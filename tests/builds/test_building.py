@@ -22,12 +22,21 @@ def shuffled(content, rng):
     return content
 
 
+@pytest.fixture(scope="module")
+def shuffled_files(miniature):
+    """The shuffled text of each JSON file of the miniature sources, by the file's relative path."""
+    texts = {}
+    for file in miniature.rglob("*.json"):
+        texts[file.relative_to(miniature)] = json.dumps(shuffled(json.loads(file.read_text()), random.Random(0)))
+    return texts
+
+
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_the_fingerprint_follows_the_seed_and_not_the_record_order(name, sources, monkeypatch):
+def test_the_fingerprint_follows_the_seed_and_not_the_record_order(name, sources, shuffled_files, monkeypatch):
     first = cvb.build(name, sources=sources)
     assert not [check for check in cvb.verify(first) if check.problem]
-    for file in sources.rglob("*.json"):
-        file.write_text(json.dumps(shuffled(json.loads(file.read_text()), random.Random(0))))
+    for path, text in shuffled_files.items():
+        (sources / path).write_text(text)
     monkeypatch.setattr("benchmark_builder.sources.records._BLOCK", 400_000)
     monkeypatch.setattr("benchmark_builder.steps.sizes._MAX_BUFFERED", 500)
     again = cvb.build(name, sources=sources)

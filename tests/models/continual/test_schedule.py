@@ -13,6 +13,7 @@ import reference_models
 from reference_models.continual.methods import METHODS
 from reference_models.models.univqa.dataset import QuestionDataset
 from reference_models.registry import models_that_meet
+from tests.models.presets import for_method
 
 FOR_UNIVQA = [name for name, method in METHODS.items() if "univqa" in models_that_meet(method.needs)]
 
@@ -90,7 +91,8 @@ def test_the_memory_is_even_among_tasks_and_then_groups(briefly, three, taught, 
 
 @pytest.mark.parametrize("method", FOR_UNIVQA)
 def test_every_method_for_univqa_runs_the_novel_composition_protocol(briefly, three, taught, method, caplog):
-    score = briefly(method, order=None, manifest=three, settings={"training.novel_group": "g2"})
+    changes = for_method(method, {"training.novel_group": "g2", "penalty.samples": 8})
+    score = briefly(method, order=None, manifest=three, settings=changes)
     assert {one.task for stage in taught for one in stage if one.group == "G2"} == {"count"}
     assert {"novel_accuracy", "seen_accuracy"} <= score.metrics.keys()
     assert "|accuracy:vqacl|" in score.signature

@@ -23,7 +23,7 @@ from reference_models.sweeps.needs import feature_settings
 from reference_models.sweeps.planning import plan_sweep
 from reference_models.text.tokenizer import word_tokenizer
 
-pytestmark = pytest.mark.usefixtures("in_this_process")
+pytestmark = pytest.mark.usefixtures("in_this_process", "draft_figures")
 
 PAGE = (Path(__file__).parents[3] / "docs/papers.md").read_text(encoding="utf-8")
 COMMANDS = [shlex.split(line)[1:] for line in PAGE.splitlines() if line.startswith("cvb ")]
