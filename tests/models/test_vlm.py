@@ -18,8 +18,10 @@ import reference_models
 from benchmarks.gpu_check import stand_ins
 from reference_models import Sample
 from reference_models.continual.answering import answer
-from reference_models.models.vlm.chat import IGNORED, Chat, network_inputs
+from reference_models.models.vlm.chat import Chat
 from reference_models.models.vlm.image_cache import ImageCache
+from reference_models.models.vlm.outputs import network_inputs
+from reference_models.models.vlm.turns import IGNORED
 from reference_models.storage.json_files import read_lines
 from tests.models.watching import watched
 

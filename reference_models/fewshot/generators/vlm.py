@@ -10,8 +10,9 @@ from reference_models.devices.runtime import device
 from reference_models.fewshot.settings import Given
 from reference_models.interfaces.context import Context
 from reference_models.interfaces.question_generator import QuestionGenerator
-from reference_models.models.vlm.chat import ChatSettings, Turn, load
+from reference_models.models.vlm.chat import ChatSettings, load
 from reference_models.models.vlm.image_cache import ImageCache
+from reference_models.models.vlm.turns import Turn
 from reference_models.settings.types import Count, Positive
 
 
@@ -27,7 +28,8 @@ class PromptedVlm(QuestionGenerator):
 
     def __init__(self, settings: Settings, context: Context) -> None:
         self._settings = settings
-        self._chat, network = load(settings, context)
+        several_images = settings.example_images and settings.shots > 0
+        self._chat, network = load(settings, context, several_images)
         self._network = network.to(device())
         self._images = ImageCache()
         self._batches = ShrinkingBatches(settings.batch_size, "writing questions")

@@ -1,6 +1,7 @@
 """Has a vision-language model encode an image once, however many neighbouring questions are about it."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from reference_models.models.vlm.parts import vision_tower
+
 
 class ImageCache:
     """The cache holds the vision tower's outputs for the last batch's images.
 
-    A tower that takes one sequence of all images' patches, as Qwen2-VL's does, is left as it is.
+    A tower that takes or returns one sequence of all images' patches, as in Qwen2-VL and Pixtral, is left as it is.
     """
 
     def __init__(self) -> None:
@@ -24,8 +27,10 @@ class ImageCache:
     @contextmanager
     def serving(self, network: Any) -> Iterator[None]:
         """Within this context, the network's vision tower encodes only the images that the cache lacks."""
-        tower = network.get_encoder(modality="image")
-        if tower in (network, network.base_model):  # the network has no tower that transformers knows of
+        tower = vision_tower(network)
+        is_unknown = tower in (network, network.base_model)  # the network has no tower that transformers knows of
+        joins_images = "image_sizes" in inspect.signature(tower.forward).parameters
+        if is_unknown or joins_images:
             yield
             return
         with mock.patch.object(tower, "forward", partial(self._encode, tower.forward)):

@@ -17,19 +17,13 @@ from reference_models.data.samples import Sample
 from reference_models.interfaces.context import Context
 from reference_models.interfaces.method import Stage
 from reference_models.interfaces.vqa_model import Collate, VqaModel
-from reference_models.models.vlm.chat import (
-    IGNORED,
-    LONGEST_FILE,
-    Chat,
-    ChatSettings,
-    Turn,
-    last_logits,
-    load,
-    network_inputs,
-)
+from reference_models.models.vlm.chat import LONGEST_FILE, Chat, ChatSettings, load
 from reference_models.models.vlm.image_cache import ImageCache
 from reference_models.models.vlm.lora import Lora
 from reference_models.models.vlm.miniature import new_words
+from reference_models.models.vlm.outputs import label_logits, prompt_states
+from reference_models.models.vlm.parts import language_model
+from reference_models.models.vlm.turns import IGNORED, Turn
 from reference_models.settings.types import AboveZero, Fraction, Positive
 from reference_models.text.vocabulary import add_words
 
@@ -166,10 +160,7 @@ class Vlm(VqaModel):
 
     def sample_embeddings(self, batch: Batch) -> Tensor:
         """Return the last layer's output at the end of the prompt."""
-        inputs = network_inputs(self.network, batch)
-        hidden = self.network.base_model(**inputs, use_cache=False).last_hidden_state
-        answer_lengths = (batch["labels"] != IGNORED).sum(1)
-        return hidden[range(len(hidden)), -1 - answer_lengths]
+        return prompt_states(self.network, batch)
 
     def add_adapter(self) -> None:
         self._adapter_count += 1
@@ -186,7 +177,7 @@ class Vlm(VqaModel):
 
     def _logits(self, batch: Batch) -> Tensor:
         """Return the logits, as (batch, labels, vocabulary). Each label is predicted at the position before its own."""
-        return last_logits(self.network, batch, batch["labels"].shape[1] + 1)[:, :-1]
+        return label_logits(self.network, batch)
 
 
 def _enable_checkpointing(network: Any) -> None:
@@ -200,7 +191,7 @@ def _enable_checkpointing(network: Any) -> None:
 
 def _lora_targets(network: Any, settings: Vlm.Settings) -> list[str]:
     """Return the full names of the linear layers to adapt. A short name such as `q_proj` is in the vision tower too."""
-    adapted_part = network if settings.lora_vision else network.get_decoder()
+    adapted_part = network if settings.lora_vision else language_model(network)
     allowed = set(adapted_part.modules()) - {network.get_output_embeddings()}
     linear = [name for name, module in network.named_modules() if isinstance(module, nn.Linear) and module in allowed]
     short_names = list(dict.fromkeys(name.rpartition(".")[2] for name in linear))
