@@ -13,14 +13,14 @@ from benchmark_builder import CvbError
 from reference_models.data.samples import CutText
 from reference_models.devices.runtime import fastest_dtype, to_device
 from reference_models.interfaces.context import Context
-from reference_models.models.vlm import families
+from reference_models.models.vlm import families, mllama
 from reference_models.models.vlm.image_cache import ImageCache
 from reference_models.models.vlm.miniature import miniature_model
 from reference_models.models.vlm.outputs import network_inputs
 from reference_models.models.vlm.parts import language_model
 from reference_models.models.vlm.plain import PlainPrompts
 from reference_models.models.vlm.templated import TemplatedPrompts
-from reference_models.models.vlm.turns import TOKENIZING, Turn, special_token_pattern, token_ids
+from reference_models.models.vlm.turns import IGNORED, TOKENIZING, Turn, special_token_pattern, token_ids
 from reference_models.settings.types import Count, Section
 from reference_models.storage.hub import pretrained
 
@@ -62,6 +62,8 @@ def load(settings: ChatSettings, context: Context, several_images: bool = False)
     context.note(base_dtype=str(dtype).removeprefix("torch."))
     if isinstance(chat.prompts, PlainPrompts):
         network.config.image_token_id = chat.prompts.image_token_id
+    if config.model_type == "mllama":
+        mllama.skip_cross_attention_without_image(network)
     if settings.decoding == "greedy":
         _keep_only_special_ids(network)
 
@@ -130,6 +132,8 @@ class Chat:
         lengths = inputs["attention_mask"].sum(1)
         if "labels" not in inputs:
             lengths = lengths + (limit or self.max_new_tokens)
+        elif "decoder_input_ids" in inputs:
+            lengths = lengths + (inputs["labels"] != IGNORED).sum(1)
         self._refuse_too_long(conversations, lengths)
         return inputs
 

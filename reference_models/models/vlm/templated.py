@@ -57,13 +57,19 @@ class TemplatedPrompts:
         """Return the conversation as text, up to where the last reply begins."""
         unanswered = turns[-1]._replace(reply=None)
         messages = _messages([*turns[:-1], unanswered])
-        return self._processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return self._rendered(messages, add_generation_prompt=True)
+
+    def _rendered(self, messages: list[dict[str, Any]], **options: bool) -> str:
+        """Return the messages in the template. A model that can think first, such as Qwen3.5, is told not to."""
+        if "enable_thinking" in str(self._processor.chat_template):
+            options["enable_thinking"] = False
+        return self._processor.apply_chat_template(messages, tokenize=False, **options)
 
     def _reply_format(self) -> tuple[str, str]:
         """Return the text that the template puts between the prompt and a reply, and the token that ends a reply."""
         turns = [Turn("?", None, _PROBE)]
         prompt = self._prompt(turns)
-        conversation = self._processor.apply_chat_template(_messages(turns), tokenize=False)
+        conversation = self._rendered(_messages(turns))
         before, _, after = conversation.rpartition(_PROBE)
         before_reply = before[len(prompt) :] if before.startswith(prompt) else ""
         special_token = special_token_pattern(self._tokenizer).search(after)

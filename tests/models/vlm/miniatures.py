@@ -112,8 +112,8 @@ def internvl():
     tokenizer = new_tokenizer(**{f"{name}_token": f"<{name}>" for name in names})
     images = transformers.GotOcr2ImageProcessor(size=SQUARE, max_patches=2)
     videos = transformers.InternVLVideoProcessor()
-    processor = transformers.InternVLProcessor(images, tokenizer, videos, 1, template("<context_image>\n"))
-    config = {"text_config": language(tokenizer, "qwen2"), "vision_config": TOWER, "image_seq_length": 1}
+    processor = transformers.InternVLProcessor(images, tokenizer, videos, 4, template("<context_image>\n"))
+    config = {"text_config": language(tokenizer, "qwen2"), "vision_config": TOWER | {"patch_size": 4}}
     return processor, "internvl", config | {"image_token_id": tokenizer.context_image_token_id}
 
 

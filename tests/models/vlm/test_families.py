@@ -30,7 +30,9 @@ def test_the_loss_covers_the_answer_and_its_end_and_nothing_else(model, family):
     for sample, labels in zip(MIXED, batch["labels"], strict=True):
         *answer_ids, end_id = labels[labels != IGNORED].tolist()
         assert tokenizer.decode(answer_ids).removeprefix(" ") == sample.answer
-        assert tokenizer.decode([end_id]) == "\n" if family == "blip2" else tokenizer.added_tokens_decoder[end_id].special
+        assert (
+            tokenizer.decode([end_id]) == "\n" if family == "blip2" else tokenizer.added_tokens_decoder[end_id].special
+        )
         losses.append(_loss_when_generating(model, sample, [*answer_ids, end_id]))
     torch.testing.assert_close(model.loss(batch), torch.stack(losses).mean(), **CLOSE)
 
