@@ -90,7 +90,7 @@ def test_the_three_parts_are_found_and_only_the_language_model_is_adapted(model)
 
 
 def test_50_updates_memorise_eight_answers(family, model_of):
-    model = model_of(family)
+    model = model_of(family, max_new_tokens=16)
     batch = batch_of(model, EIGHT)
     optimizer = torch.optim.Adam([weight for weight in model.parameters() if weight.requires_grad], 1e-2, (0.8, 0.95))
     for _ in range(50):
