@@ -57,6 +57,20 @@ def test_whole_prompts_keep_their_full_stop_and_their_tasks_limit(quiz, monkeypa
     assert [json.loads(line)["answer"] for line in lines] == ["Red", "Red."]
 
 
+@pytest.mark.parametrize("rule", ["exact", "vqa"])
+def test_a_right_answer_is_right_whether_the_references_have_a_full_stop_or_not(jsonl, monkeypatch, rule):
+    Image.new("RGB", (8, 8)).save("tile.png")
+    references = {"sentences": "red.", "words": "red"}
+    rows = [
+        {"task": task, "question": f"Which {task}?", "answers": [answer] * 10, "image": "tile.png"}
+        for task, answer in references.items()
+    ]
+    manifest = cvb.import_manifest(jsonl("quiz.jsonl", rows), accuracy=rule)
+    monkeypatch.setattr(Chat, "replies", lambda chat, network, conversations, *_: ["red."] * len(conversations))
+    score = reference_models.evaluate("vlm", manifest, "run", preset="tiny")
+    assert [row["accuracy"] for row in score.tasks.values()] == [100, 100]
+
+
 def test_a_dataset_and_a_sample_with_another_image_have_the_options(quiz):
     item = ImageDataset(quiz(), "train")[0]
     assert (item["choices"], item["hint"], item["prompt"], item["answer"]) == (["teal", "red"], "Look.", PROMPT, "B")

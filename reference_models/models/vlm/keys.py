@@ -7,8 +7,10 @@ from torch import Tensor, nn
 
 from reference_models.data.samples import Sample
 from reference_models.devices.runtime import device, mixed_precision, to_device
-from reference_models.models.vlm.chat import Chat, Turn, network_inputs
+from reference_models.models.vlm.chat import Chat
+from reference_models.models.vlm.outputs import network_inputs
 from reference_models.models.vlm.parts import vision_tower
+from reference_models.models.vlm.turns import Turn
 
 
 class _TowerDone(Exception):

@@ -10,28 +10,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmark_builder import CvbError
-from benchmark_builder.manifest.metadata import VQA_RULES
 from benchmark_builder.runs.files import VOCABULARY_FILE
-from benchmark_builder.scoring.rules.choosing import rule_names
 from reference_models.data.samples import Sample
 from reference_models.interfaces.context import Context
 from reference_models.interfaces.method import Stage
 from reference_models.interfaces.vqa_model import Collate, VqaModel
-from reference_models.models.vlm.chat import (
-    IGNORED,
-    LONGEST_FILE,
-    Chat,
-    ChatSettings,
-    Turn,
-    last_logits,
-    load,
-    network_inputs,
-)
+from reference_models.models.chatting import as_answer, tasks_with_full_stops
+from reference_models.models.vlm.chat import LONGEST_FILE, Chat, ChatSettings, load
 from reference_models.models.vlm.image_cache import ImageCache
 from reference_models.models.vlm.keys import InputEmbedder
 from reference_models.models.vlm.lora import Lora
 from reference_models.models.vlm.miniature import new_words
+from reference_models.models.vlm.outputs import label_logits, prompt_states
+from reference_models.models.vlm.parts import language_model
 from reference_models.models.vlm.projector import projector_weights_to_train
+from reference_models.models.vlm.turns import IGNORED, Turn
 from reference_models.settings.types import AboveZero, Fraction, NonNegative, Positive
 from reference_models.text.vocabulary import add_words
 
@@ -92,8 +85,7 @@ class Vlm(VqaModel):
         self._prompts = _Prompts(self._chat, settings.instruction)
         self._images = ImageCache()
         self._task_limits = {} if settings.max_new_tokens else context.manifest.info.prompting.max_new_tokens
-        rules = rule_names(context.manifest)
-        self._tasks_with_full_stops = {task for task, rule in rules.items() if rule not in VQA_RULES}
+        self._full_stop_tasks = tasks_with_full_stops(context.manifest)
         self._embedder = InputEmbedder(self._chat, self.network)
         self._projector_weights = projector_weights_to_train(self.network) if settings.projector_lr else []
         targets = _lora_targets(self.network, settings)
@@ -148,7 +140,7 @@ class Vlm(VqaModel):
             conversations = [self._prompts.conversation(samples[index], None) for index in indices]
             texts = self._chat.replies(self.network, conversations, self._images, limit)
             replies.update(zip(indices, texts, strict=True))
-        return [self._as_answer(replies[index], sample) for index, sample in enumerate(samples)]
+        return [as_answer(replies[index], sample, self._full_stop_tasks) for index, sample in enumerate(samples)]
 
     def answered_together(self, samples: Sequence[Sample]) -> list[list[int]]:
         """Return the indices of each batch. Samples whose tasks have different limits on length are answered apart."""
@@ -160,15 +152,6 @@ class Vlm(VqaModel):
     def _limit(self, sample: Sample) -> int:
         return max(self._chat.max_new_tokens, self._task_limits.get(sample.task, 0))
 
-    def _as_answer(self, reply: str, sample: Sample) -> str:
-        """Return the reply as it is, but without a final full stop where a short answer is compared with votes.
-
-        A chat model ends any answer with a full stop, and some rules of VQA accuracy would count that as wrong.
-        """
-        if sample.wording == "whole" or sample.task in self._tasks_with_full_stops:
-            return reply
-        return type(reply)(reply.removesuffix("."))  # a `CutText` stays a `CutText`
-
     def scores(self, batch: Batch) -> Tensor:
         is_padding = batch["labels"] == IGNORED
         real_first = is_padding.byte().argsort(dim=1, stable=True)
@@ -177,10 +160,7 @@ class Vlm(VqaModel):
 
     def sample_embeddings(self, batch: Batch) -> Tensor:
         """Return the last layer's output at the end of the prompt."""
-        inputs = network_inputs(self.network, batch)
-        hidden = self.network.base_model(**inputs, use_cache=False).last_hidden_state
-        answer_lengths = (batch["labels"] != IGNORED).sum(1)
-        return hidden[range(len(hidden)), -1 - answer_lengths]
+        return prompt_states(self.network, batch)
 
     def input_embeddings(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
         images = [self._embedder.image(sample) for sample in samples]
@@ -213,7 +193,7 @@ class Vlm(VqaModel):
 
     def _logits(self, batch: Batch) -> Tensor:
         """Return the logits, as (batch, labels, vocabulary). Each label is predicted at the position before its own."""
-        return last_logits(self.network, batch, batch["labels"].shape[1] + 1)[:, :-1]
+        return label_logits(self.network, batch)
 
 
 def _enable_checkpointing(network: Any) -> None:
@@ -227,7 +207,7 @@ def _enable_checkpointing(network: Any) -> None:
 
 def _lora_targets(network: Any, settings: Vlm.Settings) -> list[str]:
     """Return the full names of the linear layers to adapt. A short name such as `q_proj` is in the vision tower too."""
-    adapted_part = network if settings.lora_vision else network.get_decoder()
+    adapted_part = network if settings.lora_vision else language_model(network)
     allowed = set(adapted_part.modules()) - {network.get_output_embeddings()}
     linear = [name for name, module in network.named_modules() if isinstance(module, nn.Linear) and module in allowed]
     short_names = list(dict.fromkeys(name.rpartition(".")[2] for name in linear))
