@@ -3,10 +3,12 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 import benchmark_builder as cvb
@@ -72,6 +74,14 @@ def test_a_question_mixes_the_adapters_by_its_mean_cosine_to_each_tasks_mean_emb
         mixtures = routed.model.mixtures([sample, replace(sample, image_path=""), replace(sample, task="other")])
         expected = [both / both.sum(), text_only / text_only.sum(), both / both.sum()]
         np.testing.assert_allclose(mixtures, expected, atol=1e-4)
+
+
+def test_images_of_one_name_in_two_folders_have_their_own_embeddings(routed):
+    manifest = SimpleNamespace(image=lambda path: Image.new("RGB", (32, 32), Path(path).parent.name))
+    paths = ["red/1.png", "blue/1.png", "red/1.png"]
+    samples = [replace(routed.samples[0], image_path=path, manifest=manifest) for path in paths]
+    images, _ = routed.model.base.input_embeddings(samples)
+    np.testing.assert_allclose(images, [embeddings(routed.model, sample)[0] for sample in samples], atol=1e-4)
 
 
 def test_with_one_hot_weights_a_task_is_answered_as_in_its_own_stage(routed, monkeypatch):
@@ -143,7 +153,8 @@ def test_the_routers_accuracy_counts_wrong_choices_and_each_task_once(routed, mo
 
 
 def test_the_penalty_is_the_new_updates_mean_size_where_earlier_updates_were_largest(few):
-    run = Finished("reg-lora", few, "run")
+    small_batches = {"training.batch_size": 4}
+    run = Finished("reg-lora", few, "run", settings=small_batches)
     sizes = []
     for layer in run.model.lora_layers():
         *earlier, new = (
@@ -155,7 +166,7 @@ def test_the_penalty_is_the_new_updates_mean_size_where_earlier_updates_were_lar
         assert layer.active_adapters == ["task1", "task2", "task3"]
     assert run.method.extra_loss(run.model, None).item() == pytest.approx(2500 * np.mean(sizes), rel=1e-4)
 
-    free = Finished("reg-lora", few, "free", settings={"method.strength": 1e-9})
+    free = Finished("reg-lora", few, "free", settings=small_batches | {"method.strength": 1e-9})
     assert run.method.extra_loss(run.model, None) / 2500 < 0.5 * free.method.extra_loss(free.model, None) / 1e-9
     assert all(torch.equal(weight, run.weights(3)[name]) for name, weight in run.weights(2).items())
 

@@ -61,7 +61,8 @@ def test_the_preset_is_refused_for_another_model(few):
 
 def test_the_sweep_runs_with_its_own_preset_to_a_table_beside_the_published_one(cli, miniature):
     cvb.build("ucit", sample=True, tasks=["ArxivQA", "IconQA"], out="manifests/ucit")
-    brief = ["model.name=", "model.max_new_tokens=2", "training.accumulation=1", "training.epochs=0.5"]
+    brief = ["model.name=", "model.max_new_tokens=2", "training.accumulation=1", "training.epochs=0.25"]
+    brief += ["training.batch_size=2", "training.eval_batch_size=12"]
     result = cli("sweep", "ucit-table", *(word for change in brief for word in ("--set", change)))
     assert result.exit_code == 0, result.stderr
     assert "The router accuracy of routed-lora" in result.stdout
