@@ -20,6 +20,7 @@ SETTINGS = {
     "lora_dropout": 0.0,
     "lora_modules": [],
     "lora_vision": False,
+    "projector_lr": 0.0,
     "gradient_checkpointing": False,
 }
 
