@@ -91,7 +91,7 @@ def _schedule(update: int, length: int, task_length: float, settings: Training) 
 
     The factor rises linearly until `warm_up`, and then falls to a tenth at each of `decay_at`. These two settings count
     out of `training.steps`; or, if they are `unstretched`, out of the `task_length`. The cosine schedule is that of
-    transformers' trainer.
+    transformers' trainer, except that a single update has the full rate.
     """
 
     def scale(setting: str) -> float:
@@ -101,6 +101,8 @@ def _schedule(update: int, length: int, task_length: float, settings: Training) 
         return update * scale(setting) / length
 
     if settings.schedule == "cosine":
+        if length == 1:  # a warm-up begins at 0, so the task would not be learnt at all
+            return 1.0
         warm_up = ceil(settings.warm_up * length / scale("warm_up"))
         if update < warm_up:
             return update / warm_up

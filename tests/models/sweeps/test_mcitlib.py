@@ -43,7 +43,7 @@ def test_mllm_cl_trains_its_tasks_for_the_published_epochs(miniature):
     assert [plan(settings_on("mllm-cl"), task, 640).updates for task in tasks] == [10, 30, 10, 20, 10]
 
 
-@pytest.mark.parametrize("rows", [64, 700, 23_998, 40_000])
+@pytest.mark.parametrize("rows", [65, 700, 23_998, 40_000])
 def test_the_schedule_is_that_of_transformers_with_three_percent_of_warm_up(rows):
     ours = plan(settings_on("ucit"), "ArxivQA", rows)
     assert ours.updates == ceil(rows / 64)
