@@ -25,11 +25,12 @@ from reference_models.models.served.server import Server
 from reference_models.settings.types import Count, Section
 
 _OWN_FIELDS = ("model", "messages", "stream")  # of a request, which `model.request` may not set
+_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")  # in `model.request`, these overrule `model.max_new_tokens`
 _IMAGE_OPTIONS: dict[str, dict[str, Any]] = {"jpeg": {"quality": 95, "subsampling": 0}, "png": {"compress_level": 1}}
 # What a user is told of the replies with each outcome.
 _CONSEQUENCES: dict[Outcome, str] = {
     "cut": "A cut reply is scored as far as it came. For longer replies, and for a model that thinks before it "
-    "answers, set a higher model.max_new_tokens in a new run.",
+    "answers, set a higher {limit} in a new run.",
     "empty": "An empty reply is scored as an empty answer.",
     "refused": "A refusal is scored as an empty answer.",
 }
@@ -73,6 +74,7 @@ class Served(Answerer):
         from reference_models.models.served.client import Client  # needs the `api` extra
 
         first_numbers: dict[Outcome, int] = {}
+        limit_setting, _ = self._limit_in_force()
 
         def ask(number: int) -> Reply | Failure:
             sample = samples[number]
@@ -81,7 +83,8 @@ class Served(Answerer):
                 return result
             # The first is told at once, so that the user can stop a long run whose replies are all like it.
             if first_numbers.setdefault(result.outcome, number) == number:
-                log.warning(f"The reply to {sample.question_id} was {result.outcome}. {_CONSEQUENCES[result.outcome]}")
+                consequence = _CONSEQUENCES[result.outcome].format(limit=limit_setting)
+                log.warning(f"The reply to {sample.question_id} was {result.outcome}. {consequence}")
             return result
 
         with closing(Client(self._server, self._settings.name)) as client:
@@ -109,6 +112,15 @@ class Served(Answerer):
         if self._fields.get("max_completion_tokens") is None:  # a server refuses the two limits together
             fields["max_tokens"] = max(self._limit, self._task_limits.get(sample.task, 0))
         return {name: value for name, value in (fields | self._fields).items() if value is not None}
+
+    def _limit_in_force(self) -> tuple[str, Any]:
+        """Return the name of the setting that limits a reply, and its value. None leaves the limit to the server."""
+        for name in _LIMIT_FIELDS:
+            if self._fields.get(name) is not None:
+                return f"{name} in model.request", self._fields[name]
+        if "max_tokens" in self._fields:
+            return "max_tokens in model.request", None
+        return "model.max_new_tokens", self._limit
 
     def _prediction(self, reply: Reply, sample: Sample) -> dict[str, str]:
         """Return a prediction's fields. The scorer knows that a column whose name ends in "type" holds no answer."""
@@ -138,7 +150,8 @@ class Served(Answerer):
                 f"The replies came from {server_count} URLs. The score holds only if all served the same model."
             )
         outcomes = {outcome: counts[outcome] for outcome in ("complete", *_CONSEQUENCES)}
-        self._note(replies=outcomes, skipped_questions=skipped_ids, served_models=models, max_new_tokens=self._limit)
+        _, limit = self._limit_in_force()
+        self._note(replies=outcomes, skipped_questions=skipped_ids, served_models=models, max_new_tokens=limit)
 
 
 def _request_fields(text: str) -> dict[str, Any]:
