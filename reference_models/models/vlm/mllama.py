@@ -4,12 +4,26 @@ A batch without images skips the cross-attention layers. In a mixed batch, trans
 the blank image that pads it.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from reference_models.models.vlm.parts import language_model
+
+
+def process(processor: Any, text: Sequence[str], images: list[list[Image.Image]], **options: Any) -> dict[str, Tensor]:
+    """Return the processor's tensors for a batch that has rows with an image and rows without one.
+
+    The processor fails if the first row has no image, and returns too few aspect ratios if the last has none. So a copy
+    of a row with an image stands at both ends while the processor works.
+    """
+    row_with_image = next(row for row, row_images in enumerate(images) if row_images)
+    rows = [row_with_image, *range(len(text)), row_with_image]
+    inputs = processor(text=[text[row] for row in rows], images=[images[row] for row in rows], **options)
+    return {name: tensor[1:-1] for name, tensor in inputs.items()}
 
 
 def skip_cross_attention_without_image(network: Any) -> None:

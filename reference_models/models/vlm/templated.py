@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reference_models.models.vlm import mllama
 from reference_models.models.vlm.turns import IGNORED, TOKENIZING, Turn, images_of, special_token_pattern, token_ids
 
 _PROBE = "zq"  # an answer that no template contains
@@ -29,7 +30,10 @@ class TemplatedPrompts:
         has_start = bool(self._tokenizer.bos_token) and texts[0].startswith(self._tokenizer.bos_token)
         options = {"padding": True, "add_special_tokens": not has_start, "return_tensors": "pt"}
         with TOKENIZING:
-            inputs = dict(self._processor(text=texts, images=images if any(images) else None, **options))
+            if any(images) and not all(images) and type(self._processor).__name__ == "MllamaProcessor":
+                inputs = mllama.process(self._processor, texts, images, **options)
+            else:
+                inputs = dict(self._processor(text=texts, images=images if any(images) else None, **options))
         if replies[0] is not None:
             inputs["labels"] = self._labels(inputs["input_ids"], prompts, texts)
         return inputs
