@@ -53,6 +53,7 @@ def train(
     model: str | type[VqaModel] | None = None,
     preset: str = "paper",
     order: str | Sequence[str] | None = None,
+    split: str = "test",
     seed: int = 0,
     label: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -63,17 +64,20 @@ def train(
     accept_changed_code: bool = False,
     keep_duplicates: bool = False,
 ) -> cvb.Score:
-    """Train a model by a method, leave the run in `out`, and return its test score. Calling again resumes.
+    """Train a model by a method, leave the run in `out`, and return its score. Calling again resumes.
 
     `method` and `model` are each a shipped name, a class, or `file.py:Class` or `module:Class`. `model` may also be the
     name of a vision-language model on the hub, and is UniVQA by default. A few-shot method is its own model.
+
+    The `order` "random" is drawn from the seed. `split` is "test", or "val" for a run that serves to choose settings.
 
     `stage_zero` also tests the model before training, which forward transfer needs. It can be added to a finished run.
     `log` names dashboards: `tensorboard`, `wandb` or both. `accept_changed_code` resumes a run although a class of
     your own has been edited since it began, and records that in the run.
 
     Unless the manifest's build has dealt with them, training leaves out the rows whose image is a test image, or a
-    near-duplicate of one. `keep_duplicates` keeps those rows, and marks the label.
+    near-duplicate of one. A run on "val" does the same for the validation images. `keep_duplicates` keeps those rows,
+    and marks the label.
     """
     manifest = cvb.load(manifest, sources=sources)
     if stage_zero and manifest.kind != "answering":
@@ -87,6 +91,7 @@ def train(
         seed,
         label,
         settings or {},
+        split,
         accepts_changed_code=accept_changed_code,
         keeps_duplicates=keep_duplicates,
     )

@@ -13,10 +13,11 @@ from benchmark_builder import CvbError, Manifest
 from benchmark_builder.core.errors import a_few
 from benchmark_builder.runs.duplicates import with_kept_mark
 from benchmark_builder.runs.files import PREDICTIONS_FILE, finished_stages
-from benchmark_builder.runs.record import DEFAULT_MODEL, UNTRAINED, Cost, MemoryChange, Record
+from benchmark_builder.runs.record import DEFAULT_MODEL, UNTRAINED, Cost, InSweep, MemoryChange, Record
 from benchmark_builder.runs.settings import dotted, memory_settings, section_of, without_memory_settings
 from reference_models import own_settings, presets
 from reference_models.continual.evaluation import set_up_served
+from reference_models.continual.questions import with_random_drawn
 from reference_models.devices.runtime import log
 from reference_models.families import Family, family_of
 from reference_models.own_code import code_of, roles_that_may_differ, with_current_code
@@ -46,6 +47,7 @@ class Request:
     limit: int = 0
     accepts_changed_code: bool = False
     keeps_duplicates: bool = False
+    sweep: InSweep | None = None
 
     @property
     def family(self) -> Family:
@@ -63,8 +65,13 @@ class Request:
         """The record of a new run. Making it checks everything that can be checked without any work."""
         setup = self.setup
         manifest = self.manifest
+        order = self.order
+        if self.method is not None:
+            if self.split not in ("val", "test"):
+                raise CvbError(f'A trained model is scored on the split "val" or "test", and not on {self.split!r}.')
+            order = with_random_drawn(order, manifest, self.seed)
         changes = {**setup.implied, **dict(dotted(self.changes))}
-        settings, overrides, tasks = self.family.plan(setup, manifest, self.preset, changes, self.order, self.split)
+        settings, overrides, tasks = self.family.plan(setup, manifest, self.preset, changes, order, self.split)
         model_name = setup.model.name if setup.model else ""
         method_name = setup.method.name if "method" in setup.components else UNTRAINED
         label = self.label or self._default_label(method_name, model_name)
@@ -81,6 +88,7 @@ class Request:
             overrides=overrides,
             split=self.split,
             limit=self.limit,
+            sweep=self.sweep,
             keep_duplicates=self.keeps_duplicates,
             cost=None if self.method is None else Cost(),
             code=code_of(setup),
@@ -137,7 +145,8 @@ class Request:
             log.info(f"The run in {folder} keeps the settings that it recorded. A new run differs in {a_few(kept)}.")
         record = self._with_memory_changes(record, folder)
         label = own_settings.label_with_stranded(new.label, record, self.setup)
-        return msgspec.structs.replace(record, label=label, manifest=new.manifest, failure="")
+        sweep = self.sweep or record.sweep
+        return msgspec.structs.replace(record, label=label, manifest=new.manifest, sweep=sweep, failure="")
 
     def _foreign_settings(self, stored: Record) -> list[str]:
         """Return the stored run's settings that no command can repeat: those of other methods, and of undone edits."""

@@ -24,6 +24,12 @@ class DuplicateCheck(msgspec.Struct, frozen=True, kw_only=True):
     digest: str = ""  # of the rows that were left out; "" if none was
     unchecked_images: int = 0  # the images that could not be compared, since they had no readable file
     queries_like_support: int = 0  # the test queries whose image has a duplicate in their episode's support
+    covers_val: bool = False  # whether `train_rows` also counts the duplicates of validation images
+
+    @property
+    def images_in_words(self) -> str:
+        """Return the name of the images whose duplicates the check has looked for."""
+        return "test or validation images" if self.covers_val else "test images"
 
     @property
     def rows_in_words(self) -> str:
@@ -36,7 +42,7 @@ class DuplicateCheck(msgspec.Struct, frozen=True, kw_only=True):
         """Return the sentence on the rows that were left out or kept, or "" if the check found no row."""
         if not self.rows_in_words:
             return ""
-        rows = f"{self.rows_in_words} on test images or their near-duplicates"
+        rows = f"{self.rows_in_words} on {self.images_in_words} or their near-duplicates"
         if self.digest:
             return f"Training left out {rows}."
         return f"Training kept {rows}, so the score may be too high."

@@ -1,5 +1,6 @@
 """Which of a manifest's questions a run of a VQA model answers, in an evaluation or in `cvb predict`."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +11,25 @@ from benchmark_builder.runs.record import Record
 from reference_models.continual.answering import write_answers
 from reference_models.data.controls import SHUFFLED, image_shuffler
 from reference_models.data.samples import Sample, SampleReader
+from reference_models.devices.runtime import log
 from reference_models.interfaces.answerer import Answerer
 from reference_models.interfaces.context import Context
+
+
+def with_random_drawn(order: str | Sequence[str] | None, manifest: Manifest, seed: int) -> str | Sequence[str] | None:
+    """Return the tasks in an order drawn from the seed if `order` is "random", and otherwise `order` itself.
+
+    The tasks are sorted by a hash, so no library's generator has a part in the order. If the word is a task's name, or
+    spells the letters of six tasks, it keeps that meaning.
+    """
+    if not isinstance(order, str) or order.strip().casefold() != "random":
+        return order
+    try:
+        named_tasks = manifest.order(order)
+    except CvbError:
+        return sorted(manifest.tasks, key=lambda task: hashlib.sha256(f"order {seed} {task}".encode()).digest())
+    log.warning(f"In {manifest.name}, the order {order!r} stands for {', '.join(named_tasks)}, so no order is drawn.")
+    return order
 
 
 def chosen_tasks(manifest: Manifest, order: str | Sequence[str] | None, splits: Sequence[str], flag: str) -> list[str]:

@@ -25,6 +25,7 @@ from reference_models.interfaces.outputs import Repeatable
 from reference_models.interfaces.vqa_model import VqaModel
 from reference_models.plugins.components import Component, Setup, find, name_of
 from reference_models.registry import find_model, models_that_meet
+from reference_models.runs.suitability import require_validation
 from reference_models.settings.types import Settings
 
 MIXED_PRECISION = True
@@ -70,6 +71,8 @@ def plan(
 ) -> tuple[Settings, list[str], list[str]]:
     """Return the run's settings, the names of the settings that are not the preset's, and the tasks in order."""
     refuse_unknown_hooks(setup)
+    if split == "val":
+        require_validation(manifest, order)
     tasks = questions.chosen_tasks(manifest, order, ["train", split], "--order")
     settings, overrides = settings_of_run(setup, manifest, preset, changes, tasks)
     return settings, overrides, tasks
@@ -100,7 +103,7 @@ def repeatable(setup: Setup, record: Record, context: Context) -> Repeatable | N
     pools_tasks = _pools_tasks(setup, record, context.folder)
     context = with_first_tasks_graphs(setup.model_class, replace(context, pools_tasks=pools_tasks))
     model = trainer.restore(setup.method.cls(), setup.model_class, context, stage)
-    samples = context.reader.read("test", context.order, labelled=False)
+    samples = context.reader.read(record.split, context.order, labelled=False)
     return repeatable_answers(model, samples, context, context.folder / f"stage-{stage}" / PREDICTIONS_FILE)
 
 

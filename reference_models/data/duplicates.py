@@ -69,29 +69,35 @@ def find_duplicate_rows(
     splits: Sequence[str],
     *,
     keep: bool = False,
+    covers_val: bool = False,
     trained_tasks: Sequence[str] | None = None,
     tested_tasks: Sequence[str] | None = None,
     stored_checksums: Mapping[str, str] | None = None,
 ) -> DuplicateRows:
     """Return the rows of `splits` whose image is a test image, or a near-duplicate of one.
 
-    With `keep`, the rows are only counted. None stands for all tasks. `stored_checksums` are those of a feature store,
-    by path, and stand in for the files that are gone. An image without a readable file is compared by its checksum,
-    path and id alone.
+    With `covers_val`, the training rows on validation images or their near-duplicates are among them. With `keep`, the
+    rows are only counted. None stands for all tasks. `stored_checksums` are those of a feature store, by path, and
+    stand in for the files that are gone. An image without a readable file is compared by its checksum, path and id
+    alone.
     """
     if not needs_check(manifest):
         return DuplicateRows()
     candidates = pd.concat([_rows(manifest, split, trained_tasks) for split in splits], ignore_index=True)
     tested = _rows(manifest, "test", tested_tasks)
+    if covers_val:
+        tested = pd.concat([tested, _rows(manifest, "val", tested_tasks)], ignore_index=True)
     if tested.empty or (candidates.empty and not manifest.has_table("episodes")):
         return DuplicateRows()
     images = _images(manifest, stored_checksums or {})
     candidates = candidates.join(images, on="image_path")
     tested = tested.join(images, on="image_path")
 
-    is_duplicate = _is_among(candidates, tested, "group")
-    if _shares_images_on_purpose(manifest):
-        is_duplicate &= ~_is_among(candidates, tested, "content")
+    test_rows = tested[tested["split"] == "test"]
+    is_duplicate = _is_duplicate(manifest, candidates, test_rows)
+    if covers_val:
+        is_like_val = _is_duplicate(manifest, candidates, tested[tested["split"] == "val"])
+        is_duplicate |= is_like_val & (candidates["split"] == "train")
     duplicates = candidates[is_duplicate]
     keys = frozenset(zip(duplicates["split"], duplicates["task"], duplicates["question_id"], strict=True))
     left_out: frozenset[RowKey] = frozenset() if keep else keys
@@ -101,13 +107,18 @@ def find_duplicate_rows(
         val_rows=int((duplicates["split"] == "val").sum()),
         digest=digest_of(left_out),
         unchecked_images=used.loc[~used["is_compared"], "image_path"].nunique(),
-        queries_like_support=_count_queries_like_support(manifest, tested),
+        queries_like_support=_count_queries_like_support(manifest, test_rows),
+        covers_val=covers_val,
     )
     return DuplicateRows(check, left_out)
 
 
 def refuse_emptied_tasks(
-    manifest: Manifest, left_out: frozenset[RowKey], tasks: Sequence[str] | None, way_to_keep: str
+    manifest: Manifest,
+    left_out: frozenset[RowKey],
+    tasks: Sequence[str] | None,
+    way_to_keep: str,
+    covers_val: bool = False,
 ) -> None:
     """Raise a `CvbError` if one of the tasks (by default, of all) has no training row besides those `left_out`."""
     left_out_counts = pd.Series([task for split, task, _ in left_out if split == "train"], dtype="str").value_counts()
@@ -118,17 +129,18 @@ def refuse_emptied_tasks(
     ]
     if emptied:
         fewer_tasks = "leave that task out of the order, " if manifest.kind == "answering" else ""
+        splits = "test or validation" if covers_val else "test"
         raise CvbError(
-            f"Every training row of {a_few(emptied)} in {manifest.name} is on a test image or a near-duplicate of one, "
-            "so nothing is left to train on. Split the rows anew with a recipe that has splits.shares (`cvb new` "
-            f"writes one), {fewer_tasks}or pass {way_to_keep} to train on the test images knowingly."
+            f"Every training row of {a_few(emptied)} in {manifest.name} is on a {splits} image or a near-duplicate of "
+            "one, so nothing is left to train on. Split the rows anew with a recipe that has splits.shares (`cvb new` "
+            f"writes one), {fewer_tasks}or pass {way_to_keep} to train on the {splits} images knowingly."
         )
 
 
 def warning_of(check: DuplicateCheck, way_to_keep: str) -> str:
     """Return the one warning that training gives about the check, or "" if there is nothing to say."""
     sentences = check.other_notes
-    rows = f"{check.rows_in_words} on test images or their near-duplicates"
+    rows = f"{check.rows_in_words} on {check.images_in_words} or their near-duplicates"
     if check.digest:
         sentences.insert(0, f"Leaving out {rows}. To keep them, as the authors' protocols do, pass {way_to_keep}.")
     elif check.rows_in_words:
@@ -145,6 +157,14 @@ def _rows(manifest: Manifest, split: str, tasks: Sequence[str] | None) -> pd.Dat
     """Return the ids, paths and `split` of those rows of a split that have an image."""
     rows = manifest.table(split, tasks=tasks, columns=_COLUMNS)
     return rows[rows["image_path"].fillna("") != ""].assign(split=split)
+
+
+def _is_duplicate(manifest: Manifest, rows: pd.DataFrame, tested: pd.DataFrame) -> pd.Series:
+    """Return whether each row's image is a duplicate of a tested row's, unless the recipe shares it on purpose."""
+    is_duplicate = _is_among(rows, tested, "group")
+    if _shares_images_on_purpose(manifest):
+        is_duplicate &= ~_is_among(rows, tested, "content")
+    return is_duplicate
 
 
 def _is_among(rows: pd.DataFrame, tested: pd.DataFrame, column: str) -> pd.Series:

@@ -48,9 +48,16 @@ class _Episode:
 _Judge = Callable[[_Episode, list[list[str]]], list[Any]]
 
 
-def train_and_val(context: Context) -> tuple[list[Sample], list[Sample]]:
-    """Return the training and validation samples. Without a validation split, a twentieth of the images is held out."""
-    val = context.training_reader().read_for_training("val")
+def train_and_val(context: Context, scored_split: str = "test") -> tuple[list[Sample], list[Sample]]:
+    """Return the training and validation samples. Without the latter, a twentieth of the images is held out.
+
+    Training may choose by the validation samples, so they lack the images of any queries that the run is scored on.
+    """
+    reader = context.training_reader()
+    val = reader.read_for_training("val")
+    if scored_split == "val":
+        queried_images = {path for episode in reader.manifest.episodes("val") for path in episode.query["image_path"]}
+        val = [sample for sample in val if sample.image_path not in queried_images]
     if val:
         return context.samples, val
     train: list[Sample] = []
@@ -97,6 +104,8 @@ def write_questions(
     if steps is not None:
         marks["selection"] = adaptation.selection
         if adaptation.selection == "validation":
+            if split == "val":
+                log.warning("The validation episodes also choose the number of steps, so their score will be too high.")
             ciders = runner.run(_validation(context, count), "val", steps, _ciders)
             best_steps = steps[np.mean(ciders, axis=0).argmax()]
             log.info(f"The validation episodes choose {best_steps} steps.")

@@ -24,6 +24,7 @@ from reference_models.interfaces.question_generator import QuestionGenerator
 from reference_models.models.vlm import split_hub_name
 from reference_models.plugins.components import Setup, find, name_of
 from reference_models.runs.folder import write_losses
+from reference_models.runs.suitability import require_validation
 from reference_models.settings.types import Settings, settings_type
 from reference_models.training.monitoring import monitor
 
@@ -73,17 +74,32 @@ def plan(
     split: str,
 ) -> tuple[Settings, list[str], list[str]]:
     """Return the settings, the names of those that are not the preset's, and an empty task order."""
+    if order is not None:
+        raise CvbError(f"--order is for continual methods, as is --tasks. {setup.method.name} runs on whole episodes.")
+    if split == "val":
+        require_validation(manifest, None)
+    settings, overrides = _settings_of_run(setup, manifest, preset, changes, split)
+    if split == "val" and getattr(settings.adaptation, "selection", "") == "validation":
+        raise CvbError(
+            "adaptation.selection=validation chooses the number of steps on the validation episodes, so a score on "
+            "those episodes would be too high. Set adaptation.selection=fixed, and try several adaptation.steps."
+        )
+    return settings, overrides, []
+
+
+def _settings_of_run(
+    setup: Setup, manifest: Manifest, preset: str, changes: Mapping[str, Any], split: str
+) -> tuple[Settings, list[str]]:
+    """Return a new run's settings, and the names of those that are not the preset's."""
     cls = setup.method.cls
     name = setup.method.parent
     first_episode = next(manifest.episodes(split))
-    if order is not None:
-        raise CvbError(f"--order is for continual methods, as is --tasks. {setup.method.name} runs on whole episodes.")
     if "tasks" in setup.settings_type.__struct_fields__:
         ways = len(first_episode.tasks)
         shots = len(first_episode.support) // ways
         changes = {"tasks.ways": ways, "tasks.shots": shots, **changes}
     if not issubclass(cls, NetworkGenerator):
-        return _resolve(setup, preset, changes, ["few-shot"]), sorted(changes), []
+        return _resolve(setup, preset, changes, ["few-shot"]), sorted(changes)
     if has_own(manifest) and not cls.network_class.trains_backbone:
         changes = {"features.backbone": OWN, **changes}
 
@@ -93,7 +109,7 @@ def plan(
     if side_information not in cls.network_class.accepts:
         raise CvbError(f'{setup.method.name} takes only model.given = "{cls.network_class.accepts[0]}".')
     condition = f"meta {side_information}" if cls.trainer is meta_train else f"{name} {side_information}"
-    return resolve([name, condition]), sorted(changes), []
+    return resolve([name, condition]), sorted(changes)
 
 
 def _resolve(setup: Setup, preset: str, changes: Mapping[str, Any], conditions: list[str]) -> Settings:
@@ -152,7 +168,7 @@ def repeatable(setup: Setup, record: Record, context: Context) -> Repeatable | N
     def fit_and_write(attempt: int) -> list[str]:
         with TemporaryDirectory() as folder:
             unfitted = build_model(setup.method.cls, context)
-            unfitted.fit(*train_and_val(context), Path(folder))
+            unfitted.fit(*train_and_val(context, record.split), Path(folder))
             return repeatable_questions(unfitted, context, record.split, count, file).write_again(attempt)
 
     return Repeatable(questions.stored, fit_and_write)
@@ -163,7 +179,7 @@ def run(setup: Setup, record: Record, context: Context, stage_zero: bool = False
     out = context.folder / PREDICTIONS_FILE
     if not out.exists():
         predict(setup, record, context, record.split, None, False, out)
-        monitor().scores(1, [out], context.manifest)
+        monitor().scores(1, [out], context.manifest, record.split)
 
 
 def prediction_settings(setup: Setup, record: Record, stage: int | None, changes: Mapping[str, Any]) -> Settings:
@@ -185,7 +201,7 @@ def predict(
                 raise CvbError(f"{context.folder} has not finished training. Run `cvb train` again.")
             folder.mkdir(exist_ok=True)
             with monitor().timing():
-                generator.fit(*train_and_val(context), folder)
+                generator.fit(*train_and_val(context, record.split), folder)
         if context.is_training and folder.exists():
             write_losses(context.folder)
     key: list[Any] = [context.manifest.fingerprint, split]

@@ -13,6 +13,18 @@ from reference_models.runs.inputs import tasks_seen
 KEEP_FLAG = "--keep-duplicates"
 
 
+def covers_validation(record: Record) -> bool:
+    """Return whether the run also leaves out the duplicates of validation images.
+
+    A run that is scored on validation does. So does a run that a sweep has selected, which thus trains on the same
+    rows as the runs by which it was selected.
+    """
+    if record.duplicates is not None:
+        return record.duplicates.covers_val
+    is_selected = record.sweep is not None and record.sweep.settings_tried > 0
+    return record.split == "val" or is_selected
+
+
 def check_new_run(
     record: Record, manifest: Manifest, stored_checksums: Mapping[str, str] | None = None, way_to_keep: str = KEEP_FLAG
 ) -> DuplicateRows:
@@ -21,7 +33,7 @@ def check_new_run(
     `stored_checksums` are those of the run's feature store, and `way_to_keep` is the option that the refusal names.
     """
     duplicates = _find(record, manifest, stored_checksums)
-    refuse_emptied_tasks(manifest, duplicates.left_out, record.order or None, way_to_keep)
+    refuse_emptied_tasks(manifest, duplicates.left_out, record.order or None, way_to_keep, duplicates.check.covers_val)
     return duplicates
 
 
@@ -50,6 +62,7 @@ def _find(record: Record, manifest: Manifest, stored_checksums: Mapping[str, str
         manifest,
         ["train", "val"] if manifest.kind == "asking" else ["train"],
         keep=record.keep_duplicates,
+        covers_val=covers_validation(record),
         trained_tasks=tasks_seen(record),
         tested_tasks=record.order or None,
         stored_checksums=stored_checksums,
