@@ -97,7 +97,16 @@ def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address
 @_run_folder
 @_model
 @_preset
-@click.option("--order", metavar="TASKS", help="Such as oarlks.  [default: the manifest's]")
+@click.option(
+    "--order", metavar="TASKS", help="Such as oarlks; or random, to draw one from the seed.  [default: the manifest's]"
+)
+@click.option(
+    "--split",
+    type=click.Choice(["val", "test"], case_sensitive=False),
+    default="test",
+    show_default=True,
+    help="The questions that the run is scored on. Choose settings on val.",
+)
 @_seed
 @click.option("--label", help="Its name in reports.  [default: the method, with any settings changed]")
 @_set
@@ -196,6 +205,9 @@ def predict(run: str, pairs: tuple[str, ...], **options: Any) -> None:
     metavar="KEY=VALUE",
     multiple=True,
     help="Changes a setting in every run that has it, or one of the file's keys, as in seed=[0,1,2].",
+)
+@click.option(
+    "--select", is_flag=True, help="Run the grid on validation, and only each method's best settings on test."
 )
 @click.option("--dry-run", is_flag=True, help="List the runs, what they lack and their disk space. Train nothing.")
 @_address

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import benchmark_builder as cvb
+from benchmark_builder.core.atomic import new_file
 from benchmark_builder.runs.markup import MarkupError
 from reference_models.api import PathLike
 from reference_models.devices.runtime import log
@@ -14,12 +16,28 @@ from reference_models.own_code import edited_model_classes, roles_with_new_code
 from reference_models.running import start_or_resume
 from reference_models.runs.folder import replace_record
 from reference_models.runs.inputs import check_finished
+from reference_models.sweeps.choices import (
+    SELECTION_FILE,
+    choices_text,
+    edge_warnings,
+    mark_runs_not_chosen,
+    shared_run_warnings,
+    tuning_on_test_warning,
+)
 from reference_models.sweeps.config import Overrides
-from reference_models.sweeps.dry_run import describe
+from reference_models.sweeps.dry_run import describe, describe_selection
 from reference_models.sweeps.needs import check_duplicates, feature_settings, obstacles
 from reference_models.sweeps.planning import Plan, Run, plan_sweep
 from reference_models.sweeps.results import RESULTS_FILE, write_results
 from reference_models.sweeps.running import train_all
+from reference_models.sweeps.selection import (
+    Search,
+    choose,
+    distinct_runs,
+    has_diverged,
+    plan_searches,
+    validation_runs,
+)
 
 Manifests = PathLike | cvb.Manifest | Sequence[PathLike | cvb.Manifest]
 
@@ -35,28 +53,76 @@ def sweep(
     sources: PathLike | None = None,
     skip_missing: bool = False,
     accept_changed_code: bool = False,
+    select: bool = False,
 ) -> Path:
     """Train every unfinished run of a sweep, and return the path of a Markdown file with each manifest's table.
 
     `manifests`, `preset` and `settings` override the file. A setting applies to each run that has it, and a name
     without a dot, such as `seed`, is one of the file's keys. After you have edited a class of your own, its runs begin
     anew in other folders, unless `accept_changed_code` is set.
+
+    With `select`, the grid runs on validation, and only each method's best settings run on test.
     """
-    plan = _plan(file, out, manifests, preset, settings, sources, accept_changed_code)
-    unfinished = [run for run in plan.runs if not run.is_finished]
+    plan = _plan(file, out, manifests, preset, settings, sources, accept_changed_code, select)
+    if select:
+        return _select_and_test(plan, address, skip_missing)
+    _refuse_obstacles(plan, [run for run in plan.runs if not run.is_finished], skip_missing)
+    warning = tuning_on_test_warning(plan)
+    if warning:
+        log.warning(warning)
+    _finish(plan.runs, "runs", address, skip_missing)
+    return write_results(plan)
+
+
+def _select_and_test(plan: Plan, address: str | None, skip_missing: bool) -> Path:
+    """Try the plan's settings on validation, test the best of each method, and return the path of the tables."""
+    searches = plan_searches(plan)
+    tried_runs = [run for run in validation_runs(searches) if not has_diverged(run)]
+    _refuse_obstacles(
+        plan, [run for run in [*tried_runs, *_likely_test_runs(searches)] if not run.is_finished], skip_missing
+    )
+    if tried_runs:
+        _finish(tried_runs, "validation runs", address, skip_missing)
+
+    choices = [choose(search) for search in searches]
+    warnings = [warning for choice in choices for warning in edge_warnings(choice)]
+    warnings += shared_run_warnings(choices)
+    warnings += mark_runs_not_chosen(choices)
+    selection = "\n\n".join([choices_text(choices), *warnings])
+    with new_file(plan.out / SELECTION_FILE) as draft:
+        draft.write_text(selection + "\n", encoding="utf-8")
+    log.info(f"The choices are in {plan.out / SELECTION_FILE}.")
+
+    test_runs = distinct_runs([run for choice in choices for run in choice.best.test_runs])
+    _finish(test_runs, "test runs", address, skip_missing)
+    scored_runs = [run for choice in choices for run in choice.scored_runs]
+    return write_results(replace(plan, runs=test_runs + distinct_runs(scored_runs)), selection)
+
+
+def _likely_test_runs(searches: Sequence[Search]) -> list[Run]:
+    """Return the test runs of each search's first candidate. What they need, any other candidate's runs need too."""
+    return [run for search in searches for run in search.candidates[0].test_runs]
+
+
+def _refuse_obstacles(plan: Plan, unfinished: Sequence[Run], skip_missing: bool) -> None:
+    """Raise a `CvbError` that names the plan's missing manifests, and all that the unfinished runs lack."""
     missing = [*plan.missing, *obstacles(unfinished, skip_missing)]
     if missing:
-        raise cvb.CvbError("\n".join([f"The sweep {file} cannot start.", *missing]))
-    finished = [(run.folder, run.manifest, feature_settings(run)) for run in plan.runs if run.is_finished]
+        raise cvb.CvbError("\n".join([f"The sweep {plan.file} cannot start.", *missing]))
+
+
+def _finish(runs: Sequence[Run], noun: str, address: str | None, skip_missing: bool) -> None:
+    """Check the finished runs' inputs, and train the other runs. `noun` names the runs in a message."""
+    unfinished = [run for run in runs if not run.is_finished]
+    finished = [(run.folder, run.manifest, feature_settings(run)) for run in runs if run.is_finished]
     check_finished(finished, skip_missing)
     check_duplicates(unfinished)
-    for run in plan.runs:
+    for run in runs:
         if run.is_finished and roles_with_new_code(run.record, run.request.setup):
             _accept_edit(run, skip_missing)
-    log.info(f"{len(unfinished):,} of {len(plan.runs):,} runs are left.")
+    log.info(f"{len(unfinished):,} of {len(runs):,} {noun} are left.")
     if unfinished:
         train_all(unfinished, address, skip_missing)
-    return write_results(plan)
 
 
 def _accept_edit(run: Run, skip_missing: bool) -> None:
@@ -78,9 +144,11 @@ def describe_sweep(
     sources: PathLike | None = None,
     skip_missing: bool = False,
     accept_changed_code: bool = False,
+    select: bool = False,
 ) -> str:
     """Return a text on the runs that `sweep` would train, what they lack, and the disk space that they would take."""
-    return describe(_plan(file, out, manifests, preset, settings, sources, accept_changed_code), skip_missing)
+    plan = _plan(file, out, manifests, preset, settings, sources, accept_changed_code, select)
+    return describe_selection(plan, skip_missing) if select else describe(plan, skip_missing)
 
 
 def _plan(
@@ -91,13 +159,24 @@ def _plan(
     settings: Mapping[str, Any] | None,
     sources: PathLike | None,
     accept_changed_code: bool,
+    select: bool,
 ) -> Plan:
+    """Return the sweep's plan. With `select`, it has the test runs of all settings, of which the best will be run."""
     file = Path(file).expanduser()
     folder = Path("runs", file.stem) if out is None else Path(out).expanduser()
     cvb.check_output(folder / RESULTS_FILE, [file])
     overrides = Overrides.of(_manifest_names(manifests), preset, settings or {})
+    if select:
+        cvb.check_output(folder / SELECTION_FILE, [file])
+        overrides = replace(overrides, keys={**overrides.keys, "split": "test"})
     sources_folder = None if sources is None else Path(sources).expanduser()
-    return plan_sweep(file, folder.absolute(), overrides, sources_folder, accept_changed_code)
+    plan = plan_sweep(file, folder.absolute(), overrides, sources_folder, accept_changed_code)
+    if plan.select is not None and not select and any(run.cell.split == "test" for run in plan.runs):
+        raise cvb.CvbError(
+            f"The sweep {file} has keys of [select], but without --select it would score every setting on test. "
+            "Pass --select; or --set split=val, to run only on validation."
+        )
+    return plan
 
 
 def _manifest_names(manifests: Manifests) -> list[str]:

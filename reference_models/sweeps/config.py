@@ -15,6 +15,7 @@ import benchmark_builder as cvb
 from benchmark_builder import CvbError
 from benchmark_builder.core.settings import read_toml
 from benchmark_builder.core.user_code import is_reference
+from benchmark_builder.runs.record import InSweep
 from benchmark_builder.runs.settings import dotted
 from reference_models.runs.folder import without_paths
 from reference_models.training.dashboards import check_dashboards
@@ -36,6 +37,7 @@ class _Grid(msgspec.Struct, forbid_unknown_fields=True):
     order: str | list[str] | None = None
     seed: _Seed | list[_Seed] = 0
     preset: str = "paper"
+    split: str = "test"
     label: str | None = None
     gpus: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     cpus: Annotated[int, msgspec.Meta(ge=1)] = 1
@@ -52,6 +54,17 @@ class _Report(msgspec.Struct, forbid_unknown_fields=True):
     over: str | list[str] = []  # the settings to draw curves over
 
 
+class Select(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The table `[select]` of a sweep file."""
+
+    metric: str = ""  # by default, the manifest's main metric
+    seeds: _Seed | list[_Seed] = []  # of the runs on validation; by default, those of the runs on test
+
+    @property
+    def seed_list(self) -> list[int]:
+        return _axis(self.seeds)
+
+
 @dataclass(frozen=True)
 class Overrides:
     """The changes that the command line makes to a sweep file."""
@@ -59,30 +72,32 @@ class Overrides:
     manifests: Sequence[str] = ()
     keys: Mapping[str, Any] = field(default_factory=dict)  # of a grid, such as `preset` and `seed`
     settings: Mapping[str, Any] = field(default_factory=dict)  # of a run, such as `training.steps`
+    select: Mapping[str, Any] = field(default_factory=dict)  # the keys of `[select]`
 
     @classmethod
     def of(cls, manifests: Sequence[str], preset: str | None, changes: Mapping[str, Any]) -> "Overrides":
         """Return the overrides of `--manifest`, `--preset` and `--set`. A name without a dot is a key of the file."""
         keys = {}
         settings = {}
+        select = {}
         allowed = [key for key in _Grid.__struct_fields__ if key not in ("manifest", "label", "settings")]
         for name, value in dotted(changes):
-            if "." in name:
+            if name in ("select.metric", "select.seeds"):
+                select[name.removeprefix("select.")] = _value_of_key(name, value)
+            elif "." in name:
                 settings[name.removeprefix("settings.")] = value
-            elif name in ("seed", "method") and isinstance(value, str) and "," in value:
-                list_text = value if value.startswith("[") else f"[{value}]"
-                keys[name] = _parsed(list_text)
             elif name in allowed:
-                keys[name] = _parsed(value) if isinstance(value, str) else value
+                keys[name] = _value_of_key(name, value)
             else:
                 raise CvbError(f"--set takes a setting such as training.steps, or {', '.join(allowed)}; not {name}.")
         if preset is not None:
             keys["preset"] = preset
         try:
             msgspec.convert({"manifest": "", "method": ""} | keys, _Grid)
+            msgspec.convert(select, Select)
         except msgspec.ValidationError as error:
             raise CvbError(f"--set: {error}.".replace("`$.", "`")) from None
-        return cls(manifests, keys, settings)
+        return cls(manifests, keys, settings, select)
 
 
 @dataclass(frozen=True)
@@ -105,6 +120,9 @@ class Cell:
     shuffle_images: bool
     log: list[str]
     keep_duplicates: bool = False
+    split: str = "test"
+    in_sweep: InSweep | None = None  # for the run's record, once the run has been planned
+    may_diverge: bool = False  # as a setting that is only tried may, without stopping the sweep
 
     @property
     def label(self) -> str:
@@ -119,6 +137,7 @@ class Sweep:
     file: Path
     cells: list[Cell]
     over: list[str]  # the settings to draw curves over
+    select: Select | None  # None if neither the file nor the command line has such keys
 
 
 def read_sweep(file: Path, overrides: Overrides) -> Sweep:
@@ -131,6 +150,7 @@ def read_sweep(file: Path, overrides: Overrides) -> Sweep:
     top = read_toml(file)
     try:
         report = msgspec.convert({"report": top.pop("report", {})}, dict[str, _Report])["report"]
+        select = _select(top.pop("select", None), overrides)
         grid_tables = msgspec.convert(top.pop("grid", [{}]), list[dict[str, Any]])
         if overrides.manifests:
             top.setdefault("manifest", list(overrides.manifests))
@@ -139,11 +159,22 @@ def read_sweep(file: Path, overrides: Overrides) -> Sweep:
         reason = str(error).rstrip(".")
         message = f"{file}: {reason}.".replace("`$.", "`").replace("`$[...]", "`report")
         if isinstance(error, msgspec.ValidationError) and "`$" not in str(error):
-            message += f" The keys are {', '.join(_Grid.__struct_fields__)}, [[grid]] and [report]."
+            message += f" The keys are {', '.join(_Grid.__struct_fields__)}, [[grid]], [report] and [select]."
         raise CvbError(message) from None
     if not cells:
         raise CvbError(f"{file} has no runs.")
-    return Sweep(file, cells, _axis(report.over))
+    return Sweep(file, cells, _axis(report.over), select)
+
+
+def _select(table: Any, overrides: Overrides) -> Select | None:
+    """Return the file's table `[select]` with the command line's changes, or None if there is neither."""
+    if table is None and not overrides.select:
+        return None
+    try:
+        select = msgspec.convert({} if table is None else table, Select)
+    except msgspec.ValidationError as error:
+        raise CvbError(f"[select] takes the keys metric and seeds. {error}") from None
+    return msgspec.structs.replace(select, **overrides.select)
 
 
 def _cells_of_grids(top: dict[str, Any], grid_tables: list[dict[str, Any]], overrides: Overrides) -> list[Cell]:
@@ -271,6 +302,7 @@ def _cells(
             shuffle_images=grid.shuffle_images,
             log=check_dashboards(grid.log),
             keep_duplicates=grid.keep_duplicates,
+            split=grid.split.strip().lower(),
         )
 
 
@@ -282,6 +314,15 @@ def _gpus(grid: _Grid, method: str, model: str | None) -> float:
     is_cvb_model = not is_reference(method) and method != "vlm" and model_name in ("univqa", "siglip")
     is_small = grid.preset.strip().lower() in ("small", "tiny")
     return _SMALL_SHARE if is_cvb_model and is_small else 1
+
+
+def _value_of_key(name: str, value: Any) -> Any:
+    """Return the value that `--set` gives to a key of the file. A list of seeds or methods needs no brackets."""
+    if not isinstance(value, str):
+        return value
+    if name in ("seed", "method", "select.seeds") and "," in value and not value.startswith("["):
+        return _parsed(f"[{value}]")
+    return _parsed(value)
 
 
 def _parsed(text: str) -> Any:

@@ -89,7 +89,7 @@ class Estimator:
         copies = 2 * tested_stages  # each stage's predictions stand in its folder, and again in the run's
         if run.cell.shuffle_images:
             copies += 1
-        predictions = _rows(run, "test") * copies
+        predictions = _rows(run, run.record.split) * copies
         return int(checkpoints * weights * _WEIGHT + kept_bytes + ridge_sums + predictions * _PREDICTION)
 
     def _kept_by_method(self, run: Run, weights: int) -> float:
@@ -112,8 +112,9 @@ class Estimator:
         return 0
 
     def _few_shot_run(self, run: Run) -> int:
+        table = "val_episodes" if run.record.split == "val" else "episodes"
         members = self._once(
-            [run.manifest.fingerprint], lambda: run.manifest.table("episodes", columns=["episode", "role"])
+            [run.manifest.fingerprint, table], lambda: run.manifest.table(table, columns=["episode", "role"])
         )
         episodes = members["episode"].nunique()
         share = min(run.settings.adaptation.episodes or episodes, episodes) / episodes

@@ -1,23 +1,49 @@
 """Writes the text of `cvb sweep --dry-run`: a sweep's runs, what they lack, and the disk space that they will take."""
 
 import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from reference_models.features import OWN
+from reference_models.sweeps.choices import aligned, choices_text, tuning_on_test_warning
 from reference_models.sweeps.disk import Estimator
 from reference_models.sweeps.needs import models_to_download, obstacles, stores_to_extract
 from reference_models.sweeps.planning import Plan, Run
+from reference_models.sweeps.selection import choose, has_diverged, plan_searches, unfinished_runs, validation_runs
 
 
 def describe(plan: Plan, skip_missing: bool) -> str:
     """Return the text that a dry run prints. Making it changes nothing on disk."""
+    return _description(plan, [], tuning_on_test_warning(plan), skip_missing)
+
+
+def describe_selection(plan: Plan, skip_missing: bool) -> str:
+    """Return the text of a dry run with --select, which has the choices that the finished runs already give."""
+    searches = plan_searches(plan)
+    choices = []
+    waiting: list[Run] = []
+    for search in searches:
+        if unfinished_runs(search):
+            waiting += search.candidates[0].test_runs
+        else:
+            choices.append(choose(search))
+    runs = validation_runs(searches) + [run for choice in choices for run in choice.best.test_runs]
+    tuned = [choice for choice in choices if len(choice.search.candidates) > 1]
+    return _description(replace(plan, runs=runs), waiting, choices_text(tuned) if tuned else "", skip_missing)
+
+
+def _description(plan: Plan, waiting: Sequence[Run], remark: str, skip_missing: bool) -> str:
+    """Return a dry run's text. The `waiting` runs stand for the test runs whose settings are yet to be chosen."""
     estimator = Estimator()
-    unfinished = [run for run in plan.runs if not run.is_finished]
+    unfinished = [run for run in plan.runs if _state(run) in ("new", "begun")] + list(waiting)
     estimates = {run.folder: estimator.run(run) for run in unfinished}
-    lines = _aligned(_table_rows(plan, estimates))
+    lines = aligned(_table_rows(plan, waiting, estimates))
     runs_left = len(unfinished) + len(plan.unchecked)
-    runs_in_all = len(plan.runs) + len(plan.unchecked)
+    runs_in_all = len(plan.runs) + len(waiting) + len(plan.unchecked)
+    if remark:
+        lines += ["", remark]
     lines += ["", f"{runs_left:,} of {runs_in_all:,} runs are left."]
     lines += _obstacle_lines(plan, unfinished, skip_missing)
 
@@ -36,14 +62,18 @@ def describe(plan: Plan, skip_missing: bool) -> str:
     return "\n".join(lines)
 
 
-def _table_rows(plan: Plan, estimates: dict[Path, int | None]) -> list[list[str]]:
+def _table_rows(plan: Plan, waiting: Sequence[Run], estimates: dict[Path, int | None]) -> list[list[str]]:
     """Return a header and a row for each run. `estimates` has the size of each unfinished run, by its folder."""
-    rows = [["Manifest", "Run", "Order", "Seed", "State", "Disk"]]
-    for run in plan.runs:
-        size = _used(run.folder) if run.is_finished else estimates[run.folder]
-        rows.append([run.cell.manifest, run.cell.label, _order(run), str(run.cell.seed), _state(run), _size(size)])
+    rows = [["Manifest", "Run", "Split", "Order", "Seed", "State", "Disk"]]
+    states = [_state(run) for run in plan.runs] + ["awaits the choice"] * len(waiting)
+    for run, state in zip([*plan.runs, *waiting], states, strict=True):
+        cell = run.cell
+        size = estimates[run.folder] if run.folder in estimates else _used(run.folder)
+        rows.append([cell.manifest, cell.label, cell.split, _order(run), str(cell.seed), state, _size(size)])
     for cell in plan.unchecked:
-        rows.append([cell.manifest, cell.label, cell.order or "", str(cell.seed), "no manifest", _size(None)])
+        rows.append(
+            [cell.manifest, cell.label, cell.split, cell.order or "", str(cell.seed), "no manifest", _size(None)]
+        )
     return rows
 
 
@@ -96,6 +126,8 @@ def _order(run: Run) -> str:
 def _state(run: Run) -> str:
     if run.is_finished:
         return "finished"
+    if run.cell.may_diverge and has_diverged(run):
+        return "diverged"
     return "begun" if run.has_begun else "new"
 
 
@@ -108,14 +140,3 @@ def _size(size: int | None) -> str:
     if size is None:
         return "unknown"
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    """Return the rows as lines of text, in which the columns are aligned on the left."""
-    columns = zip(*rows, strict=True)
-    widths = [max(map(len, column)) for column in columns]
-    lines: list[str] = []
-    for row in rows:
-        padded = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
-        lines.append("  ".join(padded).rstrip())
-    return lines

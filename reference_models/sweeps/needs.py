@@ -11,7 +11,7 @@ from reference_models.data.duplicates import warning_of
 from reference_models.devices.runtime import log
 from reference_models.features import FeatureSettings, backbone, grid, siglip
 from reference_models.features.store import is_complete, read_image_checksums
-from reference_models.runs.duplicates import check_new_run
+from reference_models.runs.duplicates import check_new_run, covers_validation
 from reference_models.runs.inputs import images_of_training, tasks_seen
 from reference_models.runs.suitability import check_options, check_rules
 from reference_models.sweeps.planning import Run
@@ -55,7 +55,11 @@ def obstacles(runs: Sequence[Run], skip_missing: bool) -> list[str]:
 
 def _unsuitable(runs: Sequence[Run]) -> list[str]:
     """Return the refusals of the new runs that could not be scored, or that would not see the whole question."""
-    new_runs = {(_rows_key(run), run.record.method, run.record.model): run for run in runs if not run.has_begun}
+    new_runs = {
+        (_rows_key(run), run.record.split, run.record.method, run.record.model): run
+        for run in runs
+        if not run.has_begun
+    }
     messages: list[str] = []
     for run in new_runs.values():
         try:
@@ -71,7 +75,11 @@ def check_duplicates(runs: Sequence[Run]) -> None:
 
     Each distinct warning is given once. A task that would lose all its training rows is a `CvbError`.
     """
-    new_runs = {(_rows_key(run), run.record.keep_duplicates): run for run in runs if not run.has_begun}
+    new_runs = {
+        (_rows_key(run), run.record.keep_duplicates, covers_validation(run.record)): run
+        for run in runs
+        if not run.has_begun
+    }
     warnings = []
     for run in new_runs.values():
         settings = feature_settings(run)

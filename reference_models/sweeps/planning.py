@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import benchmark_builder as cvb
 from benchmark_builder.core.errors import a_few
 from benchmark_builder.core.folders import RUN_FILE
 from benchmark_builder.runs.files import SCORES_FILE, STAGE_ZERO
-from benchmark_builder.runs.record import DEFAULT_MODEL, Record
+from benchmark_builder.runs.record import DEFAULT_MODEL, InSweep, Record
 from benchmark_builder.runs.settings import section_of
 from reference_models import own_settings, presets
 from reference_models.continual.settings import OVERRULED_BY
@@ -20,11 +21,20 @@ from reference_models.devices.runtime import log
 from reference_models.families import family_of
 from reference_models.own_code import edited_roles, roles_that_may_differ, roles_with_new_code
 from reference_models.planning import Request
+from reference_models.plugins.components import Setup
 from reference_models.runs.folder import read_run
+from reference_models.settings.continual import Memory
 from reference_models.settings.types import Settings
-from reference_models.sweeps.config import Cell, Overrides, read_sweep
+from reference_models.sweeps.config import Cell, Overrides, Select, read_sweep
+
+VALIDATION = "validation"  # the folder of the runs on that split, within the sweep's folder
 
 _RUNS = "The sweep's runs"
+# Every continual run has the section `memory`, but these methods never read it.
+_WITHOUT_MEMORY = (
+    *("finetune", "offline", "ewc", "mas", "lwf", "ridge", "sgp", "lamol-m"),
+    *("o-lora", "reg-lora", "moe-lora", "routed-lora"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,14 +76,18 @@ class Plan:
     unchecked: list[Cell]  # their manifests are missing
     missing: list[str]  # for each of those manifests, what is wrong and the remedy
     over: list[str]  # the settings to draw curves over
+    file: Path
+    select: Select | None
+    runs_of_cells: list[Run]  # unlike in `runs`, a run that several cells stand for is here once for each
 
 
 def lacks_control(cell: Cell, folder: Path, manifest: cvb.Manifest) -> bool:
     """Return whether the cell asks for predictions on the manifest's shuffled images, and the run has none yet."""
     if not cell.shuffle_images:
         return False
-    for file in folder.glob("predictions-*-test-shuffled.jsonl"):
-        name = file.name.removeprefix("predictions-").removesuffix("-test-shuffled.jsonl")
+    ending = f"-{cell.split}-shuffled.jsonl"
+    for file in folder.glob(f"predictions-*{ending}"):
+        name = file.name.removeprefix("predictions-").removesuffix(ending)
         has_other_fingerprint = re.search("-[0-9a-f]{8}$", name) and name != manifest.path.resolve().name
         if not has_other_fingerprint:  # the manifest's folder may have had another name then
             return False
@@ -94,17 +108,19 @@ def plan_sweep(
             missing.append(_manifest_remedy(name, error))
 
     runs: dict[Path, Run] = {}
+    runs_of_cells = []
     read_once = cache(read_run)
     for cell in sweep.cells:
         if cell.manifest in manifests:
-            try:
-                checked_cell, request = _checked(cell, manifests[cell.manifest], overrides.settings)
-                request = replace(request, accepts_changed_code=accept_changed_code)
-                run = _with_folder(checked_cell, request, out, read_once)
-            except cvb.CvbError as error:
-                reason = str(error).removeprefix("--set: ")
-                raise cvb.CvbError(f"{file}, {cell.label}: {reason}") from None
-            _refuse_two_values(runs.setdefault(run.folder, run), run)
+            manifest = manifests[cell.manifest]
+            with _errors_named(file, cell):
+                checked_cell = _checked(cell, manifest, overrides.settings)
+                checked_cell = replace(checked_cell, in_sweep=InSweep(sweep.file.name, position=len(runs)))
+                run = _with_folder(
+                    checked_cell, request_of(checked_cell, manifest, accept_changed_code), out, read_once
+                )
+            refuse_two_values(runs.setdefault(run.folder, run), run)
+            runs_of_cells.append(run)
     if not missing:
         settings_types: set[type] = {run.request.setup.settings_type for run in runs.values()}
         known_keys = {key for settings_type in settings_types for key in presets.keys_of(settings_type)}
@@ -116,10 +132,48 @@ def plan_sweep(
         if absent and any(cell.order for cell in sweep.cells if cell.manifest == name):
             log.info(f"{name} was built without {', '.join(absent.values())}, so the task orders go without too.")
     unchecked = [cell for cell in sweep.cells if cell.manifest not in manifests]
-    return Plan(out, list(runs.values()), unchecked, missing, sweep.over)
+    return Plan(out, list(runs.values()), unchecked, missing, sweep.over, sweep.file, sweep.select, runs_of_cells)
 
 
-def _refuse_two_values(first: Run, run: Run) -> None:
+def plan_variants(plan: Plan, run: Run, cells: Sequence[Cell]) -> list[Run]:
+    """Return the runs of cells that are made from the cell of one of the plan's runs, such as with another split."""
+    variants = []
+    for cell in cells:
+        with _errors_named(plan.file, cell):
+            request = request_of(cell, run.manifest, run.request.accepts_changed_code)
+            variants.append(_with_folder(cell, request, plan.out, read_run))
+    return variants
+
+
+def request_of(cell: Cell, manifest: cvb.Manifest, accept_changed_code: bool) -> Request:
+    """Return the request that a checked cell stands for."""
+    return Request(
+        cell.method,
+        cell.model,
+        manifest,
+        cell.preset,
+        cell.order,
+        cell.seed,
+        cell.label,
+        cell.settings,
+        cell.split,
+        accepts_changed_code=accept_changed_code,
+        keeps_duplicates=cell.keep_duplicates,
+        sweep=cell.in_sweep,
+    )
+
+
+@contextmanager
+def _errors_named(file: Path, cell: Cell) -> Iterator[None]:
+    """Begin the message of a `CvbError` from the block with the sweep's file and the cell's label."""
+    try:
+        yield
+    except cvb.CvbError as error:
+        reason = str(error).removeprefix("--set: ")
+        raise cvb.CvbError(f"{file}, {cell.label}: {reason}") from None
+
+
+def refuse_two_values(first: Run, run: Run) -> None:
     """Raise a `CvbError` if two cells would give one stored run different values of a field that an edit has added."""
     setup = run.request.setup
     values = own_settings.by_name(run.request.record.settings)
@@ -133,16 +187,25 @@ def _refuse_two_values(first: Run, run: Run) -> None:
             )
 
 
-def _checked(cell: Cell, manifest: cvb.Manifest, changes: Mapping[str, Any]) -> tuple[Cell, Request]:
-    """Return the cell as it applies to its manifest and classes, and the request that the cell stands for."""
+def _checked(cell: Cell, manifest: cvb.Manifest, changes: Mapping[str, Any]) -> Cell:
+    """Return the cell as it applies to its manifest and classes."""
     setup = family_of(manifest).set_up(cell.method, cell.model, manifest)
+    cell = _without_idle_memory(cell, setup)
     cell = _with_changes(cell, changes, setup.settings_type)
     cell = replace(cell, order=_order_within(cell.order, manifest))
     _refuse_overruled(cell)
     if cell.stage_zero and manifest.kind != "answering":
         raise cvb.CvbError(f"stage_zero is for a sequence of tasks, and {manifest.name} has episodes.")
-    request = Request(cell.method, cell.model, manifest, cell.preset, cell.order, cell.seed, cell.label, cell.settings)
-    return cell, replace(request, keeps_duplicates=cell.keep_duplicates)
+    return cell
+
+
+def _without_idle_memory(cell: Cell, setup: Setup) -> Cell:
+    """Return the cell without the settings of `memory` that tell it from other cells, if its method has no memory."""
+    if not setup.method.shipped or setup.method.name not in _WITHOUT_MEMORY:
+        return cell
+    memory_keys = [f"memory.{name}" for name in Memory.__struct_fields__]
+    idle_keys = [key for key in cell.named if key in memory_keys]
+    return replace(cell, settings={key: value for key, value in cell.settings.items() if key not in idle_keys})
 
 
 def _with_folder(cell: Cell, request: Request, out: Path, read: Callable[[Path], Record]) -> Run:
@@ -156,7 +219,8 @@ def _with_folder(cell: Cell, request: Request, out: Path, read: Callable[[Path],
     letters = "".join(request.manifest.tasks[task] for task in record.order)
     name_parts = [record.method, model, letters, str(record.seed)]
     prefix = "-".join(part for part in name_parts if part)
-    parent = out / request.manifest.path.resolve().name
+    split_folder = out / VALIDATION if cell.split == "val" else out
+    parent = split_folder / request.manifest.path.resolve().name
     taken = {path.parent: read(path.parent) for path in sorted(parent.glob(f"{prefix}-*/{RUN_FILE}"))}
     folder = _begun_folder(request, taken)
     if folder is not None:

@@ -1,7 +1,7 @@
 """Trains a sweep's runs on Ray."""
 
 from collections.abc import Sequence
-from contextlib import chdir, nullcontext, suppress
+from contextlib import chdir, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,13 @@ import benchmark_builder as cvb
 from benchmark_builder.core.cluster import Cluster
 from benchmark_builder.core.console import progress
 from benchmark_builder.runs.markup import MarkupError
-from reference_models.api import train
 from reference_models.devices import gpu
 from reference_models.devices.runtime import log
 from reference_models.predicting import predict
+from reference_models.running import start_or_resume
+from reference_models.runs.folder import DivergedError
 from reference_models.sweeps.config import Cell
-from reference_models.sweeps.planning import Run, lacks_control
+from reference_models.sweeps.planning import Run, lacks_control, request_of
 
 _RETRIES = 3  # of a run whose worker is lost
 _MOST_ERRORS = 5  # that the last message repeats
@@ -110,22 +111,14 @@ def _run(
     """
     gpu.share.set(cell.gpus or 1)
     with chdir(directory) if directory.is_dir() else nullcontext():
-        with suppress(MarkupError):  # the run is complete, and the end of the sweep says how to score it
-            train(
-                cell.method,
-                manifest,
-                folder,
-                model=cell.model,
-                preset=cell.preset,
-                order=cell.order,
-                seed=cell.seed,
-                label=cell.label,
-                settings=cell.settings,
-                skip_missing=skip_missing,
-                stage_zero=cell.stage_zero,
-                log=cell.log,
-                accept_changed_code=accept_changed_code,
-                keep_duplicates=cell.keep_duplicates,
-            )
+        request = request_of(cell, manifest, accept_changed_code)
+        try:
+            start_or_resume(request, folder, skip_missing, cell.stage_zero, cell.log)
+        except MarkupError:
+            pass  # the run is complete, and the end of the sweep says how to score it
+        except DivergedError:
+            if cell.may_diverge:
+                return  # the run's record has the failure
+            raise
         if lacks_control(cell, folder, manifest):
             predict(folder, manifest=manifest, skip_missing=skip_missing, shuffle_images=True)

@@ -196,6 +196,8 @@ def test_a_sweep_adds_stage_zero_and_the_control_to_a_run_only_if_asked(manifest
         label="a",
         log=[],
         gpus=0,
+        split="test",
+        in_sweep=None,
     )
     vars(cell).update(settings=settings, stage_zero=with_controls, shuffle_images=with_controls)
     running._run(cell, manifest, Path("run"), False, Path.cwd(), False)

@@ -217,6 +217,6 @@ def test_another_word_for_a_setting_is_refused_with_the_right_one(typed, meant):
 def test_a_sweeps_run_is_finished_only_with_all_that_was_asked_for(wanted, files, is_finished):
     for name in files:
         write_json(RUN / name, {})
-    cell = SimpleNamespace(stage_zero=wanted == "stage_zero", shuffle_images=wanted == "control")
+    cell = SimpleNamespace(stage_zero=wanted == "stage_zero", shuffle_images=wanted == "control", split="test")
     request = SimpleNamespace(manifest=SimpleNamespace(path=Path("a")))
     assert Run(cell, request, RUN, RECORD).is_finished == is_finished

@@ -245,5 +245,5 @@ def test_a_mistake_in_the_file_is_named_before_any_run(cli, file, old, new, mess
 )
 def test_a_control_on_another_manifest_is_not_the_sweeps_control(folder, control, lacks):
     Path(f"predictions-{control}-test-shuffled.jsonl").touch()
-    cell = SimpleNamespace(shuffle_images=True)
+    cell = SimpleNamespace(shuffle_images=True, split="test")
     assert lacks_control(cell, Path(), SimpleNamespace(path=Path(folder))) == lacks
