@@ -84,7 +84,7 @@ def start_or_resume(
         context = Context(
             reader, settings, record.order, out, record.seed, lambda: reader, note, notes=record.notes, marks=marks
         )
-        family.run(setup, record, context, stage_zero)
+        family.run(setup, record, replace(context, split=record.split), stage_zero)
         processes.wait()
         if processes.rank():
             return cvb.score(out, manifest, split=record.split, accuracy=rules_of_begun_run(manifest, record.split))

@@ -25,6 +25,7 @@ from reference_models.interfaces.outputs import Repeatable
 from reference_models.plugins.components import Setup
 from reference_models.registry import ServedModel, find_model, find_served_model
 from reference_models.settings.types import Settings
+from reference_models.storage.json_files import read_lines
 
 MIXED_PRECISION = True
 
@@ -105,6 +106,11 @@ def predict(
     context = with_first_tasks_graphs(setup.model_class, replace(context, pools_tasks=True))
     samples, label = questions.questions_to_answer(record, context.reader, split)
     label |= protocol(context) | {"trained_on": []}
+    is_control = shuffle_images and split == record.split and context.manifest.fingerprint == record.fingerprint
+    if is_control and record.notes.get("skipped_questions"):  # a control must cover the same questions as its run
+        answered = {(line["task"], line["question_id"]) for line in read_lines(context.folder / PREDICTIONS_FILE)}
+        samples = [sample for sample in samples if (sample.task, sample.question_id) in answered]
+        label["subset"] = True
     model = _built(setup, record, context, split)
     questions.write_predictions(model, samples, label, record, context, shuffle_images, out)
 

@@ -39,6 +39,7 @@ class Context:
     marks: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for each prediction, as `skipped_images`
     inputs_digest: str = field(default="", repr=False)  # of the images and pretrained weights
     pools_tasks: bool = False  # whether the run has one stage, with all the tasks of its order
+    split: str = "test"  # that the run is scored on
 
     @property
     def manifest(self) -> Manifest:

@@ -154,9 +154,11 @@ def _text_and_outcome(choice: _Choice) -> tuple[str, Outcome]:
         return "", "refused"
     content = choice.message.content or ""
     if isinstance(content, list):
+        if any(part.type == "refusal" for part in content):
+            return "", "refused"
         content = "".join(part.text for part in content if part.type == "text")
     text = content.strip()
-    if choice.finish_reason == "length":
+    if choice.finish_reason in ("length", "max_tokens"):
         return text, "cut"
     return text, "complete" if text else "empty"
 

@@ -97,8 +97,8 @@ class Vlm(VqaModel):
             _enable_checkpointing(self.network)
         if context.is_training and settings.max_length:
             training = [sample for samples in context.samples_by_task.values() for sample in samples]
-            test = context.reader.read("test", context.order, labelled=False)
-            for samples in (training, test):
+            questions = context.reader.read(context.split, context.order, labelled=False)
+            for samples in (training, questions):
                 if samples:
                     self._prompts.check_length(samples)
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import benchmark_builder as cvb
+import reference_models
 from tests import forked
 from tests.models.served.chat_server import DROP, PATIENCE, ChatServer, Response, checksum_reply, error, reply
 from tests.models.served.stored import predictions, record
@@ -90,7 +91,7 @@ def test_failed_requests_leave_no_score_and_only_they_are_sent_again(chat, evalu
     assert "came from 2 URLs" in caplog.text
 
 
-def test_questions_that_always_fail_can_be_left_out_of_the_score(chat, evaluate, caplog):
+def test_questions_that_always_fail_can_be_left_out_of_the_score(chat, evaluate, twenty, caplog):
     blocked = [f"Q{number}?" for number in range(5, 14)]
     chat.respond = lambda request: error(400, "Blocked.") if request.question in blocked else reply("yes")
     with pytest.raises(cvb.CvbError, match=r"(?s)8 requests .* the other 7\..*--skip-failed N"):
@@ -103,6 +104,10 @@ def test_questions_that_always_fail_can_be_left_out_of_the_score(chat, evaluate,
     assert score.signature_parts.questions is not None
     assert record()["notes"]["skipped_questions"] == [f"q{number}" for number in range(5, 14)]
     assert "leaves out 9 questions" in caplog.text
+
+    chat.respond = lambda request: reply("yes")
+    control = reference_models.predict("run", shuffle_images=True, api=chat.url)
+    assert cvb.score(control, twenty).signature_parts.questions == score.signature_parts.questions
 
 
 @pytest.mark.parametrize(
