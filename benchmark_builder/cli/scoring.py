@@ -17,7 +17,11 @@ _OPTIONS = [
     click.option(
         "--manifest", metavar="DIR", help="[default: a run's own, else the one under manifests/ with these ids]"
     ),
-    click.option("--split", type=click.Choice(["train", "val", "test"]), help="[default: a run's own, else test]"),
+    click.option(
+        "--split",
+        type=click.Choice(["train", "val", "test"]),
+        help="A run made on another split needs the file of `cvb predict --split`.  [default: a run's own, else test]",
+    ),
     click.option(
         "--accuracy",
         metavar="[TASK=]RULE",
@@ -89,7 +93,10 @@ def score(predictions: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("runs", nargs=-1, required=True, metavar="A B | A... vs B...")
+@click.argument("runs", nargs=-1, required=True, metavar="A B | A... vs B... | RUNS...")
+@click.option(
+    "--label", "labels", multiple=True, help="Give it twice: the label of A's runs, and of B's. * stands for any text."
+)
 @_scoring_options
 @_json_option
 def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -97,9 +104,13 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
     A and B are predictions files, or run folders, on one manifest. With --pattern they are folders. For several seeds
     or orders of each, give two folders of runs, two quoted globs, or all the runs with the word vs between the sides.
+    Or give a sweep's folder, and choose the sides by label: cvb compare runs/sweep --label finetune --label ewc
     """
-    runs_a, runs_b = _two_sides(runs)
-    result = cvb.compare([[run] for run in runs_a], [[run] for run in runs_b], **options)
+    if options["labels"] and "vs" not in runs:
+        result = cvb.compare([[run] for run in runs], **options)
+    else:
+        runs_a, runs_b = _two_sides(runs)
+        result = cvb.compare([[run] for run in runs_a], [[run] for run in runs_b], **options)
     if as_json:
         click.echo(json.dumps(result.to_dict()))
     else:
@@ -128,7 +139,13 @@ def compare(runs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     help="The table's metrics, or all; and any of stored, training, parameters.  [default: all, but fewer in LaTeX]",
 )
 @click.option("--over", metavar="SETTING", help="A column for each value of this setting, and curves with --figures.")
-@click.option("--label", "labels", multiple=True, help="Only the runs with this label, in which * stands for any text.")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    help="Only the runs with this label, in which * stands for any text. Repeat it to give the rows' order.",
+)
+@click.option("--layout", metavar="FILE", help="A TOML file that renames, reorders and hides rows and columns.")
 @click.option(
     "--seeds-in-names", is_flag=True, help="Take files whose paths differ only as seed1 and seed2 do for seeds."
 )
@@ -149,7 +166,9 @@ def _two_sides(runs: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]
     if len(runs) == 2:
         return runs[:1], runs[1:]
     if runs.count("vs") != 1 or "vs" in (runs[0], runs[-1]):
-        raise click.UsageError("Give A and B; or for several runs of each, A1 A2 ... vs B1 B2 ...")
+        raise click.UsageError(
+            "Give A and B; or for several runs of each, A1 A2 ... vs B1 B2 ...; or a folder and --label A --label B."
+        )
     position = runs.index("vs")
     return runs[:position], runs[position + 1 :]
 
@@ -168,6 +187,8 @@ def _print_comparison(result: "cvb.Comparison") -> None:
             heading += f", {len(runs)} runs"
         side_headings.append(heading)
     print_table(["Metric", *side_headings, "B - A", "95% interval", "p"], rows)
+    for side, name in result.names.items():
+        click.echo(f"{side.upper()}: {name}")
     click.echo(result.a.signature)
     if result.b.signature != result.a.signature:
         click.echo(result.b.signature)

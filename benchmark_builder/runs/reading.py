@@ -1,7 +1,7 @@
 """Finds runs under a folder, and reads their records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,19 @@ def read_record(folder: Path) -> Record:
     if not file.exists():
         return Record()
     try:
-        content = msgspec.json.decode(limits.read_within(file, limits.DESCRIPTION), type=dict[str, Any])
-        fields = {name: value for name, value in content.items() if value is not None}  # null means the default
+        fields = read_fields(folder)
         if msgspec.convert(fields.get("format_version", FORMAT_VERSION), int) > FORMAT_VERSION:
             raise CvbError(f"{file} was written by a newer cvb. Upgrade cvb.")
         record = msgspec.convert(fields, Record)
     except (ValueError, RecursionError) as error:
         raise CvbError(f"{file} is damaged: {error}.") from None
     return migrated(record)
+
+
+def read_fields(folder: Path) -> dict[str, Any]:
+    """Return the fields that the run's record states. A field that is null has its default, and is left out."""
+    content = msgspec.json.decode(limits.read_within(folder / RUN_FILE, limits.DESCRIPTION), type=dict[str, Any])
+    return {name: value for name, value in content.items() if value is not None}
 
 
 def read_origin(predictions: Path) -> Record:
@@ -67,3 +72,30 @@ def search(path: Path, unfinished: list[Path]) -> Iterator[Path]:
     elif path.is_dir():
         for folder in sorted(path.glob("[!.]*/")):
             yield from search(folder, unfinished)
+
+
+def in_table_order(paths: Sequence[Path]) -> list[Path]:
+    """Return the paths that a search has found, folder by folder, in the order of a table's rows.
+
+    A sweep's runs have the order of its file, and so have its folders. Other runs follow, in the order of their labels,
+    in which numbers count by their size.
+    """
+    records = {path: read_origin(path) for path in paths}
+    sweep_names = {record.sweep and record.sweep.name for record in records.values()}
+
+    def key(path: Path) -> tuple[bool, str, int, list[str | float]]:
+        record = records[path]
+        label = record.system_label() or path.parent.name
+        parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?)", label.casefold())
+        # `re.split` puts the numbers at the odd positions.
+        texts_and_numbers: list[str | float] = [
+            float(part) if position % 2 else part for position, part in enumerate(parts)
+        ]
+        if record.sweep is None:
+            return True, "", 0, texts_and_numbers
+        return False, record.sweep.name, record.sweep.position, texts_and_numbers
+
+    ordered = sorted(paths, key=key)
+    is_one_sweep = len(sweep_names) == 1 and None not in sweep_names
+    folders = list(dict.fromkeys(path.parent.parent for path in (ordered if is_one_sweep else paths)))
+    return sorted(ordered, key=lambda path: folders.index(path.parent.parent))

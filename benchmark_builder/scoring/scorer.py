@@ -1,6 +1,7 @@
 """`score`: reads the predictions, finds their manifest, and scores them by stage or by episode."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,8 +10,13 @@ from benchmark_builder.core.errors import CvbError
 from benchmark_builder.core.folders import PathLike
 from benchmark_builder.manifest.output_paths import check_output
 from benchmark_builder.manifest.reading import Manifest, load
+from benchmark_builder.questions.schema import SPLITS
+from benchmark_builder.runs.files import PREDICTIONS_FILE
 from benchmark_builder.runs.markup import is_scored_as_written
+from benchmark_builder.runs.naming import with_place
 from benchmark_builder.runs.reading import read_origin
+from benchmark_builder.runs.record import Record
+from benchmark_builder.runs.splits import how_to_predict, on_split
 from benchmark_builder.scoring.details import check_name, write_details
 from benchmark_builder.scoring.overlap import manifest_notes
 from benchmark_builder.scoring.reading.limited import are_of_a_limit
@@ -70,8 +76,9 @@ def score(
 ) -> Score:
     """Score a predictions file, several, a list of records or a DataFrame.
 
-    A run is scored on its own manifest and split. For other predictions, the manifest defaults to the one under
-    `manifests/` that holds the ids, and the split to test.
+    A run is scored on its own manifest and split; or with another `split`, by the file that `cvb predict` has added
+    for that split. For other predictions, the manifest defaults to the one under `manifests/` that holds the ids, and
+    the split to test.
     `subset` scores only the questions, or for generated questions the episodes, that have predictions, and `tasks` only
     those tasks. `ignore_unknown` drops the predictions whose ids the split lacks.
 
@@ -109,7 +116,13 @@ def score(
     if details is not None:
         check_name(Path(details))
     loaded_manifest = None if manifest is None else load(manifest)
-    evaluation = evaluate(predictions, loaded_manifest, split, options)
+    if isinstance(predictions, Iterator):
+        predictions = list(predictions)
+    added = None if split is None or pattern else _added_for_split(predictions, split)
+    if added:
+        evaluation = evaluate_last_stage(added, read_origin(added), loaded_manifest, split, options)
+    else:
+        evaluation = evaluate(predictions, loaded_manifest, split, options)
     result = evaluation.score
     scored = evaluation.scored
     references = evaluation.references
@@ -167,6 +180,52 @@ def evaluate(
     return Evaluation(result, statistics, references, matched, scored, seed, allows_overlap)
 
 
+def evaluate_last_stage(
+    file: Path,
+    record: Record,
+    manifest: Manifest | None,
+    split: str | None,
+    options: Options,
+    likely: Sequence[Manifest] = (),
+    read: Sequence[Predictions] = (),
+) -> Evaluation:
+    """Score a file of `cvb predict` as the last stage of its run: on the run's tasks, and under the run's order.
+
+    `record` is the run's record. If the run's own predictions have no task order, this is `evaluate`.
+    """
+    manifest, _ = _as_recorded(file, manifest, split, likely)
+    if manifest is None or not _is_of_a_sequence(record, manifest):
+        return evaluate(file, manifest, split, options, likely, read)
+    files = read or read_predictions(file, options.columns)
+    staged = [part if "trained_on" in part.table else replace(part, stage=record.order[-1]) for part in files]
+    evaluation = evaluate(None, manifest, split, replace(options, order=record.order), read=staged)
+    notes = [note for note in evaluation.score.notes if "cells without predictions" not in note]
+    return replace(evaluation, score=replace(evaluation.score, notes=notes))
+
+
+def _is_of_a_sequence(record: Record, manifest: Manifest) -> bool:
+    """Return whether the run's own predictions have a task order. `offline` on all the manifest's tasks has none."""
+    if not record.order or record.is_vqa_evaluation:
+        return False
+    return record.method != "offline" or record.order != list(manifest.tasks)
+
+
+def _added_for_split(predictions: PredictionsInput | None, split: str) -> Path | None:
+    """Return the file that `cvb predict` has added for the split, if `predictions` is a run on another split."""
+    path = predictions[0] if isinstance(predictions, list | tuple) and len(predictions) == 1 else predictions
+    if not isinstance(path, str | os.PathLike):
+        return None
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file /= PREDICTIONS_FILE
+    if split not in SPLITS or not read_origin(file).manifest:  # `cvb predict` needs a run that names its manifest
+        return None
+    chosen, lacking = on_split([file], split)
+    if lacking:
+        raise CvbError(how_to_predict(lacking, split))
+    return None if chosen == [file] else chosen[0]
+
+
 def _overlap_notes(files: Sequence[Predictions], manifest: Manifest) -> list[str]:
     """Return the sentences on test images in training: the manifest's, and those of the runs that made the files."""
     records = [read_origin(file.table.path) for file in files]
@@ -221,8 +280,9 @@ def _as_recorded(
         manifest = load(next(known, run.manifest), fingerprint=run.fingerprint)
     if manifest.fingerprint[:16] != run.fingerprint[:16]:
         raise CvbError(
-            f"{file} is of a run on a manifest with the fingerprint {run.fingerprint[:16]}, and {manifest.path} has "
-            f"{manifest.fingerprint[:16]}. Name the run's own with --manifest. To test the run on other data, use "
-            "`cvb predict --manifest`. To score these outputs against other references, score a copy of the file."
+            f"{with_place(file, run)} is of a run on a manifest with the fingerprint {run.fingerprint[:16]}, and "
+            f"{manifest.path} has {manifest.fingerprint[:16]}. Name the run's own with --manifest. To test the run on "
+            "other data, use `cvb predict --manifest`. To score these outputs against other references, score a copy "
+            "of the file."
         )
     return manifest, split

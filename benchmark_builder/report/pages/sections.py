@@ -34,11 +34,11 @@ _SHOWN = ["question_id", "task", "image_path", "question", "answer"]
 
 def of_group(group: Group, manifest: Manifest, table: Results) -> dict[str, Any]:
     """Return the values for a group's section. `manifest` is the group's manifest, opened with the user's sources."""
-    runs = group.runs
+    runs = group.shown_runs
     first_runs: dict[str, Run] = {}
     for run in runs:
         first_runs.setdefault(run.label, run)
-    rows = manifest.arrow_table(runs[0].references.split, _SHOWN)
+    rows = manifest.arrow_table(group.scope.split, _SHOWN)
     unread: set[str] = set()
     image = _thumbnails(manifest, unread)
 
@@ -46,20 +46,21 @@ def of_group(group: Group, manifest: Manifest, table: Results) -> dict[str, Any]
         [shown] = rows.slice(row, 1).to_pylist()
         return shown | {"image": image(shown["image_path"], size)}
 
-    group_plots = [*of_results(table), *of_sequences(group.entries)]
+    group_plots = [*of_results(table, group.layout), *of_sequences(group.shown_entries, group.layout)]
     sequences = [run for run in first_runs.values() if run.score.order]
     forgotten_sections = _forgotten(sequences, example)
     questions_by_label = {label: dict(run.examples) for label, run in first_runs.items()}
     examples: list[dict[str, Any]] = []
-    for row, _ in runs[0].examples:
+    for row, _ in group.runs[0].examples:
         generated = {label: questions[row] for label, questions in questions_by_label.items() if row in questions}
         examples.append(example(row) | {"generated": generated})
-    _warn_of_images(manifest, unread)
     return {
+        "image_note": _image_note(manifest, unread, warns=True),
+        "task_title": group.layout.column_text,
         "manifest": manifest,
         "signature": str(group.signature),
         "table": table,
-        "plots": group_plots,
+        "plots": [plot.on_split(group.scope.split) for plot in group_plots],
         "runs": runs,
         "forgotten": forgotten_sections,
         "examples": examples,
@@ -79,8 +80,9 @@ def of_manifest(manifest: Manifest, with_baselines: bool, accuracy: RuleChoice =
     examples = [row | {"image": image(row["image_path"], 320)} for row in drawn.head(2 * _EXAMPLES).to_dict("records")]
     baselines: Results | None = None
     rule_notes: list[str] = []
-    if with_baselines:  # otherwise the manifest has runs, whose section has given the warning
-        _warn_of_images(manifest, unread)
+    # Without baselines the manifest has runs, whose section has given the warning.
+    image_note = _image_note(manifest, unread, warns=with_baselines)
+    if with_baselines:
         rules, rule_notes = with_likely_rules(manifest, "test", accuracy if manifest.kind == "answering" else None)
         entries = blind_entries(manifest, Options(accuracy=rules))
         if entries:
@@ -89,6 +91,7 @@ def of_manifest(manifest: Manifest, with_baselines: bool, accuracy: RuleChoice =
             rule_notes += notes_on_rules(entries)
     return {
         "manifest": manifest,
+        "image_note": image_note,
         "metadata": manifest.info,
         "plots": manifest_plots(manifest),
         "baselines": baselines,
@@ -144,13 +147,24 @@ def _thumbnails(manifest: Manifest, unread: set[str]) -> Callable[[str | None, i
     return image
 
 
-def _warn_of_images(manifest: Manifest, unread: set[str]) -> None:
-    """Warn once, if the manifest lacks images or the examples at the paths `unread` could not be shown."""
+def _image_note(manifest: Manifest, unread: set[str], warns: bool) -> str:
+    """Return the page's note on the images that the manifest lacks, or "" if it lacks none. Warn of them if asked to.
+
+    `unread` has the paths of the examples that could not be shown. Unlike the warning, the note names no local folder.
+    """
     try:
         lacking = unread.union(manifest.images.missing())
     except CvbError as error:  # such as a damaged zip among the sources
-        log.warning(f"The page lacks images of {manifest.name}. {error}")
-        return
-    if lacking:
-        remedies = " ".join(manifest.images.remedies(lacking))
-        log.warning(f"{manifest.name} lacks {counted(len(lacking), 'image')}, which the page cannot show. {remedies}")
+        problem = f"The page lacks images of {manifest.name}."
+        details = str(error)
+    else:
+        if not lacking:
+            return ""
+        problem = f"{manifest.name} lacks {counted(len(lacking), 'image')}, which the page cannot show."
+        details = " ".join(manifest.images.remedies(lacking))
+    if warns:
+        log.warning(f"{problem} {details}")
+    return (
+        f"{problem} The scores do not need the missing images. To see them, write the report again with --sources DIR, "
+        "where DIR has the images. `cvb images MANIFEST` fetches them, if they can be downloaded."
+    )

@@ -11,7 +11,7 @@ from benchmark_builder.core.console import log
 from benchmark_builder.core.errors import CvbError, a_few
 from benchmark_builder.report.systems.duplicates import duplicate_notes
 from benchmark_builder.report.systems.entries import Entry, Role, of_runs
-from benchmark_builder.report.systems.groups import Group
+from benchmark_builder.report.systems.groups import Group, tuning_notes
 from benchmark_builder.report.systems.labels import (
     differences_in_settings,
     distinct_repetitions,
@@ -19,8 +19,10 @@ from benchmark_builder.report.systems.labels import (
     shown_settings,
 )
 from benchmark_builder.report.systems.runs import Run
+from benchmark_builder.report.tables.arranging import arranged_table
 from benchmark_builder.report.tables.columns import Column, title_of
-from benchmark_builder.report.tables.results import Results, results_table
+from benchmark_builder.report.tables.results import Results
+from benchmark_builder.runs.naming import with_place
 from benchmark_builder.runs.settings import memory_settings
 
 _MAIN_METRICS = ("average_accuracy", "cider", "accuracy")
@@ -43,32 +45,40 @@ def groups_that_vary(groups: Sequence[Group], setting: str) -> list[Group]:
     return varying
 
 
-def curves_table(group: Group, setting: str, chosen: Sequence[str], keeps_all: bool) -> Results:
+def curves_table(
+    group: Group, setting: str, chosen: Sequence[str], keeps_all: bool, added: Sequence[str] = ()
+) -> Results:
     """Return a table with a row for each curve. Each `chosen` metric has a column for each value of the setting.
 
     A system that has no curve stands in a last column, if it is a method with its usual settings, a blind baseline, or
-    `keeps_all` is true. Any other system belongs to another ablation, and is left out.
+    `keeps_all` is true. Any other system belongs to another ablation, and is left out. The `added` metrics follow
+    the others.
     """
     curves, levels = _curves_and_levels(group, setting, keeps_all)
     named_curves = zip(_names(curves, setting), curves, strict=True)
     points: list[Run] = []
-    for name, runs in sorted(named_curves, key=lambda named_curve: named_curve[0]):
+    for name, runs in named_curves:
         points += [replace(run, label=name) for run in _checked_points(runs, setting, name)]
     values = [settings[setting] for settings in shown_settings(points)]
-    entries = of_runs([*points, *sorted(levels, key=lambda run: run.label)])
+    entries = of_runs([*points, *levels])
     for position, value in enumerate(values):  # the points are the first entries
         entries[position] = replace(entries[position], point=_text(value))
+    positions = {run.path: position for position, run in enumerate(group.runs)}
+    with_runs = sorted(zip([*points, *levels], entries, strict=True), key=lambda pair: positions[pair[0].path])
+    entries = [entry for _, entry in with_runs]
     entries += [entry for entry in group.entries if entry.role == Role.BLIND]
 
     titles = list(dict.fromkeys(_text(value) for value in _sorted(values)))
     columns: list[Column] = []
-    for metric in chosen or [_main_metric(entries)]:
-        heading = f"{title_of(metric)} by {setting}"
+    for metric in dict.fromkeys([*(chosen or [_main_metric(entries)]), *added]):
+        metric_title = group.layout.column_text(metric, title_of(metric), "metric")
+        heading = f"{metric_title} by {group.layout.column_text(setting, kind='setting')}"
         columns += [Column("point", title, title, metric, heading, setting=setting) for title in titles]
         columns.append(Column("level", "", _LEVEL, metric, heading, setting=setting))
     orders = sorted({entry.order for entry in entries if entry.order})
     notes = [f"Task orders: {'; '.join(orders)}."] if orders else []
-    return results_table(entries, columns, [*notes, *duplicate_notes(group.runs)], group.scope)
+    shown_runs = group.shown_runs or group.runs
+    return arranged_table(group, entries, columns, [*notes, *tuning_notes(shown_runs), *duplicate_notes(shown_runs)])
 
 
 def _curves_and_levels(group: Group, setting: str, keeps_all: bool) -> tuple[list[list[Run]], list[Run]]:
@@ -174,7 +184,7 @@ def _checked_points(runs: Sequence[Run], setting: str, name: str) -> list[Run]:
     orders = {}
     for value, point_runs in by_value.items():
         if len({run.system for run in point_runs}) > 1:
-            folders = list(dict.fromkeys(run.path.parent for run in point_runs))
+            folders = list(dict.fromkeys(with_place(run.path.parent, run.record) for run in point_runs))
             raise CvbError(f"--over: {name} has runs with different settings at {setting}={value}: {a_few(folders)}.")
         orders[value] = {(tuple(run.score.order), run.repetition.fold) for run in point_runs if run.score.order}
     first, *others = orders

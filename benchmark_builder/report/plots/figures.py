@@ -1,10 +1,12 @@
 """Turns a plot into files for a paper, or into a data URL for a page."""
 
 import base64
+import hashlib
 import io
+import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,18 @@ _STYLE: Any = {
 _METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
+def short_stem(text: str, length: int) -> str:
+    """Return the text for a file's name, in characters that any system and LaTeX take.
+
+    A text that is longer than `length`, or that has letters of other scripts, ends in a digest of the whole text.
+    """
+    stem = re.sub(r"[^a-z0-9+]+", "-", text.lower()).strip("-")
+    if len(stem) <= length and not any(character.isalpha() and not character.isascii() for character in text):
+        return stem
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    return f"{stem[: length - len(digest) - 1].rstrip('-')}-{digest}".lstrip("-")
+
+
 @dataclass(frozen=True)
 class Plot:
     """A plot is drawn only when it is saved or put into a page."""
@@ -44,6 +58,18 @@ class Plot:
     name: str
     caption: str
     draw: Callable[[], Figure]
+
+    def on_split(self, split: str) -> "Plot":
+        """Return the plot. On any split but test, its name and a corner of its figure say which split it is on."""
+        if split == "test":
+            return self
+
+        def draw() -> Figure:
+            figure = self.draw()
+            figure.text(0.995, 0.005, f"{split} split", ha="right", va="bottom", size=6, color="0.35")
+            return figure
+
+        return replace(self, name=f"{split}-{self.name}", draw=draw)
 
     def data_url(self) -> str:
         """Return the plot as a data URL of an SVG, whose text the browser sets in its own fonts."""

@@ -9,14 +9,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmark_builder.report.plots.figures import Plot
+from benchmark_builder.report.plots.figures import Plot, short_stem
 from benchmark_builder.report.plots.style import MARKERS, WIDTH, line_style, short_names, with_legend
-from benchmark_builder.report.systems.entries import Entry, Role, by_system
+from benchmark_builder.report.systems.entries import Entry, Role, by_system, with_role
+from benchmark_builder.report.systems.layout import AS_IT_IS, Layout
 
 _REFERENCES = {Role.UPPER_BOUND: (0, (6, 2)), Role.BLIND: (0, (1, 1.5))}
+_ORDER_LETTERS = 24  # in a file's name
+_LABEL_LETTERS = 48
 
 
-def of_sequences(entries: Sequence[Entry]) -> Iterator[Plot]:
+def of_sequences(entries: Sequence[Entry], layout: Layout = AS_IT_IS) -> Iterator[Plot]:
     """Yield, for each task order, the curves of the best ten systems.
 
     The upper bounds and the best blind baseline stand beside the curves of average accuracy.
@@ -25,26 +28,35 @@ def of_sequences(entries: Sequence[Entry]) -> Iterator[Plot]:
     references = _reference_systems(entries)
     names = dict.fromkeys(name for systems in orders.values() for name in systems)
     styles = {name: line_style(number) for number, name in enumerate(names)}
-    for number, (order, systems) in enumerate(orders.items(), 1):
+    for order, systems in orders.items():
+        titles = [layout.column_text(task) for task in order]
         best_names = sorted(systems, key=lambda name: -np.nanmean(systems[name][:, -1]))[: len(MARKERS)]
         shown = {name: matrices for name, matrices in systems.items() if name in best_names}
-        suffix = f"-order-{number}" if len(orders) > 1 else ""
-        caption = f"in the order {', '.join(order)}."
+        suffix = _order_suffix(order, entries) if len(orders) > 1 else ""
+        caption = f"in the order {', '.join(titles)}."
         if len(shown) < len(systems):
             caption += f" The best ten of {len(systems)}."
-        draw_averages = partial(_average_curves, order, shown, references, styles)
+        draw_averages = partial(_average_curves, order, titles, shown, references, styles)
         yield Plot(f"average-accuracy{suffix}", f"Average accuracy on the tasks so far, {caption}", draw_averages)
-        draw_tasks = partial(_task_curves, order, shown, styles)
+        draw_tasks = partial(_task_curves, titles, shown, styles)
         yield Plot(f"forgetting{suffix}", f"Each task's accuracy from its own stage on, {caption}", draw_tasks)
 
 
-def of_matrices(entries: Sequence[Entry]) -> Iterator[Plot]:
+def of_matrices(entries: Sequence[Entry], layout: Layout = AS_IT_IS) -> Iterator[Plot]:
     """Yield a heat map of each system's accuracy matrix, averaged over the system's seeds."""
     orders = _by_order(entries)
-    for number, (order, systems) in enumerate(orders.items(), 1):
+    for order, systems in orders.items():
+        titles = [layout.column_text(task) for task in order]
+        suffix = _order_suffix(order, entries) if len(orders) > 1 else ""
         for name, matrices in systems.items():
-            suffix = f"-order-{number}" if len(orders) > 1 else ""
-            yield Plot(f"matrix-{name}{suffix}", name, partial(_heat_map, order, matrices.mean(axis=0)))
+            stem = f"matrix-{short_stem(name, _LABEL_LETTERS)}{suffix}"
+            yield Plot(stem, name, partial(_heat_map, titles, matrices.mean(axis=0)))
+
+
+def _order_suffix(order: Sequence[str], entries: Sequence[Entry]) -> str:
+    """Return the end of a file's name for a task order: its letters, or else its tasks' names, cut short."""
+    spelling = next(entry.order for entry in entries if entry.score and entry.score.order == list(order))
+    return f"-order-{short_stem(str(spelling), _ORDER_LETTERS)}"
 
 
 def _reference_systems(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -75,6 +87,7 @@ def _by_order(entries: Sequence[Entry]) -> dict[tuple[str, ...], dict[str, np.nd
 
 def _average_curves(
     order: Sequence[str],
+    titles: Sequence[str],
     systems: Mapping[str, np.ndarray],
     references: Mapping[str, Sequence[Entry]],
     styles: Mapping[str, dict[str, Any]],
@@ -84,7 +97,7 @@ def _average_curves(
     shown_references: list[Sequence[Entry]] = []
     for name, entries in references.items():
         if all(set(order) <= set(entry.tasks) for entry in entries):
-            names.append(f"{name} (upper bound)" if entries[0].role == Role.UPPER_BOUND else name)
+            names.append(with_role(name, entries[0].role, entries[0].new_name))
             shown_references.append(entries)
     figure, share, add_legend = with_legend(2.5, names)
     axes = figure.add_axes((0.14, 0.27 * share, 0.84, 0.71 * share))
@@ -101,7 +114,7 @@ def _average_curves(
         accuracies = [[entry.tasks[task] for task in order] for entry in entries]
         averages = np.mean(accuracies, axis=0).cumsum() / stages
         lines += axes.plot(stages, averages, color="0.45", linestyle=_REFERENCES[entries[0].role])
-    axes.set_xticks(stages, short_names(order, 14), rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_xticks(stages, short_names(titles, 14), rotation=40, ha="right", rotation_mode="anchor")
     axes.set(ylabel="Average accuracy so far (%)", xlabel="After training on", ylim=(0, None))
     add_legend(lines)
     return figure

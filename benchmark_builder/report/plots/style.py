@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 from math import ceil
 from typing import Any
+from unicodedata import east_asian_width
 
 from matplotlib.figure import Figure
 
@@ -40,6 +41,19 @@ def short_names(texts: Sequence[str], length: int) -> list[str]:
     return names
 
 
+def wrapped(text: str, length: int) -> str:
+    """Return the text in lines that are as wide as `length` average letters. Broad letters make the lines shorter."""
+
+    def width(line: str) -> float:
+        broadest = sum(character in "MWmw@%" or east_asian_width(character) in "WF" for character in line)
+        return len(line) + 0.25 * sum(map(str.isupper, line)) + 0.7 * broadest
+
+    letters = length
+    while any(width(line) > 1.1 * length for line in textwrap.wrap(text, letters)):
+        letters -= 1
+    return textwrap.fill(text, letters)
+
+
 def with_legend(height: float, names: Sequence[str]) -> tuple[Figure, float, Callable[[Sequence[Any]], Any]]:
     """Return a figure that has `height` inches for the plot, and room above them for a legend of the `names`.
 
@@ -47,7 +61,7 @@ def with_legend(height: float, names: Sequence[str]) -> tuple[Figure, float, Cal
     name, and adds the legend.
     """
     # Without the indent, Matplotlib would hide a name that starts with an underscore.
-    names = [textwrap.indent(textwrap.fill(name, _LONGEST_NAME), " ") for name in names]
+    names = [textwrap.indent(wrapped(name, _LONGEST_NAME), " ") for name in names]
     lines = [line for name in names for line in name.splitlines()]
     column_width = 0.45 + 0.055 * max(len(line) for line in lines)
     column_count = max(1, min(len(names), int(WIDTH / column_width)))

@@ -7,6 +7,7 @@ from enum import StrEnum
 from statistics import mean, stdev
 
 from benchmark_builder.core.errors import counted
+from benchmark_builder.report.systems.layout import Layout, Name, without_marks
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.systems.side_information import side_information
 from benchmark_builder.runs.files import PREDICTIONS_FILE
@@ -63,6 +64,52 @@ class Entry:
     left_out_digest: str = ""  # of the rows that its training has left out
     has_lookahead: bool = False  # as in `Run`
     measured: Mapping[str, float] = field(default_factory=dict)  # the method's own figures, after its last stage
+    new_name: Name | None = None  # from a layout. `label` is then its text, with all of its marks.
+    place: int = 0  # in a layout's order of the rows
+
+    @property
+    def printed_label(self) -> str:
+        """Return the label as a table prints it."""
+        return with_role(self.label, self.role, self.new_name)
+
+
+def with_role(label: str, role: Role, new_name: Name | None) -> str:
+    """Return the label, with the role "upper bound" or "no sequence". Other roles are in the label already."""
+    if role in (Role.UPPER_BOUND, Role.NO_SEQUENCE) and new_name is None:
+        return f"{label} ({role})"
+    return label
+
+
+def shown_entries(entries: Sequence[Entry], layout: Layout) -> list[Entry]:
+    """Return the entries that the layout does not hide, with their new names and in their new order.
+
+    Systems that would get one name stay apart, since each also keeps its old label. A control or a published row that
+    has the name of a run stays in its own part of the table, and there follows the order of the runs.
+    """
+    entries = [entry for entry in entries if not layout.hides_row(entry.printed_label)]
+    labels_by_name: dict[str, set[str]] = {}
+    for entry in entries:
+        labels_by_name.setdefault(layout.row_name(entry.printed_label).label, set()).add(entry.printed_label)
+    following_roles = (Role.SHUFFLED, Role.PUBLISHED)
+    run_labels = {without_marks(entry.label) for entry in entries if entry.role not in following_roles}
+    shown = []
+    for entry in sorted(entries, key=lambda entry: layout.row_place(entry.printed_label)):
+        label = entry.printed_label
+        follows_a_run = entry.role in following_roles and without_marks(label) in run_labels
+        place = layout.row_place(label, is_by_marks=follows_a_run)
+        name = layout.row_name(label)
+        if name == Name(label):
+            shown.append(replace(entry, place=place))
+            continue
+        if len(labels_by_name[name.label]) > 1:
+            name = replace(name, marks=f" ({label.removesuffix(name.marks)}){name.marks}")
+        shown.append(replace(entry, label=name.label, new_name=name, place=place))
+    return shown
+
+
+def hidden_entries(entries: Sequence[Entry], layout: Layout) -> list[Entry]:
+    """Return the entries that the layout hides."""
+    return [entry for entry in entries if layout.hides_row(entry.printed_label)]
 
 
 def of_runs(runs: Sequence[Run]) -> list[Entry]:
@@ -84,9 +131,9 @@ def of_score(label: str, role: Role, score: Score, costs: Mapping[str, float] | 
 
 
 def by_system(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """Return the entries by the names of their table rows, in the order of the roles."""
+    """Return the entries by the names of their table rows, in a layout's order and then in that of the roles."""
     systems: dict[str, list[Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: list(Role).index(entry.role)):
+    for entry in sorted(entries, key=lambda entry: (entry.place, list(Role).index(entry.role))):
         name = f"{entry.fold} novel: {entry.label}" if entry.fold else entry.label
         if name in systems and systems[name][0].role != entry.role:
             name = f"{name} ({entry.role})"

@@ -9,12 +9,14 @@ from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.report.baselines.blind import blind_baselines
 from benchmark_builder.report.systems import published
 from benchmark_builder.report.systems.duplicates import duplicate_cautions, duplicate_notes, rows_for_baselines
-from benchmark_builder.report.systems.entries import OVERLAP, Entry, Role, of_runs, of_score
+from benchmark_builder.report.systems.entries import OVERLAP, Entry, Role, of_runs, of_score, shown_entries
 from benchmark_builder.report.systems.labels import CODE_CHANGED, namesake_notes, with_distinct_labels, with_labels
+from benchmark_builder.report.systems.layout import AS_IT_IS, Layout
 from benchmark_builder.report.systems.lookahead import LOOKAHEAD_NOTE, with_lookahead
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.systems.scope import Scope
 from benchmark_builder.runs.duplicates import RowKey
+from benchmark_builder.runs.naming import listing
 from benchmark_builder.scoring.reading.options import Options
 from benchmark_builder.scoring.repetitions import refuse_other_images
 from benchmark_builder.scoring.scorer import evaluate
@@ -29,6 +31,15 @@ class Group:
     entries: list[Entry]
     notes: list[str]
     cautions: list[str] = field(default_factory=list)  # on duplicate images, in a few words each
+    layout: Layout = AS_IT_IS  # `runs` and `entries` are as they were before it
+
+    @property
+    def shown_runs(self) -> list[Run]:
+        return _shown_runs(self.runs, self.layout)
+
+    @property
+    def shown_entries(self) -> list[Entry]:
+        return shown_entries(self.entries, self.layout)
 
     @property
     def manifest(self) -> Manifest:
@@ -74,19 +85,20 @@ def comparable_runs(runs: Sequence[Run], labels: Sequence[str] = ()) -> list[lis
     labelled = [run for group in groups for run in group]
     for label in labels:
         if not with_labels(labelled, [label]):
-            known_labels = dict.fromkeys(run.label for run in labelled)
-            listing = "".join(f"\n  {name}" for name in known_labels)
-            raise CvbError(f"--label: no run is called {label!r}. The labels are:{listing}")
+            known_labels = listing(run.label for run in labelled)
+            raise CvbError(f"--label: no run is called {label!r}. The labels are:{known_labels}")
     chosen_groups = [with_labels(group, labels) for group in groups]
     return [group for group in chosen_groups if group]
 
 
-def complete(runs: list[Run], options: Options, with_paper: bool, table: Path | None) -> Group:
+def complete(
+    runs: list[Run], options: Options, with_paper: bool, table: Path | None, layout: Layout = AS_IT_IS
+) -> Group:
     """Return the group of these runs, completed with the blind baselines and any published figures.
 
     The blind baselines are scored on the runs' own questions. `table` is a user's file of published figures.
     """
-    refuse_other_images([(str(run.path), run.record) for run in runs])
+    refuse_other_images([(run.repetition.name, run.record) for run in runs])
     first = runs[0]
     scores = [run.score for run in runs]
     manifest = first.references.manifest
@@ -99,22 +111,56 @@ def complete(runs: list[Run], options: Options, with_paper: bool, table: Path | 
         publications.append(published.of_a_table(table, manifest, scores, is_whole))
 
     entries = of_runs(runs)
-    left_out, baseline_notes = rows_for_baselines(runs)
+    left_out, baseline_notes = rows_for_baselines(
+        [replace(run, label=layout.row_name(run.label).label) for run in runs]
+    )
     for fold, order in _folds_and_orders(runs):
         fold_options = replace(options, novel_group=fold)
         entries += blind_entries(manifest, fold_options, split, first.episodes, first.rows, order, left_out)
-    notes = [*duplicate_notes(runs), *baseline_notes, *_device_notes(runs)]
-    if any(run.record.code_changes for run in runs):
+    shown_runs = _shown_runs(runs, layout) or runs
+    notes = [*tuning_notes(shown_runs), *duplicate_notes(shown_runs), *baseline_notes, *_device_notes(shown_runs)]
+    if any(run.record.code_changes for run in shown_runs):
         notes.append(f"{CODE_CHANGED} marks runs whose method or model was edited after they had begun.")
-    if any(run.has_lookahead for run in runs):
+    if any(run.has_lookahead for run in shown_runs):
         notes.append(LOOKAHEAD_NOTE)
-    notes += namesake_notes(runs)
-    if any(run.allows_overlap for run in runs):
+    notes += namesake_notes(shown_runs)
+    if any(run.allows_overlap for run in shown_runs):
         notes.append(f"{OVERLAP} marks runs that may have been trained on these questions.")
     for publication in publications:
         entries += publication.entries
-        notes += publication.notes
-    return Group(runs, entries, notes, duplicate_cautions(runs))
+        if shown_entries(publication.entries, layout):
+            notes += publication.notes
+    return Group(runs, entries, notes, duplicate_cautions(runs), layout)
+
+
+def _shown_runs(runs: Sequence[Run], layout: Layout) -> list[Run]:
+    """Return the runs whose rows the layout shows, in the rows' order and under the rows' new names."""
+    entries = of_runs(runs)
+    runs_by_score = {id(run.score): run for run in runs}
+    shown = []
+    for entry in shown_entries(entries, layout):
+        run = runs_by_score[id(entry.score)]
+        if entry.new_name:
+            label = entry.label.removesuffix(f" ({entry.role})")
+            run = replace(run, label=label)
+        shown.append(run)
+    return shown
+
+
+def tuning_notes(runs: Sequence[Run]) -> list[str]:
+    """Return a sentence for each metric that has chosen settings on validation, with each method's number of them."""
+    counts_by_metric: dict[str, dict[str, set[int]]] = {}
+    for run in runs:
+        sweep = run.record.sweep
+        if sweep and sweep.settings_tried and not run.score.signature_parts.images:
+            counts_by_label = counts_by_metric.setdefault(sweep.selected_by, {})
+            counts_by_label.setdefault(run.label, set()).add(sweep.settings_tried)
+    notes = []
+    for metric, counts_by_label in counts_by_metric.items():
+        parts = [f"{' or '.join(map(str, sorted(counts)))} for {label}" for label, counts in counts_by_label.items()]
+        choice = f", of which the best by {metric.replace('_', ' ')} is shown" if metric else ""
+        notes.append(f"Settings tried on validation{choice}: {'; '.join(parts)}.")
+    return notes
 
 
 def _device_notes(runs: Sequence[Run]) -> list[str]:

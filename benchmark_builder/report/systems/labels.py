@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from benchmark_builder.report.systems.local_paths import differences, is_absolut
 from benchmark_builder.report.systems.lookahead import LOOKAHEAD
 from benchmark_builder.report.systems.runs import Run
 from benchmark_builder.report.systems.side_information import MARKS, side_information, with_side_information
+from benchmark_builder.runs.naming import matches
 from benchmark_builder.scoring.repetitions import without_copies
 
 CODE_CHANGED = "(code changed)"  # after the label of a run that has accepted changed code
@@ -143,20 +143,18 @@ def _training_rows(run: Run) -> str:
 
 
 def with_labels(runs: Sequence[Run], patterns: Sequence[str]) -> list[Run]:
-    """Return the runs whose label is among the `patterns`, or matches a pattern as in a shell.
+    """Return the runs whose label is among the `patterns`, or matches a pattern as in a shell, in the patterns' order.
 
     A pattern need not have the marks of the side information, of changed code and of lookahead.
     """
 
-    def matches(run: Run) -> bool:
+    def has_label(run: Run, pattern: str) -> bool:
         plain_label = run.label.replace(f" {CODE_CHANGED}", "").replace(f" {LOOKAHEAD}", "")
         unmarked_labels = [plain_label.replace(f" {mark}", "") for mark in MARKS.values()]
-        for label in [run.label, *unmarked_labels]:
-            if any(label == pattern or fnmatchcase(label, pattern) for pattern in patterns):
-                return True
-        return False
+        return any(matches(label, pattern) for label in [run.label, *unmarked_labels])
 
-    return [run for run in runs if matches(run)]
+    chosen = {run.path: run for pattern in patterns for run in runs if has_label(run, pattern)}
+    return list(chosen.values())
 
 
 def settings_of(run: Run) -> dict[str, Any]:

@@ -19,10 +19,11 @@ _OTHER_FINGERPRINT = re.compile(r".+-[0-9a-f]{8}")  # follows the name of a mani
 _SECTION = "adaptation"  # the only one whose settings `cvb predict` changes
 
 
-def later_record(file: Path) -> Record | None:
+def later_record(file: Path, split: str | None = None) -> Record | None:
     """Return the record for a run's control on shuffled images, or for its predictions under other settings.
 
     The result is the run's record, with those settings and a label that names them. For any other file it is None.
+    With another `split` than the run's, the run's files on that split count too, also the one without any change.
     """
     match = _NAME.fullmatch(file.name)
     if match is None or not file.with_name(RUN_FILE).exists():
@@ -30,8 +31,10 @@ def later_record(file: Path) -> Record | None:
     record = read_record(file.parent)
     has_the_runs_name = match["manifest"] == Path(record.manifest).name
     is_on_other_manifest = _OTHER_FINGERPRINT.fullmatch(match["manifest"]) and not has_the_runs_name
-    if match["split"] != record.split or is_on_other_manifest:
+    if match["split"] not in (record.split, split) or is_on_other_manifest:
         return None
+    is_on_other_split = match["split"] != record.split
+    record = msgspec.structs.replace(record, split=match["split"])
     assignments = re.split(r"-(?=\w+=)", match["changes"])[1:]  # the part before the first hyphen is empty
     settings_in_name: dict[str, str] = {}
     for assignment in assignments:
@@ -44,7 +47,7 @@ def later_record(file: Path) -> Record | None:
             changes[key] = text
     if changes:
         return _with_changes(record, changes, file.resolve().parent.name)
-    if match["shuffled"] and not settings_in_name:
+    if (match["shuffled"] or is_on_other_split) and not settings_in_name:
         return record
     return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
@@ -14,16 +14,17 @@ from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.report.systems.later_predictions import is_control, later_record
 from benchmark_builder.report.systems.left_out import LeftOut, Reason
 from benchmark_builder.runs.files import PREDICTIONS_FILE
+from benchmark_builder.runs.naming import with_place
 from benchmark_builder.runs.reading import read_record
 from benchmark_builder.runs.record import Record
 from benchmark_builder.scoring.answers import Answers
 from benchmark_builder.scoring.reading.options import Options
-from benchmark_builder.scoring.reading.predictions import Predictions, read_predictions
+from benchmark_builder.scoring.reading.predictions import read_predictions
 from benchmark_builder.scoring.reading.references import References
 from benchmark_builder.scoring.repetitions import Repetition
 from benchmark_builder.scoring.result import Score
 from benchmark_builder.scoring.scored import Scored
-from benchmark_builder.scoring.scorer import Evaluation, evaluate
+from benchmark_builder.scoring.scorer import Evaluation, evaluate, evaluate_last_stage
 from benchmark_builder.scoring.signature import Subset
 from benchmark_builder.tables import bare_name
 
@@ -80,35 +81,20 @@ def read_runs(
         # `pairwise` looks one ahead, so the thread reads the next file while this one is scored.
         readings_with_next = pairwise(chain(readings, [Future()]))
         for path, (reading, _) in zip(progress("Scoring", " runs", paths), readings_with_next, strict=True):
-            later = later_record(path)
+            later = later_record(path, split)
             record = read_record(path.parent) if path.name == PREDICTIONS_FILE else (later or Record())
             run_split = later.split if later and split is None else split
             run_manifest = manifest
             if run_manifest is None and record.manifest:
                 run_manifest = named_manifest(record.manifest, record.fingerprint or None)
-            if run_manifest is not None and is_control(path) and _is_of_a_sequence(record, run_manifest):
-                evaluation = _as_last_stage(reading.result(), record.order, run_manifest, run_split, options)
+            if later:
+                evaluation = evaluate_last_stage(
+                    path, record, run_manifest, run_split, options, candidates, reading.result()
+                )
             else:
                 evaluation = evaluate(path, run_manifest, run_split, options, candidates, reading.result())
             runs.append(_run(path, record, evaluation))
     return runs
-
-
-def _is_of_a_sequence(record: Record, manifest: Manifest) -> bool:
-    """Return whether the run's own predictions have a task order. `offline` on all the manifest's tasks has none."""
-    if not record.order or record.is_vqa_evaluation:
-        return False
-    return record.method != "offline" or record.order != list(manifest.tasks)
-
-
-def _as_last_stage(
-    files: Sequence[Predictions], order: list[str], manifest: Manifest, split: str | None, options: Options
-) -> Evaluation:
-    """Score a run's control on the run's tasks and under its order, whatever else the file answers."""
-    staged = [file if "trained_on" in file.table else replace(file, stage=order[-1]) for file in files]
-    evaluation = evaluate(None, manifest, split, replace(options, order=order), read=staged)
-    notes = [note for note in evaluation.score.notes if "cells without predictions" not in note]
-    return replace(evaluation, score=replace(evaluation.score, notes=notes))
 
 
 def without_incomplete(runs: Sequence[Run]) -> tuple[list[Run], list[LeftOut]]:
@@ -132,9 +118,9 @@ def _run(path: Path, record: Record, evaluation: Evaluation) -> Run:
     scored = evaluation.scored
     score = evaluation.score
     references = evaluation.references
-    name = path.resolve().parent.name if path.name == PREDICTIONS_FILE else bare_name(path)
+    name = path.resolve().parent.name if path.name == PREDICTIONS_FILE or record != Record() else bare_name(path)
     label = record.system_label() or (path.resolve().name if path.is_dir() else name)
-    repetition = Repetition.of(str(path), evaluation, record)
+    repetition = Repetition.of(with_place(path, record), evaluation, record)
     rows = None
     episodes = None
     if scored.episodes is None:

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from benchmark_builder.core.errors import CvbError, unknown
 from benchmark_builder.report.systems.entries import COSTS, Entry, Role
+from benchmark_builder.report.systems.layout import Name
 from benchmark_builder.scoring.text import METRICS as TEXT_METRICS
 from benchmark_builder.tables.table import plain_name
 
@@ -27,6 +28,9 @@ class Column:
     heading: str = ""  # stands over neighbouring columns that belong together
     notes: tuple[str, ...] = ()  # sentences for the caption
     setting: str = ""  # that varies, in a curve's table
+    new_title: Name | None = None  # from a layout. `title` is then its text.
+    new_heading: Name | None = None  # likewise
+    is_chosen: bool = False  # whether a layout asks for it, so that a narrow format keeps it
 
     @property
     def full_title(self) -> str:
@@ -78,10 +82,10 @@ def under_headings(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
     return [(heading, list(neighbours)) for heading, neighbours in groupby(columns, lambda column: column.heading)]
 
 
-def chosen_metrics(entries: Sequence[Entry], requested: Sequence[str]) -> list[str]:
+def chosen_metrics(entries: Sequence[Entry], requested: Sequence[str], origin: str = "--metrics") -> list[str]:
     """Return cvb's names for the `requested` metrics and costs, which the user may have spelled in any way.
 
-    "all" stands for the usual metrics.
+    "all" stands for the usual metrics. An error names the `origin` of the request.
     """
     known = [*_known_metrics(entries), *COSTS]
     spellings = {plain_name(name): name for name in known}
@@ -93,25 +97,38 @@ def chosen_metrics(entries: Sequence[Entry], requested: Sequence[str]) -> list[s
         elif spelling in spellings:
             names.append(spellings[spelling])
         else:
-            raise CvbError(f"--metrics: no run has {name!r}. They have {', '.join(known)}.")
+            raise CvbError(f"{origin}: no run has {name!r}. They have {', '.join(known)}.")
     return list(dict.fromkeys(names))
 
 
-def choose_columns(entries: Sequence[Entry], per: str | None, chosen: Sequence[str], with_costs: bool) -> list[Column]:
+def every_column(entries: Sequence[Entry]) -> list[Column]:
+    """Return a column for each task, order, metric and cost that a table of the entries could have."""
+    ours = [entry for entry in entries if entry.role != Role.PUBLISHED]
+    metric_columns = choose_columns(entries, "none", [*_known_metrics(entries), *COSTS], with_costs=False)
+    return [*_task_columns(ours), *_order_columns(ours), *metric_columns]
+
+
+def choose_columns(
+    entries: Sequence[Entry], per: str | None, chosen: Sequence[str], with_costs: bool, added: Sequence[str] = ()
+) -> list[Column]:
     """Return a column `per` task or order, then the columns of the metrics, then those of the costs.
 
     `chosen` are names from `chosen_metrics`. Without them, and without `per`, the columns suit the entries.
-    `with_costs` adds the storage and the training time, even if they are not chosen.
+    `with_costs` adds the storage and the training time, even if they are not chosen. The metrics and costs that
+    are `added` follow the others.
     """
     ours = [entry for entry in entries if entry.role != Role.PUBLISHED]
     per = per or _usual_per(ours)
     if per not in PER:
         raise unknown("--per", per, PER)
     metrics = [name for name in chosen if name not in COSTS]
-    costs = [name for name in chosen if name in COSTS]
+    costs = [name for name in (*chosen, *added) if name in COSTS]
+    added_metrics = [name for name in added if name not in COSTS]
 
     if per == "order-metric":
-        columns = _metrics_under_each_order(ours, metrics or _UNDER_EACH_ORDER)
+        columns = _metrics_under_each_order(
+            ours, list(dict.fromkeys([*(metrics or _UNDER_EACH_ORDER), *added_metrics]))
+        )
     else:
         if per == "task":
             columns = _task_columns(ours)
@@ -121,7 +138,7 @@ def choose_columns(entries: Sequence[Entry], per: str | None, chosen: Sequence[s
             columns = []
         if not chosen:
             metrics = _usual_metrics(entries)
-        columns += [Column("metric", name, title_of(name), name) for name in metrics]
+        columns += [Column("metric", name, title_of(name), name) for name in dict.fromkeys(metrics + added_metrics)]
         if with_costs:
             costs = ["stored", "training", *costs]
     return columns + [Column("cost", name, COSTS[name]) for name in dict.fromkeys(costs)]

@@ -6,15 +6,20 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import ceil
 
+from benchmark_builder.report.systems.layout import Name
 from benchmark_builder.report.tables.cells import label_of, printed
 from benchmark_builder.report.tables.columns import Column, under_headings
 from benchmark_builder.report.tables.latex_text import CHARACTER_DEFINITION, CHARACTER_MACRO, escaped
+from benchmark_builder.report.tables.raw_latex import BOX_DEFINITION, BOX_MACRO, boxed, printed_text
 from benchmark_builder.report.tables.results import Results, Row
 
 _WIDE = 7  # columns of figures, from which a table is set tightly
 _MOST_ACROSS = 12  # columns of figures under headings. A table with more continues below.
 _HEADING_LETTERS = 8  # of a heading's line, for each column under the heading
 _LABEL_LETTERS = 32  # of a line of a row's label
+_WORD_LETTERS = 20  # of a word of a title or heading. A longer word is broken.
+_LABEL_EMS = 15  # the widest line of a row's label in raw LaTeX
+_TITLE_EMS = 9  # likewise, of a title or a heading
 _CAUTION_LETTERS = 100  # of a line under the table
 _PAGE_WIDTH = 490  # points: both columns of a conference paper
 _SMALL_TYPE = 0.85  # the width of \footnotesize text, beside that of 10 pt
@@ -54,6 +59,8 @@ def latex(table: Results) -> str:
     if is_wide:
         text = r"{\footnotesize\setlength{\tabcolsep}{2.5pt}%" + f"\n{text}}}"
     text = "\n".join([text, *_caption_lines(table, titles), ""])
+    if BOX_MACRO in text:
+        text = f"{BOX_DEFINITION}\n{text}"
     if CHARACTER_MACRO in text:
         return f"{CHARACTER_DEFINITION}\n{text}"
     return text
@@ -121,13 +128,26 @@ def _width(columns: Sequence[Column], rows: Sequence[Row], titles: dict[Column, 
         figures = [printed(row, column) for row in rows]
         return [f"{value} ± {deviation}" if deviation and not is_wide else f"{value}." for value, deviation in figures]
 
-    label_lines = ["Method"]
+    def raw_width(text: str, name: Name, ems: int) -> float:
+        return scale * min(10 * ems, _text_width(printed_text(_with_raw(text, name)))) + padding
+
+    def title_width(column: Column) -> float:
+        if column.new_title and column.new_title.latex:
+            return raw_width(column.title, column.new_title, _TITLE_EMS)
+        return widest(_title_lines(titles[column]))
+
+    width = widest(["Method"])
     for row in rows:
-        label_lines += _label_lines(label_of(row))
-    width = widest(label_lines)
+        if row.new_name and row.new_name.latex:
+            width = max(width, raw_width(label_of(row), row.new_name, _LABEL_EMS))
+        else:
+            width = max(width, widest(_label_lines(label_of(row))))
     for heading, neighbours in under_headings(columns):
-        columns_width = sum(widest(titles[column].split() + cells(column)) for column in neighbours)
+        columns_width = sum(max(title_width(column), widest(cells(column))) for column in neighbours)
         heading_width = widest(_heading_text(heading, len(neighbours)))
+        new_heading = neighbours[0].new_heading
+        if new_heading and new_heading.latex:
+            heading_width = raw_width(heading, new_heading, _TITLE_EMS)
         width += max(columns_width, heading_width)
     return width
 
@@ -136,16 +156,30 @@ def _text_width(text: str) -> float:
     """Return the rough width in points of this text in 10 pt Computer Modern."""
     narrow = sum(character in "fijlrt.,:;!()[] " for character in text)
     broad = sum(character.isupper() or character in "mw%&+=-" or not character.isascii() for character in text)
-    return 3.4 * narrow + 7.8 * broad + 5.2 * (len(text) - narrow - broad)
+    broadest = sum(character in "MW" for character in text)
+    return 3.4 * narrow + 7.8 * broad + 2.5 * broadest + 5.2 * (len(text) - narrow - broad)
 
 
 def _label_lines(label: str) -> list[str]:
     return textwrap.wrap(label, _LABEL_LETTERS, break_on_hyphens=False)
 
 
+def _title_lines(title: str) -> list[str]:
+    """Return a title's words, each for a line of its own. A long word is broken into several."""
+    return [part for word in title.split() for part in textwrap.wrap(word, _WORD_LETTERS, break_on_hyphens=False)]
+
+
+def _with_raw(text: str, name: Name) -> str:
+    """Return a text that holds a new name as LaTeX. The name is the user's raw LaTeX, and the rest is escaped."""
+    before, _, after = text.rpartition(name.label)
+    parts = [escaped(before), name.latex, escaped(name.marks + after)]
+    return " ".join(part for part in parts if part)
+
+
 def _heading_text(heading: str, columns: int) -> list[str]:
     """Return a heading as lines that are about as wide as its columns of figures."""
-    return textwrap.wrap(heading, _HEADING_LETTERS * columns, break_long_words=False, break_on_hyphens=False)
+    words = " ".join(_title_lines(heading)) if max(map(len, heading.split()), default=0) > _LABEL_LETTERS else heading
+    return textwrap.wrap(words, _HEADING_LETTERS * columns, break_long_words=False, break_on_hyphens=False)
 
 
 def _tabular(columns: Sequence[Column], rows: Sequence[Row], titles: dict[Column, str], is_wide: bool) -> str:
@@ -153,7 +187,7 @@ def _tabular(columns: Sequence[Column], rows: Sequence[Row], titles: dict[Column
     lines = [rf"\begin{{tabular}}{{{alignments}}}", r"\toprule"]
     if any(column.heading for column in columns):
         lines += _heading_lines(columns)
-    lines.append(_line("Method", [_stacked(titles[column]) for column in columns]))
+    lines.append(_line("Method", [_title(column, titles[column]) for column in columns]))
     filled_rows = [row for row in rows if any(column in row.cells for column in columns)]
     for _, rows_of_role in groupby(filled_rows, lambda row: row.role):
         lines.append(r"\midrule")
@@ -170,7 +204,11 @@ def _heading_lines(columns: Sequence[Column]) -> list[str]:
     for heading, neighbours in under_headings(columns):
         span = len(neighbours)
         last = first + span - 1
-        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_wrapped(heading, span)}}}")
+        text = _wrapped(heading, span)
+        new_heading = neighbours[0].new_heading
+        if new_heading and new_heading.latex:
+            text = boxed(_with_raw(heading, new_heading), _TITLE_EMS)
+        cells.append(rf"\multicolumn{{{span}}}{{c}}{{{text}}}")
         if heading:
             rules.append(rf"\cmidrule(lr){{{first}-{last}}}")
         first += span
@@ -196,33 +234,45 @@ def _row_lines(row: Row, columns: Sequence[Column], is_wide: bool) -> list[str]:
         values.append(value)
         deviations.append(rf"{{\tiny$\pm${deviation}}}" if deviation else "")
     if is_wide and any(deviations):
-        return [_line(label_of(row), values, "[-3pt]"), _line("", deviations, "[2pt]")]
-    return [_line(label_of(row), values)]
+        return [_line(_label(row), values, "[-3pt]"), _line("", deviations, "[2pt]")]
+    return [_line(_label(row), values)]
 
 
-def _line(label: str, cells: Sequence[str], space: str = "") -> str:
-    lines = _label_lines(label)
+def _line(first_cell: str, cells: Sequence[str], space: str = "") -> str:
+    return " & ".join([first_cell, *cells]) + rf" \\{space}"
+
+
+def _label(row: Row) -> str:
+    """Return the row's label as LaTeX. A long label has several lines."""
+    if row.new_name and row.new_name.latex:
+        return boxed(_with_raw(label_of(row), row.new_name), _LABEL_EMS)
+    lines = _label_lines(label_of(row))
     text = r"\\".join(map(escaped, lines))
-    if len(lines) > 1:
-        text = rf"\begin{{tabular}}[b]{{@{{}}l@{{}}}}{text}\end{{tabular}}"
-    return " & ".join([text, *cells]) + rf" \\{space}"
+    return rf"\begin{{tabular}}[b]{{@{{}}l@{{}}}}{text}\end{{tabular}}" if len(lines) > 1 else text
 
 
-def _stacked(title: str) -> str:
-    """Return a title with each word on a line of its own."""
-    words = [escaped(word) for word in title.split()]
+def _title(column: Column, title: str) -> str:
+    """Return the column's title as LaTeX, with each word on a line of its own unless the title is raw LaTeX."""
+    if column.new_title and column.new_title.latex:
+        return boxed(column.new_title.latex, _TITLE_EMS)
+    words = [escaped(word) for word in _title_lines(title)]
     text = r"\\".join(words)
     return rf"\shortstack[r]{{{text}}}" if len(words) > 1 else text
 
 
 def _abbreviated(columns: Sequence[Column]) -> dict[Column, str]:
-    """Return each column's short title. A task keeps its name if another task's name begins in the same way."""
+    """Return each column's short title.
+
+    A title from a layout stays whole, and so does a task's name if another task's name begins in the same way.
+    """
     tasks = {column.title for column in columns if column.kind == "task"}
     starts = [task[: _SHORT - 1].rstrip() for task in tasks]
     titles = {}
     for column in columns:
         start = column.title[: _SHORT - 1].rstrip()
-        if column.kind in ("order", "metric", "cost"):
+        if column.new_title:
+            titles[column] = column.title
+        elif column.kind in ("order", "metric", "cost"):
             titles[column] = re.sub(r"\w+", lambda word: _ABBREVIATIONS.get(word[0], word[0]), column.title)
         elif column.kind == "task" and len(column.title) > _SHORT + 1 and starts.count(start) == 1:
             titles[column] = f"{start}."

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from benchmark_builder.report.systems.entries import Entry, Figure, Role, by_system, summary
+from benchmark_builder.report.systems.layout import Name
 from benchmark_builder.report.systems.scope import Scope
 from benchmark_builder.report.tables.columns import Column, in_a_sentence
 
@@ -38,6 +39,13 @@ class Row:
     fold: str | None = None
     best: frozenset[Column] = frozenset()
     conditions: dict[Column, Conditions] = field(default_factory=dict)  # of each cell
+    new_name: Name | None = None  # as in `Entry`
+    place: int = 0
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """Return the key that sorts the rows of a table."""
+        return self.place, list(Role).index(self.role)
 
 
 @dataclass(frozen=True)
@@ -46,21 +54,31 @@ class Results:
     rows: list[Row]
     notes: list[str]  # sentences for the caption
     cautions: list[str] = field(default_factory=list)  # on an unusual split or subset, missing predictions, duplicates
+    known_labels: Sequence[str] = ()  # of the rows before a layout, with the hidden ones
+    known_columns: Sequence[Column] = ()  # likewise
 
 
 def results_table(
-    entries: Sequence[Entry], columns: Sequence[Column], notes: Sequence[str] = (), scope: Scope | None = None
+    entries: Sequence[Entry],
+    columns: Sequence[Column],
+    notes: Sequence[str] = (),
+    scope: Scope | None = None,
+    hidden: Sequence[Entry] = (),
 ) -> Results:
     """Return a table with a row for each system among the entries, which are all on the questions of `scope`.
 
     Empty columns are left out. Under the novel-composition protocol a system has a row for each fold, and one for the
-    mean of the folds.
+    mean of the folds. The `hidden` entries get no row, but no figure that they beat is bold.
     """
-    rows = [_row(name, system_entries, columns) for name, system_entries in by_system(entries).items()]
-    rows += _means_of_folds(entries, columns)
-    rows.sort(key=lambda row: list(Role).index(row.role))
+    rows = _rows(entries, columns)
     filled_columns = [column for column in columns if any(column in row.cells for row in rows)]
     rows = [_with_best(row, rows) for row in rows]
+    all_rows = rows + _rows(hidden, columns)
+    beaten = [{column for column in row.best if not _is_best(row, column, all_rows)} for row in rows]
+    rows = [replace(row, best=row.best - lost) for row, lost in zip(rows, beaten, strict=True)]
+    beaten_titles = [column.full_title for column in columns if any(column in lost for lost in beaten)]
+    if beaten_titles:
+        notes = [f"A method that is not shown is the best under {'; '.join(beaten_titles)}.", *notes]
     ours = [entry for entry in entries if entry.role != Role.PUBLISHED]
     tasks_by_rule = _tasks_by_rule(ours)
     notes = [*_notes(filled_columns, rows, ours), *notes_on_rules(ours), *_notes_on_measured(ours), *notes]
@@ -70,6 +88,12 @@ def results_table(
     if len(tasks_by_rule) > 1:
         cautions.append(f"scored by {_rules_in_words(tasks_by_rule)}")
     return Results(filled_columns, rows, [scope.sentence(), *notes], cautions)
+
+
+def _rows(entries: Sequence[Entry], columns: Sequence[Column]) -> list[Row]:
+    rows = [_row(name, system_entries, columns) for name, system_entries in by_system(entries).items()]
+    rows += _means_of_folds(entries, columns)
+    return sorted(rows, key=lambda row: row.position)
 
 
 def _tasks_by_rule(entries: Sequence[Entry]) -> dict[str, list[str]]:
@@ -147,7 +171,8 @@ def _row(label: str, entries: Sequence[Entry], columns: Sequence[Column]) -> Row
         conditions[column] = Conditions(
             orders, first.given, first.has_seen_references, first.left_out_digest, first.has_lookahead
         )
-    return Row(label, entries[0].role, cells, len(entries), entries[0].fold, conditions=conditions)
+    first = entries[0]
+    return Row(label, first.role, cells, len(entries), first.fold, frozenset(), conditions, first.new_name, first.place)
 
 
 def _with_best(row: Row, rows: Sequence[Row]) -> Row:
@@ -231,11 +256,18 @@ def _notes(columns: Sequence[Column], rows: Sequence[Row], entries: Sequence[Ent
             "Where a figure covers several orders or folds, each counts once, and ± is the deviation among them."
         )
     notes += _ranking_notes(columns, rows, entries)
-    if any(column.kind == "cost" and column.name == "stored" for column in columns):
-        notes.append("Stored is the most that a method holds of earlier tasks, besides the model.")
-    if any(row.label.endswith("Question only (blind)") for row in rows):
-        notes.append(
-            "The question-only baseline is told each question's task and never forgets, so compare it with offline, "
-            "and not with a continual method."
-        )
+    for column in columns:
+        if column.kind == "cost" and column.name == "stored":
+            title = column.title if column.new_title else "Stored"
+            notes.append(f"{title} is the most that a method holds of earlier tasks, besides the model.")
+    for entry in entries:
+        old_label = entry.new_name.old_label if entry.new_name else entry.label
+        if old_label == "Question only (blind)":
+            subject = entry.label if entry.new_name else "The question-only baseline"
+            offline = next((row.label for row in rows if row.role == Role.UPPER_BOUND and row.new_name), "offline")
+            notes.append(
+                f"{subject} is told each question's task and never forgets, so compare it with {offline}, and not "
+                "with a continual method."
+            )
+            break
     return notes

@@ -30,7 +30,7 @@ def side_by_side(groups: Sequence[Group], tables: Sequence[Results]) -> Results:
             new_columns[column] = replace(column, heading=heading)
         columns += new_columns.values()
         for row in table.rows:
-            merged = rows.get((row.label, row.role), Row(row.label, row.role, {}, 0, row.fold))
+            merged = rows.get((row.label, row.role), replace(row, cells={}, runs=0, best=frozenset(), conditions={}))
             rows[row.label, row.role] = replace(
                 merged,
                 cells=merged.cells | {new_columns[column]: figure for column, figure in row.cells.items()},
@@ -38,7 +38,7 @@ def side_by_side(groups: Sequence[Group], tables: Sequence[Results]) -> Results:
                 best=merged.best | {new_columns[column] for column in row.best},
             )
         cautions += [f"{name}: {caution}" for caution in table.cautions]
-    ordered_rows = sorted(rows.values(), key=lambda row: list(Role).index(row.role))
+    ordered_rows = sorted(rows.values(), key=lambda row: row.position)
     return Results(columns, ordered_rows, _notes(names, tables), cautions)
 
 
