@@ -127,7 +127,8 @@ def write_report(
         with_costs = wants_all and (len(groups) == 1 or suffix not in TABLE_FORMATS)
         tables = [_table_of(group, per, metric_names, with_costs, added) for group in groups]
     if layout_file and groups:
-        other_labels = [run.label for run in (*runs, *left_out)]  # so that one layout also serves with --label
+        # These count too, so that one layout also serves with --label.
+        other_labels = [run.label for run in runs] + [run.label for run in left_out]
         _check_layout(layout_file, all_groups, tables, other_labels, over)
     tables = [
         replace(

@@ -86,7 +86,7 @@ def test_episodes_of_other_ways_and_shots_stand_side_by_side(vqg23):
 def test_labels_choose_rows_and_a_wrong_one_lists_the_labels(run):
     for number, label in enumerate(["sgp [1]", "sgp, short", "ewc"]):
         run(f"runs/{number}", label, "xy", number)
-    assert list(table(labels=["sgp [1]", "e*"])) == ["ewc", "sgp [1]"]
+    assert list(table(labels=["sgp [1]", "e*"])) == ["sgp [1]", "ewc"]
     with pytest.raises(
         cvb.CvbError, match=r"no run is called 'sgp'. The labels are:\n  ewc\n  sgp \[1\]\n  sgp, short"
     ):

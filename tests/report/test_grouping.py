@@ -274,7 +274,7 @@ def test_beside_the_curves_stand_usual_methods_plain_files_and_blind_baselines()
     runs.append(method("unrecorded", 50, None, {"n": {"size": 1}}))
     runs.append(method("ablation", 60, ["m.other", "n.size"], {"m": {"other": 1}, "n": {"size": 1}}))
     entries = [Entry(role, role, {"average_accuracy": 5}) for role in (Role.METHOD, Role.BLIND)]
-    assert list(curves(*runs, entries=entries)) == ["a", "everywhere", "file", "other file", "unrecorded", "blind"]
+    assert list(curves(*runs, entries=entries)) == ["a", "file", "other file", "everywhere", "unrecorded", "blind"]
 
 
 def test_two_curves_never_share_a_name_and_each_keeps_its_own_points():

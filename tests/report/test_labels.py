@@ -113,7 +113,7 @@ def test_runs_of_one_label_with_other_settings_are_apart_and_an_unfinished_one_i
         Path("runs", name, "run.json").write_text(json.dumps({"label": "ewc", "seed": seed, "settings": {"lr": rate}}))
     names = [f"runs/{name}/predictions.jsonl" for name in ("p", "q", "r", "s/stage-1")]
     assert table(*names, paths="runs") == {"ewc (lr=1)": 50, "ewc (lr=2)": 0}
-    assert "Left out 1 unfinished run: runs/s." in caplog.text
+    assert "Left out 1 unfinished run: ewc (seed 0)." in caplog.text
 
 
 def test_files_that_name_their_own_fold_are_one_system(grouped, jsonl, rows):

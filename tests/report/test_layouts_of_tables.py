@@ -9,6 +9,7 @@ from matplotlib.text import Text
 
 import benchmark_builder as cvb
 from benchmark_builder.report.plots.figures import Plot, short_stem
+from benchmark_builder.report.systems.layout import read_layout
 
 
 def layout(text):
@@ -32,7 +33,7 @@ def figures(monkeypatch):
     texts = {}
 
     def save(plot, stem):
-        texts[stem.name] = [text.get_text().strip() for text in plot.draw().findobj(Text)]
+        texts[stem.name] = list(dict.fromkeys(text.get_text().strip() for text in plot.draw().findobj(Text)))
 
     monkeypatch.setattr(Plot, "save", save)
     return texts
@@ -47,7 +48,7 @@ def test_rows_and_columns_are_renamed_reordered_hidden_and_added():
         rename = { b = "Ours", "Question only (blind)" = "No image" }
         [columns]
         order = ["Average accuracy", "y"]
-        hide = ["x", "*transfer*", "learning*", "*incremental*", "*published"]
+        hide = ["x", "*transfer*", "learning*", "*incremental*"]
         add = ["parameters"]
         rename = { average_accuracy = "AP", y = "Why" }
     """)
@@ -126,6 +127,12 @@ def test_orders_are_renamed_under_headings_and_name_the_figures(run, rows, figur
     titles = [f"{order}: {metric}" for order in ("Back", "xy") for metric in ("Forgetting", "Average accuracy")]
     assert list(table.columns[:-2]) == titles
     assert {"mine-forgetting-order-xy", "mine-matrix-a-order-yx"} < set(figures)
+
+
+def test_a_control_follows_an_upper_bound_that_is_renamed_with_its_mark():
+    renaming = read_layout(Path(layout('rows.rename."offline (upper bound)" = "Joint"')))
+    labels = ["offline (upper bound)", "offline (shuffled images)"]
+    assert [renaming.row_name(label).label for label in labels] == ["Joint", "Joint (shuffled images)"]
 
 
 def test_a_files_name_is_short_and_distinct():

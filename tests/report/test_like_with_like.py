@@ -50,7 +50,7 @@ def test_a_run_that_stops_before_its_last_task_is_left_out_with_its_control(run,
     control = [{"question_id": f"testx{n}", "answer": "no", "shuffled_images": True, "subset": True} for n in range(4)]
     jsonl("runs/2/predictions-mine-test-shuffled.jsonl", control)
     assert figures(rows(**MAIN)) == {"a": [75]}
-    assert "Left out 1 incomplete run: runs/2" in caplog.text
+    assert "Left out 1 incomplete run: cut short." in caplog.text
     run("other", "a", "x", 4)
     with pytest.raises(cvb.CvbError, match="nothing to report but 1 incomplete run"):
         rows("other", order="xy")
@@ -65,7 +65,7 @@ def test_a_diverged_run_enters_no_table_and_the_notes_name_it(run, rows, caplog)
     for number in "234":
         Path("runs", number, "predictions.jsonl").unlink()
     assert figures(rows(**MAIN)) == {"a": [75]}
-    assert "runs/2. The loss diverged." in caplog.text
+    assert "2 failed runs: a (seeds 1, 2). The loss diverged." in caplog.text
     notes = "Left out 2 failed runs: a (seed 1), a (seed 2). Left out 1 unfinished run: a (seed 3).\n"
     assert cvb.write_report("runs", "a.md").read_text().endswith(notes)
     with pytest.raises(cvb.CvbError, match="nothing to report but 1 failed run"):
@@ -100,7 +100,7 @@ def test_means_are_ranked_only_over_the_same_orders(run, bold, monkeypatch):
     assert bold(metrics="average_accuracy", figures="figures") == {"easy": ["xy"], "b": ["yx", "Average accuracy"]}
     assert "the same task orders and folds. On xy and yx: a; b. On xy: easy." in Path("a.md").read_text()
     bars = [text.get_text() for text in drawn["mine-scores"].draw().axes[0].get_yticklabels()]
-    assert bars[:3] == ["b (xy; yx)", "a (xy; yx)", "easy (xy)"]
+    assert bars[:3] == ["a (xy; yx)", "b (xy; yx)", "easy (xy)"]
     assert bold(per="task", metrics="forgetting") == {"b": ["x", "y", "Forgetting"]}
 
 

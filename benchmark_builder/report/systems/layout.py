@@ -12,6 +12,7 @@ from benchmark_builder.core.settings import read_toml
 from benchmark_builder.runs.naming import listing, matches
 
 _THE_REST = "*"  # in an order
+_CONTROL = " (shuffled images)"
 
 # What cvb adds to a label in parentheses, to say what kind of row it is.
 _LAST_MARK = re.compile(
@@ -60,6 +61,10 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         forms = _forms(label)
         keys = [(form, form) for form in forms if form in self.rows.rename]
         keys += [(key, forms[-1]) for key in self.rows.rename if matches(forms[-1], key)]
+        if label.endswith(_CONTROL):  # a control follows its run, whose label may have a role that the control lacks
+            run_label = label.removesuffix(_CONTROL)
+            run_keys = (f"{run_label} (upper bound)", f"{run_label} (no sequence)")
+            keys += [(key, run_label) for key in run_keys if key in self.rows.rename]
         if not keys:
             return Name(label)
         key, form = keys[0]
