@@ -142,9 +142,9 @@ def test_a_curve_has_the_runs_that_differ_in_the_setting_alone(ablation, monkeyp
     [axes] = figure.axes
     assert (name, axes.get_xlabel()) == ("mine-average-accuracy-over-replay-ratio", "replay.ratio")
     assert [line.get_xydata().tolist() for line in axes.lines[:3]] == [
+        [[0, 62.5], [1, 62.5]],
         [[0.5, 62.5], [1.5, 100], [10, 87.5]],
         [[0.5, 62.5], [2, 75]],
-        [[0, 62.5], [1, 62.5]],
     ]
     assert [text.get_text().strip() for text in figure.legends[0].texts][:3] == list(found)
 
