@@ -17,7 +17,8 @@ _WIDE = 7  # columns of figures, from which a table is set tightly
 _MOST_ACROSS = 12  # columns of figures under headings. A table with more continues below.
 _HEADING_LETTERS = 8  # of a heading's line, for each column under the heading
 _LABEL_LETTERS = 32  # of a line of a row's label
-_WORD_LETTERS = 20  # of a word of a title or heading. A longer word is broken.
+_WORD_WIDTH = 200  # points, of a word of a title or heading. A wider word is broken.
+_WORD_LETTERS = 20  # of a line of such a word
 _LABEL_EMS = 15  # the widest line of a row's label in raw LaTeX
 _TITLE_EMS = 9  # likewise, of a title or a heading
 _CAUTION_LETTERS = 100  # of a line under the table
@@ -166,7 +167,13 @@ def _label_lines(label: str) -> list[str]:
 
 def _title_lines(title: str) -> list[str]:
     """Return a title's words, each for a line of its own. A long word is broken into several."""
-    return [part for word in title.split() for part in textwrap.wrap(word, _WORD_LETTERS, break_on_hyphens=False)]
+    lines: list[str] = []
+    for word in title.split():
+        if _text_width(word) <= _WORD_WIDTH:
+            lines.append(word)
+        else:
+            lines += textwrap.wrap(word, _WORD_LETTERS, break_on_hyphens=False)
+    return lines
 
 
 def _with_raw(text: str, name: Name) -> str:
@@ -178,7 +185,7 @@ def _with_raw(text: str, name: Name) -> str:
 
 def _heading_text(heading: str, columns: int) -> list[str]:
     """Return a heading as lines that are about as wide as its columns of figures."""
-    words = " ".join(_title_lines(heading)) if max(map(len, heading.split()), default=0) > _LABEL_LETTERS else heading
+    words = " ".join(_title_lines(heading))
     return textwrap.wrap(words, _HEADING_LETTERS * columns, break_long_words=False, break_on_hyphens=False)
 
 
