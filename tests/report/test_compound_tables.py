@@ -86,7 +86,7 @@ def test_episodes_of_other_ways_and_shots_stand_side_by_side(vqg23):
 def test_labels_choose_rows_and_a_wrong_one_lists_the_labels(run):
     for number, label in enumerate(["sgp [1]", "sgp, short", "ewc"]):
         run(f"runs/{number}", label, "xy", number)
-    assert list(table(labels=["sgp [1]", "e*"])) == ["ewc", "sgp [1]"]
+    assert list(table(labels=["sgp [1]", "e*"])) == ["sgp [1]", "ewc"]
     with pytest.raises(
         cvb.CvbError, match=r"no run is called 'sgp'. The labels are:\n  ewc\n  sgp \[1\]\n  sgp, short"
     ):
@@ -142,9 +142,9 @@ def test_a_curve_has_the_runs_that_differ_in_the_setting_alone(ablation, monkeyp
     [axes] = figure.axes
     assert (name, axes.get_xlabel()) == ("mine-average-accuracy-over-replay-ratio", "replay.ratio")
     assert [line.get_xydata().tolist() for line in axes.lines[:3]] == [
+        [[0, 62.5], [1, 62.5]],
         [[0.5, 62.5], [1.5, 100], [10, 87.5]],
         [[0.5, 62.5], [2, 75]],
-        [[0, 62.5], [1, 62.5]],
     ]
     assert [text.get_text().strip() for text in figure.legends[0].texts][:3] == list(found)
 
