@@ -7,6 +7,7 @@ if typing.TYPE_CHECKING:
     from .api import evaluate as evaluate
     from .api import extract_features as extract_features
     from .api import train as train
+    from .continual.memory import remembered as remembered
     from .data.image_dataset import ImageDataset as ImageDataset
     from .data.samples import Sample as Sample
     from .families import METHODS as METHODS
@@ -22,6 +23,7 @@ if typing.TYPE_CHECKING:
     from .interfaces.method import Method as Method
     from .interfaces.method import Stage as Stage
     from .interfaces.question_generator import QuestionGenerator as QuestionGenerator
+    from .interfaces.update import Update as Update
     from .interfaces.vqa_model import VqaModel as VqaModel
     from .predicting import predict as predict
     from .runs.recorder import Recorder as Recorder

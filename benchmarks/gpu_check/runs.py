@@ -15,7 +15,7 @@ from benchmarks.gpu_check.measuring import require
 from reference_models.storage.json_files import read_lines
 
 # Each of these is interrupted in the middle of every training loop, and between its stages.
-_RESUMED = [("vlm", "der++"), ("univqa", "sgp"), ("siglip", "der++")]
+_RESUMED = [("vlm", "der++"), ("univqa", "sgp"), ("siglip", "der++"), ("vlm", "agem"), ("siglip", "si")]
 _UNBROKEN = [("vlm", "ewc"), ("vlm", "lwf"), ("vlm", "question-replay"), ("univqa", "real-kmeans")]
 _LEAST_SHARE_ALIKE = 0.75  # of the predictions. A GPU's sums have no fixed order, and random weights give near ties.
 _BATCHES_IN_THREADS = 100

@@ -1,8 +1,11 @@
-"""Refuses a user's class whose members look like hooks, and would never be called."""
+"""Refuses a user's class whose members look like hooks, and would never be called, or be called by mistake."""
 
+import dis
 import inspect
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import pairwise
 from types import CodeType
 
 from benchmark_builder import CvbError
@@ -15,6 +18,16 @@ _OPTIONAL_OF_MODELS = ("parameter_groups", "frozen_to_keep", "extend_vocabulary"
 # Two thresholds on how alike two names are, by `difflib`.
 _MISSPELT = 0.85
 _SIMILAR = 0.7
+# The hook that does the job of another library's hook, by the words in that hook's name. The first match counts.
+_COUNTERPARTS = {
+    r"(before|pre)_backward": "extra_loss",
+    r"backward|grad": "before_update",
+    r"(before|pre|begin)_\w*(step|batch|iter|update)|(step|batch|iter\w*|update)_(begin|start)": "before_update",
+    r"step|batch|iter|update": "after_update",
+    r"optimi[sz]er": "parameter_groups",
+}
+# A method's helper may have one of these names by chance, and would then be called as the hook.
+_LIKELY_HELPERS = ("parameter_groups", "before_update", "after_update")
 
 
 def refuse_unknown_hooks(setup: Setup) -> None:
@@ -27,8 +40,48 @@ def refuse_unknown_hooks(setup: Setup) -> None:
     for component in setup.components.values():
         used.update(_names_used(component.cls))
     if "method" in setup.components:
+        _refuse_helpers_named_as_hooks(setup.method)
         _check_method(setup.method, used)
     _check_model(setup.components["model"], used)
+
+
+def _refuse_helpers_named_as_hooks(method: Component) -> None:
+    """Refuse a member with a hook's name that does not take the hook's arguments, or that the class calls itself."""
+    members = _own_members(method.cls)
+    for name in _LIKELY_HELPERS:
+        if name not in members:
+            continue
+        arguments = list(inspect.signature(getattr(Method, name)).parameters)
+        if not _takes(members[name], arguments):
+            fault = "does not take those arguments"
+        elif any(_reads_from_self(code, name) for _, code in _functions(method.cls)):
+            fault = "is also called by the class itself"
+        else:
+            continue
+        raise CvbError(
+            f"Training calls the hook `{name}({', '.join(arguments)})`, and the `{name}` of {method.name} {fault}. "
+            "If it is not meant as that hook, begin its name with an underscore."
+        )
+
+
+def _takes(member: object, arguments: list[str]) -> bool:
+    """Return whether the member is a function that takes these arguments, and names none of them in another place."""
+    if not inspect.isfunction(member):
+        return False
+    try:
+        bound = inspect.signature(member).bind(*arguments)
+    except TypeError:
+        return False
+    return all(given == name for name, given in bound.arguments.items() if name in arguments)
+
+
+def _reads_from_self(code: CodeType, name: str) -> bool:
+    """Return whether the code, or a function within it, has `self.name`."""
+    for first, second in pairwise(dis.get_instructions(code)):
+        loaded = first.argval if isinstance(first.argval, tuple) else (first.argval,)  # Python may load two at once
+        if loaded[-1:] == ("self",) and second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval == name:
+            return True
+    return any(_reads_from_self(constant, name) for constant in code.co_consts if isinstance(constant, CodeType))
 
 
 def _check_method(method: Component, used: set[str]) -> None:
@@ -55,7 +108,8 @@ def _check_model(model: Component, used: set[str]) -> None:
 
 
 def _refusal(component: Component, name: str, hooks: list[str]) -> CvbError:
-    [nearest] = get_close_matches(name, hooks, 1, 0)
+    counterparts = [hook for pattern, hook in _COUNTERPARTS.items() if hook in hooks and re.search(pattern, name)]
+    nearest, *_ = get_close_matches(name, hooks, 1, _MISSPELT) or counterparts or get_close_matches(name, hooks, 1, 0)
     others = ", ".join(hook for hook in hooks if hook != nearest)
     return CvbError(
         f"{component.name} has `{name}`, which is no hook, so training would never use it. The nearest is `{nearest}`; "
@@ -90,14 +144,19 @@ def _inherited_names(cls: type) -> set[str]:
 
 def _names_used(cls: type) -> Iterator[str]:
     """Yield the attributes and strings that each function of the user's classes mentions, except its own name."""
+    for name, code in _functions(cls):
+        for mentioned in _names_in(code):
+            if mentioned != name:
+                yield mentioned
+
+
+def _functions(cls: type) -> Iterator[tuple[str, CodeType]]:
+    """Yield the name and the code of each function of the user's classes."""
     for user_class in filter(_is_users, cls.__mro__):
         for name, member in vars(user_class).items():
             function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            if not inspect.isfunction(function):
-                continue
-            for mentioned in _names_in(inspect.unwrap(function).__code__):
-                if mentioned != name:
-                    yield mentioned
+            if inspect.isfunction(function):
+                yield name, inspect.unwrap(function).__code__
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

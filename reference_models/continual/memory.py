@@ -29,7 +29,10 @@ def groups_in_turn(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def remembered(stage: Stage, share: float, total: int) -> list[Sample]:
-    """Return the real samples that a stage keeps of all earlier tasks. `share` and `total` are as in `quota`."""
+    """Return the real samples that a stage keeps of all earlier tasks, as `real-rnd` does.
+
+    The memory has `total` samples or, if that is 0, `share` times the current task's size.
+    """
     return [sample for earlier in stage.earlier for sample in remembered_of(stage, earlier, share, total)]
 
 

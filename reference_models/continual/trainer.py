@@ -24,7 +24,10 @@ from reference_models.runs.folder import write_losses
 from reference_models.storage.checkpoints import save_tensors, trained_weights
 from reference_models.storage.json_files import read_lines, write_json, write_lines
 from reference_models.training.loop import fit
+from reference_models.training.method_state import MethodState
 from reference_models.training.monitoring import monitor
+from reference_models.training.parameter_groups import chosen_groups
+from reference_models.training.update_hooks import UpdateHooks, has_update_hooks
 
 
 def train(method: Method, model_class: type[VqaModel], context: Context, split: str, stage_zero: bool = False) -> None:
@@ -57,6 +60,7 @@ def train(method: Method, model_class: type[VqaModel], context: Context, split: 
         stage.folder.mkdir(exist_ok=True)
         if is_final(_checkpoint(model, stage)):  # so `after_task` must not change the weights a second time
             load_stage(model, _checkpoint(model, stage))
+            MethodState(method, stage, model).load_if_saved()
         else:
             with monitor().timing():
                 _train_stage(model, method, stage, built)
@@ -176,13 +180,15 @@ def learn(model: VqaModel, method: Method, stage: Stage, samples: Sequence[Sampl
     collate = model.training_collate(stage)
     if any(parameter.requires_grad for parameter in model.parameters()):
         monitor().trains(model)
-        groups = model.parameter_groups(settings.lr)
+        groups = chosen_groups(method, stage, model)
         plan = plan_stage(stage, samples, method.pools_tasks)
         if type(model).count_loss_terms is not VqaModel.count_loss_terms:
             plan = replace(plan, loss_terms=model.count_loss_terms)
         extra_loss = partial(method.extra_loss, model)
         optimizer = torch.optim.AdamW(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
-        fit(model, optimizer, samples, partial(collated, collate), model.loss, plan, path, extra_loss)
+        hooks = UpdateHooks(method, stage, model, optimizer) if has_update_hooks(method) else None
+        state = MethodState(method, stage, model, is_guarded=hooks is not None)
+        fit(model, optimizer, samples, partial(collated, collate), model.loss, plan, path, extra_loss, hooks, state)
     elif not processes.rank():  # the method has set the weights in closed form
         save_tensors(path, trained_weights(model))
     processes.wait()

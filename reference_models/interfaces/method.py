@@ -13,12 +13,14 @@ from torch import Tensor
 from benchmark_builder import Manifest
 from reference_models.data.samples import Sample
 from reference_models.devices.out_of_memory import ShrinkingBatches
-from reference_models.devices.runtime import seed_of, to_device
+from reference_models.devices.runtime import device, seed_of, to_device
 from reference_models.interfaces.abilities import Need
 from reference_models.interfaces.stored_size import Stored
+from reference_models.interfaces.update import Update
 from reference_models.interfaces.vqa_model import Collate, VqaModel
 from reference_models.plugins.components import Configurable
 from reference_models.settings.types import Settings
+from reference_models.storage.checkpoints import load_tensors, save_tensors
 from reference_models.storage.json_files import read_json, write_json
 
 R = TypeVar("R")
@@ -46,6 +48,8 @@ class Stage:
     manifest: Manifest
     features: Any = None  # the model's feature store, if it has one
     collate: Collate | None = field(default=None, repr=False)  # the model's
+    # What the method builds up during this stage's updates. Checkpoints hold it. It is empty in an `earlier` stage.
+    state: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def task(self) -> str:
@@ -58,7 +62,7 @@ class Stage:
     @property
     def earlier(self) -> list["Stage"]:
         """Return the stages before this one, in order."""
-        return [replace(self, number=number) for number in range(1, self.number)]
+        return [replace(self, number=number, state={}) for number in range(1, self.number)]
 
     @property
     def folder(self) -> Path:
@@ -74,6 +78,15 @@ class Stage:
         if not (self.folder / name).exists():
             write_json(self.folder / name, make())
         return read_json(self.folder / name, kind)
+
+    def save_tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
+        """Write the tensors to a safetensors file in the stage's folder."""
+        save_tensors(self.folder / name, tensors)
+
+    def load_tensors(self, name: str) -> dict[str, Tensor]:
+        """Return the tensors of a file that `save_tensors` has written, on the device."""
+        tensors, _ = load_tensors(self.folder / name)
+        return {key: tensor.to(device()) for key, tensor in tensors.items()}
 
     def batch(self, samples: Sequence[Sample], rng: random.Random | None = None) -> Any:
         """Return the samples as one of the model's batches, on the device. Any thread may call this method."""
@@ -114,8 +127,9 @@ class Stage:
 class Method(Configurable):
     """This base class is the method Finetune. Any other method overrides the hooks in which it differs.
 
-    A resumed run makes a new instance and skips the finished stages. So keep what must last in `stage.folder`. Draw
-    random numbers from `stage.random`, or, in `extra_loss`, from torch, which is seeded for each update.
+    A resumed run makes a new instance and skips the finished stages. So keep what later stages need in
+    `stage.folder`, and what the updates of one stage build up in `stage.state`. Draw random numbers from
+    `stage.random` or `update.random`, or, during an update, from torch, which is seeded for each update.
     """
 
     needs: ClassVar[Sequence[Need]] = ()  # the model's abilities that it uses. A model that lacks one is refused.
@@ -136,9 +150,26 @@ class Method(Configurable):
         """Return samples to train on besides the task's own. The model has the weights that the last stage left."""
         return []
 
+    def parameter_groups(self, stage: Stage, model: Any) -> list[dict[str, Any]]:
+        """Return the parameter groups of this stage's AdamW. The schedule scales each group's learning rate.
+
+        This hook is called after `before_task`. Each parameter that the model trains must be in exactly one group.
+        """
+        return model.parameter_groups(stage.settings.training.lr)
+
     def extra_loss(self, model: Any, batch: Any) -> Tensor | float:
         """Return the term to add to the loss of a batch."""
         return 0.0
+
+    def before_update(self, update: Update, model: Any) -> None:
+        """Read or change the gradients, which are the `.grad` of each of `update.weights`.
+
+        This hook is called once for each update, without autograd. The gradients are those of the whole batch, over all
+        micro-batches and processes, with `extra_loss`. They are clipped afterwards.
+        """
+
+    def after_update(self, update: Update, model: Any) -> None:
+        """Read or change the weights that the optimizer has just updated. This hook is called without autograd."""
 
     def after_task(self, stage: Stage, model: Any) -> None:
         """Keep what later tasks need. This hook is not called after the last task."""

@@ -5,11 +5,12 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from math import ceil
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +23,9 @@ from reference_models.devices import gpu, processes
 from reference_models.devices.runtime import attention_backends, mixed_precision, seed_of
 from reference_models.runs.folder import DivergedError
 from reference_models.storage.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
+from reference_models.training.method_state import MethodState
 from reference_models.training.monitoring import monitor
+from reference_models.training.update_hooks import UpdateHooks, gradient_or_zeros
 
 B = TypeVar("B")
 T = TypeVar("T")
@@ -105,29 +108,36 @@ def fit(
     plan: Plan,
     path: Path,
     extra_loss_of: Callable[[B], Tensor | float] = lambda batch: 0.0,
+    hooks: UpdateHooks | None = None,
+    state: MethodState | None = None,
 ) -> None:
     """Train, and save the weights at `path` with the losses as metadata. If that file exists, load it instead.
 
     Training that ends diverged saves nothing, and raises a `DivergedError`. Whether the loss has exploded is judged
     without `extra_loss_of`: a strong penalty starts at 0 and then stays large, though it holds the weights.
 
-    On a GPU, `collate` runs in another thread, but never at the same time as `loss_of` or `plan.lr_factor`. So they
-    may share something that is not safe for threads, such as a tokenizer.
+    On a GPU, `collate` runs in another thread, but never at the same time as `loss_of`, `plan.lr_factor` or the
+    `hooks`. So they may share something that is not safe for threads, such as a tokenizer.
+
+    A continual method's `state` is saved and loaded whenever the weights are.
     """
     if path.exists():
         weights, _ = load_tensors(path)
         load_weights(model, weights)
+        if state is not None:
+            state.load()
         return
     unfinished = path.with_suffix(".partial")
     start = 0
     points: list[tuple[int, float]] = []
     first_and_last: list[float] = []
     if unfinished.exists():
-        start, points, first_and_last = _resume(model, optimizer, unfinished)
+        start, points, first_and_last = _resume(model, optimizer, state, unfinished)
     base_lrs = [group["lr"] for group in optimizer.param_groups]
     trained = _parameters_of(optimizer)
-    rank = processes.rank() if plan.distributed else 0
-    process_count = processes.count() if plan.distributed else 1
+    # The optimizer's `zero_grad` would miss a parameter that is in none of its groups.
+    with_gradients = {*trained, *(parameter for parameter in model.parameters() if parameter.requires_grad)}
+    rank, process_count = _rank_and_count(plan)
     turn = threading.Lock()
     batches = _micro_batches(samples, collate, plan, start, rank, process_count)
     ready = _prefetched(batches, plan.prefetch if gpu.prefetches() else 0, turn)
@@ -141,13 +151,20 @@ def fit(
             torch.manual_seed(seed_of(plan.seed, update) + rank)
             with turn:
                 _set_lr(optimizer, base_lrs, plan, update)
-            optimizer.zero_grad()
+            _drop_gradients(with_gradients)
             loss, base_loss = _accumulate_gradients(ready, loss_of, extra_loss_of, plan, turn, trained)
             if process_count > 1:
-                processes.sum_in_place([loss, base_loss, *map(_gradient, trained)])
+                processes.sum_in_place([loss, base_loss, *map(gradient_or_zeros, trained)])
+            if hooks is not None:
+                with turn:
+                    gradients_of = partial(_gradients_on, collate, loss_of, plan)
+                    hooked_update = hooks.before(update + 1, plan.updates, gradients_of)
             if plan.clip is not None:
                 nn.utils.clip_grad_norm_(trained, plan.clip, foreach=True)
             optimizer.step()
+            if hooks is not None:
+                with turn:
+                    hooks.after(hooked_update)
             loss_log.add(loss, base_loss)
 
             updates_done = update + 1
@@ -164,13 +181,27 @@ def fit(
             if is_last:
                 _refuse_diverged(label, first_loss, last_loss, trained)
             if is_save_due:
-                _save_unfinished(model, optimizer, unfinished, loss_log.points, [first_loss, last_loss])
+                _save_unfinished(model, optimizer, state, unfinished, loss_log.points, [first_loss, last_loss])
                 saved_at = time.monotonic()
-    optimizer.zero_grad()  # the gradients take as much memory as the trained weights
+    _drop_gradients(with_gradients)  # they take as much memory as the trained weights
     if rank == 0:
+        if state is not None:
+            state.save()  # first, since the weights' file marks the training as finished
         save_tensors(path, trained_weights(model), losses=json.dumps(loss_log.points))
         monitor().checkpoint()
         unfinished.unlink(missing_ok=True)
+
+
+def _rank_and_count(plan: Plan) -> tuple[int, int]:
+    """Return this process's number among the processes that take part, and how many they are."""
+    if not plan.distributed:
+        return 0, 1
+    return processes.rank(), processes.count()
+
+
+def _drop_gradients(parameters: Iterable[Tensor]) -> None:
+    for parameter in parameters:
+        parameter.grad = None
 
 
 def _set_lr(optimizer: torch.optim.Optimizer, base_lrs: Sequence[float], plan: Plan, update: int) -> None:
@@ -214,6 +245,41 @@ def _accumulate_gradients(
     return loss, base_loss
 
 
+def _gradients_on(
+    collate: Callable[[list[T], random.Random], B],
+    loss_of: Callable[[B], Tensor],
+    plan: Plan,
+    weights: Sequence[Tensor],
+    samples: Sequence[T],
+) -> list[Tensor]:
+    """Return the weights' gradients of the mean loss on these samples, computed as an update's. `.grad` is kept.
+
+    No micro-batch is larger than in training. The caller keeps the prefetching thread waiting, and has seeded torch
+    alike in all processes, which it is afterwards too.
+    """
+    rank, process_count = _rank_and_count(plan)
+    own_seed = seed_of(torch.initial_seed(), "gradients", rank)
+    next_seed = seed_of(torch.initial_seed(), "after gradients")
+    micro_batch_size = ceil(plan.batch_size / plan.accumulation / process_count)
+    plan = replace(plan, accumulation=ceil(len(samples) / micro_batch_size / process_count))
+    micro_batches = _split(list(samples), collate, plan, random.Random(own_seed), rank, process_count)
+
+    update_gradients = [weight.grad for weight in weights]
+    _drop_gradients(weights)
+    torch.manual_seed(own_seed)
+    try:
+        with torch.enable_grad():
+            _accumulate_gradients(micro_batches, loss_of, lambda batch: 0.0, plan, threading.Lock(), weights)
+        gradients = [gradient_or_zeros(weight) for weight in weights]
+    finally:
+        torch.manual_seed(next_seed)
+        for weight, gradient in zip(weights, update_gradients, strict=True):
+            weight.grad = gradient
+    if process_count > 1:
+        processes.sum_in_place(gradients)
+    return gradients
+
+
 def _refuse_diverged(label: str, first: float, last: float, weights: Sequence[Tensor]) -> None:
     """Raise a `DivergedError` if the loss has exploded, or if a weight is not finite.
 
@@ -234,23 +300,35 @@ def _micro_batches(
     `start` is the first update. `rank` is the number of this process, out of `count` processes.
     """
     indices_of = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed)
-    all_parts = plan.accumulation * count
     for update in range(start, plan.updates):
         rng = random.Random(seed_of(plan.seed, update) + rank)
         batch = [samples[index] for index in indices_of(update)]
-        parts = [batch[offset::all_parts] for offset in range(rank, all_parts, count)]
-        parts = [part for part in parts if part]
-        if plan.loss_terms is None or len(parts) < 2:
-            for part in parts:
-                yield collate(part, rng), len(batch) / len(part)
-        else:
-            collated = [collate(part, rng) for part in parts]
-            sizes = [len(part) for part in parts]
-            terms = [plan.loss_terms(micro_batch, size) for micro_batch, size in zip(collated, sizes, strict=True)]
-            all_terms = sum(terms) * len(batch) / sum(sizes)  # other processes' samples are taken to be alike
-            for micro_batch, part_terms in zip(collated, terms, strict=True):
-                yield micro_batch, all_terms / part_terms
+        yield from _split(batch, collate, plan, rng, rank, count)
         yield None
+
+
+def _split(
+    batch: list[T],
+    collate: Callable[[list[T], random.Random], B],
+    plan: Plan,
+    rng: random.Random,
+    rank: int,
+    count: int,
+) -> Iterator[tuple[B, Tensor | float]]:
+    """Yield this process's micro-batches of one batch, each with the number that divides its loss."""
+    all_parts = plan.accumulation * count
+    parts = [batch[offset::all_parts] for offset in range(rank, all_parts, count)]
+    parts = [part for part in parts if part]
+    if plan.loss_terms is None or len(parts) < 2:
+        for part in parts:
+            yield collate(part, rng), len(batch) / len(part)
+    else:
+        collated = [collate(part, rng) for part in parts]
+        sizes = [len(part) for part in parts]
+        terms = [plan.loss_terms(micro_batch, size) for micro_batch, size in zip(collated, sizes, strict=True)]
+        all_terms = sum(terms) * len(batch) / sum(sizes)  # other processes' samples are taken to be alike
+        for micro_batch, part_terms in zip(collated, terms, strict=True):
+            yield micro_batch, all_terms / part_terms
 
 
 def _prefetched(items: Iterator[T], ahead: int, turn: threading.Lock) -> Generator[T | None, None, None]:
@@ -294,13 +372,6 @@ def _epoch(size: int, seed: int, number: int) -> list[int]:
     return np.random.default_rng(seed_of(seed, "epoch", number)).permutation(size).tolist()
 
 
-def _gradient(parameter: Tensor) -> Tensor:
-    """Return a parameter's gradient. If this process's samples did not reach the parameter, give it zeros first."""
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    return parameter.grad
-
-
 def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
     """Return the optimizer's tensors, under names such as `optimizer/0/exp_avg`."""
     tensors: dict[str, Tensor] = {}
@@ -313,18 +384,20 @@ def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
 def _save_unfinished(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
+    state: MethodState | None,
     path: Path,
     losses: list[tuple[int, float]],
     first_and_last: list[float],
 ) -> None:
     """Write an unfinished checkpoint, which `_resume` loads."""
-    tensors = trained_weights(model) | _optimizer_state(optimizer)
-    save_tensors(path, tensors, losses=json.dumps(losses), first_and_last=json.dumps(first_and_last))
+    state_tensors, metadata = ({}, {}) if state is None else state.pack()
+    tensors = trained_weights(model) | _optimizer_state(optimizer) | state_tensors
+    save_tensors(path, tensors, losses=json.dumps(losses), first_and_last=json.dumps(first_and_last), **metadata)
     monitor().checkpoint()
 
 
 def _resume(
-    model: nn.Module, optimizer: torch.optim.Optimizer, path: Path
+    model: nn.Module, optimizer: torch.optim.Optimizer, state: MethodState | None, path: Path
 ) -> tuple[int, list[tuple[int, float]], list[float]]:
     """Load an unfinished checkpoint.
 
@@ -332,12 +405,14 @@ def _resume(
     """
     tensors, metadata = load_tensors(path)
     load_weights(model, tensors)
-    state: dict[int, dict[str, Tensor]] = {}
+    if state is not None:
+        state.unpack(tensors, metadata)
+    optimizer_state: dict[int, dict[str, Tensor]] = {}
     for key, value in tensors.items():
         if key.startswith(_OPTIMIZER):
             _, index, name = key.split("/")
-            state.setdefault(int(index), {})[name] = value
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+            optimizer_state.setdefault(int(index), {})[name] = value
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
     losses = json.loads(metadata["losses"])
     first_and_last = json.loads(metadata.get("first_and_last", "[]"))  # an earlier release has stored none
     updates_done, _ = losses[-1]

@@ -4,6 +4,7 @@ from reference_models.continual.methods.adapters.moe_lora import MoeLora
 from reference_models.continual.methods.adapters.o_lora import OLora
 from reference_models.continual.methods.adapters.reg_lora import RegLora
 from reference_models.continual.methods.adapters.routed_lora import RoutedLora
+from reference_models.continual.methods.agem import Agem
 from reference_models.continual.methods.der import DerPlusPlus
 from reference_models.continual.methods.ewc import Ewc
 from reference_models.continual.methods.lamol_m import LamolM
@@ -15,6 +16,7 @@ from reference_models.continual.methods.real_kmeans import RealKmeans
 from reference_models.continual.methods.real_rnd import RealRnd
 from reference_models.continual.methods.ridge import Ridge
 from reference_models.continual.methods.sgp import Sgp
+from reference_models.continual.methods.si import Si
 from reference_models.continual.methods.vqg_replay import VqgReplay
 from reference_models.interfaces.method import Method
 
@@ -36,4 +38,6 @@ METHODS: dict[str, type[Method]] = {
     "routed-lora": RoutedLora,
     "ridge": Ridge,
     "offline": Offline,
+    "agem": Agem,
+    "si": Si,
 }

@@ -89,8 +89,15 @@ def nothing(self, *arguments):
 @pytest.mark.parametrize(
     ("members", "name", "nearest"),
     [
-        ({"after_step": nothing}, "after_step", "after_task"),
-        ({"after_step": nothing, "extra_loss": nothing}, "after_step", "after_task"),
+        ({"after_step": nothing}, "after_step", "after_update"),
+        ({"after_step": nothing, "extra_loss": nothing}, "after_step", "after_update"),
+        ({"on_step_end": nothing, "after_task": nothing}, "on_step_end", "after_update"),
+        ({"on_step_begin": nothing}, "on_step_begin", "before_update"),
+        ({"before_backward": nothing}, "before_backward", "extra_loss"),
+        ({"after_backward": nothing}, "after_backward", "before_update"),
+        ({"before_updates": nothing, "after_task": nothing}, "before_updates", "before_update"),
+        ({"param_groups": nothing, "after_task": nothing}, "param_groups", "parameter_groups"),
+        ({"after_tasks": nothing}, "after_tasks", "after_task"),
         ({"extra_losses": nothing, "after_task": nothing}, "extra_losses", "extra_loss"),
         ({"observe": nothing}, "observe", r"\w+"),
         ({"pool_tasks": True}, "pool_tasks", "pools_tasks"),
@@ -99,6 +106,29 @@ def nothing(self, *arguments):
 def test_a_member_that_is_no_hook_is_refused_with_the_nearest_hook(train, members, name, nearest):
     with pytest.raises(cvb.CvbError, match=f"`{name}`, which is no hook.*The nearest is `{nearest}`"):
         train(type("Mine", (Method,), members))
+    assert not Path("run").exists()
+
+
+class CallsItsHelper(Method):
+    def after_task(self, stage, model):
+        return [self.after_update(stage, weight) for weight in model.parameters()]
+
+    def after_update(self, stage_or_number, weight):
+        return weight
+
+
+@pytest.mark.parametrize(
+    ("method", "fault"),
+    [
+        (CallsItsHelper, "is also called by the class itself"),
+        (type("Mine", (Method,), {"parameter_groups": lambda self, model: []}), "does not take"),
+        (type("Mine", (Method,), {"before_update": lambda self, model, update: None}), "does not take"),
+        (type("Mine", (Method,), {"after_update": True}), "does not take"),
+    ],
+)
+def test_a_helper_with_a_hooks_name_is_refused(train, method, fault):
+    with pytest.raises(cvb.CvbError, match=f"{fault}.*begin its name with an underscore"):
+        train(method)
     assert not Path("run").exists()
 
 

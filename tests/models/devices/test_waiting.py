@@ -42,7 +42,7 @@ def test_a_wait_is_found():
     [
         *((method, "univqa", 3) for method in ("sgp", "lamol-m", "vqg-replay")),
         ("ewc", "univqa", 2),
-        *((method, "siglip", 2) for method in ("mas", "lwf", "der++", "question-replay")),
+        *((method, "siglip", 2) for method in ("mas", "lwf", "der++", "question-replay", "agem", "si")),
     ],
 )
 def test_continual_steps(briefly, steps, method, model, loops):
