@@ -170,7 +170,9 @@ def _parts(value: Any, own_modules: Set[str]) -> list[tuple[str, Any]]:
     Objects of other libraries, such as a logger or a tokenizer, are not opened: their caches change no result.
     """
     if isinstance(value, dict):
-        return [(f"[{key!r}]", part) for key, part in value.items()]
+        # A key may be a weight, whose text changes in training. Its position then stands for it.
+        keys = [index if isinstance(key, Tensor) else key for index, key in enumerate(value)]
+        return [(f"[{key!r}]", part) for key, part in zip(keys, value.values(), strict=True)]
     if isinstance(value, list | tuple | deque):
         return [(f"[{index}]", part) for index, part in enumerate(value)]
     if isinstance(value, nn.Module):

@@ -152,7 +152,7 @@ class Averaging(Method):
     def before_task(self, stage, model):
         self.sums = stage.state["sums"] = {"bias": torch.zeros(4)}
         self.start = stage.state["previous"] = model.bias.detach().clone()
-        self.weights = list(model.parameters())
+        self.weights = {weight: weight for weight in model.parameters()}
         return []
 
     def after_update(self, update, model):
