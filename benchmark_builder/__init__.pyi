@@ -4,7 +4,6 @@ import typing
 
 # Some of these modules import the package itself. The condition tells mypy to check them in their own order.
 if typing.TYPE_CHECKING:
-    from .builds.building import build as build
     from .builds.own.drafting import new_recipe as new_recipe
     from .builds.vqg.proposing import propose_categories as propose_categories
     from .core.atomic import new_file as new_file
@@ -19,6 +18,7 @@ if typing.TYPE_CHECKING:
     from .exchange.fetching.manifests import download as download
     from .exchange.imports.importing import import_manifest as import_manifest
     from .exchange.publishing.folder import publish as publish
+    from .exchange.rebuilding.building import build as build
     from .manifest.episodes import Episode as Episode
     from .manifest.output_paths import check_output as check_output
     from .manifest.reading import Manifest as Manifest

@@ -1,6 +1,5 @@
 """Builds a benchmark: resolves its recipe, runs its pipeline and writes the manifest."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from benchmark_builder.core.cluster import Cluster
 from benchmark_builder.core.console import log
 from benchmark_builder.core.errors import CvbError, unknown
 from benchmark_builder.core.folders import MANIFESTS, PathLike
-from benchmark_builder.manifest.metadata import Kind, Origin
+from benchmark_builder.manifest.metadata import Kind, Metadata, Origin
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.manifest.replacing import check_destination
 from benchmark_builder.manifest.writing import Content, write_manifest
@@ -49,31 +48,20 @@ BENCHMARKS = {
 SEQUENCES = ("ucit", "mllm-cl", "coin")
 
 
-def build(
-    name: PathLike,
-    *,
-    sources: PathLike | None = None,
-    sample: bool = False,
-    out: PathLike | None = None,
-    seed: int | None = None,
-    tasks: str | Sequence[str] | None = None,
-    recipe: PathLike | None = None,
-    settings: Mapping[str, Any] | None = None,
-    overwrite: bool = False,
-    cluster: Cluster | None = None,
+def build_recipe(
+    name: str,
+    sources: PathLike | None,
+    sample: bool,
+    out: PathLike | None,
+    seed: int | None,
+    tasks: str | Sequence[str] | None,
+    recipe: PathLike | None,
+    settings: Mapping[str, Any],
+    overwrite: bool,
+    cluster: Cluster | None,
 ) -> Manifest:
-    """Build the benchmark `name` into `out`, by default `manifests/NAME`.
-
-    `name` is a shipped benchmark, or the path of your own recipe, which ends in `.toml`. The paths in such a recipe
-    start from `sources`, or else from the recipe's folder.
-
-    `sources` is a folder that is only read. Without it, cvb downloads what it lacks into its own data folder; with
-    `sample` it draws miniature sources. cvb does not download the `SEQUENCES`, and says where they are.
-    `recipe` is a TOML file of changes to the shipped recipe, and `settings`
-    holds more changes, as in `{"sizes.train": 5000}`. A `cluster` classifies the images in parallel.
-    """
-    name = os.fspath(name)
-    changes = dict(settings or {})
+    """Build a shipped benchmark, or a user's recipe. The arguments are those of the public `build`."""
+    changes = dict(settings)
     if seed is not None:
         changes["seed"] = seed
     if name.lower().endswith(".toml"):
@@ -88,15 +76,31 @@ def build(
     if name in SEQUENCES:
         return build_shipped(name, context, changes, out, overwrite)
     sample = is_miniature(context.sources.root)
-    benchmark = BENCHMARKS[name]
-    resolved = recipes.resolve(name, benchmark.recipe_type, context.recipe_file, changes, sample)
+    resolved = recipes.resolve(name, BENCHMARKS[name].recipe_type, context.recipe_file, changes, sample)
+    return _run(name, resolved, context, out, overwrite)
 
+
+def rebuild_benchmark(
+    file: Path, original: Metadata, settings: Mapping[str, Any], context: BuildContext, out: Path, overwrite: bool
+) -> Manifest:
+    """Build one of the `BENCHMARKS` with the recipe and the tasks of `original`, which was read from `file`."""
+    name = original.protocol
+    resolved = recipes.recorded(name, BENCHMARKS[name].recipe_type, file, original.recipe, settings)
+    context.wanted_tasks = [task.name for task in original.tasks]
+    return _run(name, resolved, context, out, overwrite)
+
+
+def _run(
+    name: str, resolved: recipes.ShippedRecipe, context: BuildContext, out: PathLike | None, overwrite: bool
+) -> Manifest:
+    """Run the pipeline of the benchmark `name`, and write its manifest."""
+    sample = is_miniature(context.sources.root)
     origin: Origin = "sample" if sample else "rebuilt"
     manifest_name = f"{name}-sample" if sample else name
     out = MANIFESTS / manifest_name if out is None else Path(out).expanduser()
     check_destination(out, manifest_name, origin, overwrite)
 
-    content = benchmark.pipeline(resolved, context)
+    content = BENCHMARKS[name].pipeline(resolved, context)
     content = replace(content, protocol=name, overlap=context.copies.overlap(content.rows["image_id"]))
     if content.overlap.duplicates == "unchecked":
         log.info(content.overlap.duplicates_note)
@@ -111,4 +115,5 @@ def build(
         recipe=context.without_paths(msgspec.to_builtins(resolved)),
         sources=context.sources.root,
         overwrite=overwrite,
+        other_inputs={path.name: path for path in context.files_read if path.parent != recipes.SHIPPED},
     )

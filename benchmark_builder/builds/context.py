@@ -29,6 +29,7 @@ class BuildContext:
     wanted_tasks: str | Sequence[str] | None = None
     recipe_file: Path | None = None
     cluster: Cluster | None = None
+    known_files: Mapping[str, Path] = field(default_factory=dict)  # by name, where an earlier build has found them
     funnel: Funnel = field(default_factory=Funnel)
     warnings: list[str] = field(default_factory=list)
     files_read: list[Path] = field(default_factory=list)  # the files that the recipe names
@@ -48,8 +49,10 @@ class BuildContext:
         folders = [Path(), SHIPPED]
         if self.recipe_file:
             folders.insert(0, self.recipe_file.parent)
-        for folder in folders:
-            path = folder / Path(name).expanduser()
+        paths = [folder / Path(name).expanduser() for folder in folders]
+        if Path(name).name in self.known_files:
+            paths.insert(0, self.known_files[Path(name).name])
+        for path in paths:
             if path.is_file():
                 self.sources.checksums[path.name] = checksum(path)
                 self._named_files.add(name)

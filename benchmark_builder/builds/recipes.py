@@ -1,5 +1,6 @@
 """Recipes: a benchmark's shipped TOML file, with the user's file and settings laid over it."""
 
+import shlex
 from collections.abc import Mapping
 from copy import deepcopy
 from importlib.resources import files
@@ -8,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from benchmark_builder.core.errors import CvbError
 from benchmark_builder.core.settings import apply_settings, read_toml
 from benchmark_builder.steps.duplicates import Duplicates
 from benchmark_builder.steps.sections import Section
@@ -56,3 +58,34 @@ def resolve(name: str, recipe_type: type[R], file: Path | None, settings: Mappin
     for origin, layer in layers:
         apply_settings(recipe, layer, origin, recipe_type)
     return apply_settings(recipe, settings, "--set", recipe_type)
+
+
+def recorded(name: str, recipe_type: type[R], file: Path, recipe: Mapping[str, Any], settings: Mapping[str, Any]) -> R:
+    """Return the `recipe` that the manifest in `file` has recorded for the benchmark `name`, changed by `settings`.
+
+    A key that is newer than the manifest gets the value that gives the earlier behaviour.
+    """
+    shipped = read_toml(SHIPPED / f"{name}.toml")
+    del shipped["sample"]
+    shipped["duplicates"]["enabled"] = False
+    if "types" in shipped:
+        shipped["types"] = "paper"
+    merged = shipped | deepcopy(dict(recipe))
+    if "episodes" in shipped and isinstance(merged["episodes"], dict):
+        merged["episodes"].setdefault("released", "")
+    apply_settings(merged, {}, f"The recipe in {file}", recipe_type)
+    resolved = apply_settings(merged, settings, "--set", recipe_type)
+    if "scenes" in shipped and merged["scenes"]["classifier"] == "images":
+        model = merged["scenes"]["model"]
+        is_asked_for = "scenes.model" in settings or "model" in settings.get("scenes", {})
+        if model != shipped["scenes"]["model"] and not is_asked_for:
+            refuse_unasked_download(file, "scenes.model", model)
+    return resolved
+
+
+def refuse_unasked_download(file: Path, key: str, address: str) -> None:
+    """Raise the `CvbError` for a recorded recipe whose `key` names something to download."""
+    raise CvbError(
+        f"The recipe in {file} names {address!r}, and cvb downloads nothing that only a manifest names. "
+        f"If you trust it, pass --set {shlex.quote(f'{key}={address}')}. You may also give that key a local path."
+    )

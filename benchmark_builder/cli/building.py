@@ -30,6 +30,9 @@ def build(
 
     NAME is clove-scene, clove-function, vqacl, vqg23, vqg16, visual7w, ucit, mllm-cl or coin, or your own recipe,
     FILE.toml. The paths in your recipe start from its folder, or from --sources. `cvb new TABLE` writes a first recipe.
+
+    NAME may also be a manifest.json, a manifest's folder or a run's folder. cvb then builds that manifest again, and
+    says whether the fingerprint is the same. The original stays as it is.
     """
     if skip_missing:
         settings = settings | {"images.skip_missing": "true"}

@@ -1,6 +1,8 @@
 """The folders in which a manifest's images are looked for."""
 
-from collections.abc import Collection, Iterator
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +12,10 @@ from benchmark_builder.core.atomic import new_file
 from benchmark_builder.core.errors import CvbError
 from benchmark_builder.core.files import SourceFile
 from benchmark_builder.core.folders import data_folder
+from benchmark_builder.core.places import read_places
 from benchmark_builder.images.opening import is_readable
-from benchmark_builder.manifest.metadata import ADDED_FOLDERS_FILE, IMAGES_FOLDER, SOURCES_FILE
+from benchmark_builder.manifest.fingerprint import has_checksum
+from benchmark_builder.manifest.metadata import ADDED_FOLDERS_FILE, IMAGES_FOLDER, IMPORTED_FROM_FILE, SOURCES_FILE
 from benchmark_builder.sources.folder import Sources
 from benchmark_builder.sources.miniatures import miniature_sources
 from benchmark_builder.sources.wrong_level import wrong_level_advice
@@ -83,12 +87,45 @@ class ImageFolders:
 
 
 def build_folder(manifest_folder: Path) -> Path | None:
-    """Return the sources folder that the manifest was built from, or None if that folder is unknown or gone."""
-    note = manifest_folder / SOURCES_FILE
-    if not note.exists():
-        return None
-    folder = Path(note.read_text(encoding="utf-8"))
-    return folder if folder.is_dir() else None
+    """Return the sources folder that the manifest was built from, or None if that folder is unknown or gone.
+
+    If the folder has been moved or copied together with the manifest, the result is its new place.
+    """
+    places = read_places(manifest_folder)
+    place = places.paths.get(SOURCES_FILE)
+    original = _noted_path(manifest_folder / SOURCES_FILE)
+    if place is not None:
+        moved, earlier = place.candidates(manifest_folder)
+        original = original or earlier
+        may_be_copy = moved != original and (bool(places.images) or not os.path.isdir(original))  # noqa: PTH112
+        if may_be_copy and _has_images(moved, places.images):
+            return moved
+    return original if original is not None and os.path.isdir(original) else None  # noqa: PTH112
+
+
+def local_inputs(manifest_folder: Path) -> dict[str, Path]:
+    """Return the files and folders that the manifest was made from, as far as they exist, by the keys of its places."""
+    inputs = read_places(manifest_folder).existing(manifest_folder)
+    table = _noted_path(manifest_folder / IMPORTED_FROM_FILE)
+    if table is not None and os.path.isfile(table):  # noqa: PTH113
+        inputs.setdefault(IMPORTED_FROM_FILE, table)
+    inputs.pop(SOURCES_FILE, None)
+    sources = build_folder(manifest_folder)
+    if sources is not None:
+        inputs[SOURCES_FILE] = sources
+    return inputs
+
+
+def _noted_path(note: Path) -> Path | None:
+    return Path(note.read_text(encoding="utf-8")) if note.is_file() else None
+
+
+def _has_images(folder: Path, checksums: Mapping[str, str]) -> bool:
+    """Return whether the folder exists and has these very images, and not merely files with their names."""
+    with suppress(OSError):
+        files = {folder / path: checksum for path, checksum in checksums.items()}
+        return folder.is_dir() and all(file.is_file() and has_checksum(file, files[file]) for file in files)
+    return False
 
 
 def add_folder(manifest_folder: Path, folder: Path) -> None:

@@ -9,6 +9,7 @@ import msgspec
 
 from benchmark_builder.core import limits
 from benchmark_builder.core.errors import CvbError
+from benchmark_builder.core.places import PLACES_FILE
 from benchmark_builder.manifest import migration
 from benchmark_builder.questions.funnel import Funnel
 from benchmark_builder.questions.overlap import Overlap
@@ -26,7 +27,7 @@ SOURCES_FILE = ".sources"
 IMPORTED_FROM_FILE = ".imported_from"
 ADDED_FOLDERS_FILE = ".image_sources.json"
 ABSENT_FILE = ".absent_images.json"
-LOCAL_FILES = (SOURCES_FILE, IMPORTED_FROM_FILE, ADDED_FOLDERS_FILE, ABSENT_FILE)
+LOCAL_FILES = (SOURCES_FILE, IMPORTED_FROM_FILE, PLACES_FILE, ADDED_FOLDERS_FILE, ABSENT_FILE)
 SITE_FILE = ".image_site.json"  # is local too, but a download writes it anew and does not keep the old file
 
 Kind = Literal["answering", "asking"]
@@ -96,6 +97,14 @@ class Prompting(msgspec.Struct, frozen=True):
         return wording
 
 
+class Options(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What building the manifest again needs, besides its recipe. It is no part of the fingerprint."""
+
+    paths: dict[str, str] = {}  # by their keys, the paths of a user's recipe that lie within the recipe's folder
+    columns: dict[str, str] | None = None  # of an import; None if an earlier cvb has not recorded them
+    whole_prompts: bool | None = None  # of an import
+
+
 class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     """The content of `manifest.json`."""
 
@@ -108,6 +117,7 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     cvb_version: str
     tasks: list[Task]
     recipe: dict[str, Any]
+    options: Options = msgspec.field(default_factory=Options)
     sources: dict[str, str]  # SHA-256 of each source file that was read
     funnel: Funnel
     statistics: dict[str, Any] = {}
@@ -141,7 +151,11 @@ def read_metadata(folder: Path) -> Metadata:
 
     A file of an earlier cvb is migrated in memory. It is never rewritten, because a published copy has its checksum.
     """
-    path = folder / METADATA_FILE
+    return read_metadata_file(folder / METADATA_FILE)
+
+
+def read_metadata_file(path: Path) -> Metadata:
+    """Read a `manifest.json` that may have another name, as `read_metadata` does."""
     data = limits.read_within(path, limits.DESCRIPTION)
     try:
         header = msgspec.json.decode(data, type=_Header)

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmark_builder.core.errors import CvbError
 from benchmark_builder.core.folders import RUN_FILE, PathLike
 from benchmark_builder.manifest.fingerprint import checksum
+from benchmark_builder.manifest.image_folders import local_inputs
 from benchmark_builder.manifest.metadata import (
     FEATURES_FOLDER,
     IMAGES_FOLDER,
@@ -17,7 +18,9 @@ from benchmark_builder.manifest.metadata import (
     read_metadata,
 )
 
-_RUN_ENTRIES = re.compile(r"(run|scores|vocabulary)\.json|(predictions|losses)\.jsonl|stage-\d+|training|\.lock")
+_RUN_ENTRIES = re.compile(
+    r"(run|scores|vocabulary)\.json|(predictions|losses)\.jsonl|stage-\d+|training|provenance|\.lock"
+)
 _LATER_PREDICTIONS = re.compile(r"predictions-.*\.jsonl")  # that `cvb predict` has added to a run
 _IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
@@ -56,8 +59,8 @@ def _is_same_file(first: Path, second: Path) -> bool:
 
 def _is_source_of(manifest_folder: Path, file: Path) -> bool:
     """Return whether the manifest was imported from the path `file`, or was made from a file with the same content."""
-    note = manifest_folder / IMPORTED_FROM_FILE
-    if note.is_file() and _is_same_file(file, Path(note.read_text(encoding="utf-8"))):
+    table = local_inputs(manifest_folder).get(IMPORTED_FROM_FILE)
+    if table is not None and _is_same_file(file, table):
         return True
     return checksum(file) in read_metadata(manifest_folder).sources.values()
 

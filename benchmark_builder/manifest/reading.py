@@ -253,4 +253,8 @@ def _with_fingerprint(fingerprint: str, manifest: PathLike | Manifest) -> Manife
     for other in list_manifests():
         if other.fingerprint[:16] == wanted:
             return other
-    raise CvbError(f"Found no manifest with the fingerprint {wanted}; name one with --manifest. {problem}")
+    raise CvbError(
+        f"Found no manifest with the fingerprint {wanted}; name one with --manifest. {problem}\n"
+        f"A run also finds its manifest under {MANIFESTS}/, in the working directory or in a folder above the run. "
+        "If the manifest is lost, `cvb build RUN` builds it again from the run's copy of the recipe."
+    )

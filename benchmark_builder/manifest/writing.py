@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from benchmark_builder import __version__
 from benchmark_builder.core.atomic import new_folder
 from benchmark_builder.core.console import log
 from benchmark_builder.core.errors import CvbError, a_few
+from benchmark_builder.core.files import stays_inside
+from benchmark_builder.core.places import PLACES_FILE, Place, Places, write_places
 from benchmark_builder.manifest.card import data_card
 from benchmark_builder.manifest.fingerprint import checksum, fingerprint
 from benchmark_builder.manifest.metadata import (
@@ -25,6 +28,7 @@ from benchmark_builder.manifest.metadata import (
     Card,
     Kind,
     Metadata,
+    Options,
     Origin,
     Prompting,
     Scoring,
@@ -37,6 +41,8 @@ from benchmark_builder.manifest.replacing import after_replacing, check_replacem
 from benchmark_builder.questions.funnel import Funnel
 from benchmark_builder.questions.overlap import Overlap
 from benchmark_builder.questions.schema import ADDED_IN_FORMAT_2, COLUMNS, SPLITS, other_table, question_table
+
+_RECOGNISED_IMAGES = 5  # by which the sources folder is recognised after a move
 
 
 @dataclass(frozen=True)
@@ -70,12 +76,15 @@ def write_manifest(
     imported_from: Path | None = None,
     overwrite: bool = False,
     may_change_scoring: bool = False,
+    options: Options | None = None,
+    other_inputs: Mapping[str, Path] | None = None,
 ) -> Manifest:
     """Write the tables, the data card and `manifest.json` to `out`, atomically, and open the result.
 
     `checksums` are the SHA-256 of the source files that were read, and `sources` is the folder with the images.
     `imported_from` is a user's table, which later commands then never write over. With `may_change_scoring`, a
-    manifest that differs only in its rules is replaced without `overwrite`.
+    manifest that differs only in its rules is replaced without `overwrite`. `options`, and the local paths in
+    `other_inputs`, are kept for building the manifest again.
     """
     _refuse_unknown(content)
     pa.default_memory_pool().release_unused()  # what the build has freed would otherwise add to the peak
@@ -91,6 +100,7 @@ def write_manifest(
         cvb_version=__version__,
         tasks=_tasks(rows, content.letters),
         recipe=dict(recipe or {}),
+        options=options or Options(),
         sources=dict(sorted(checksums.items())),
         funnel=content.funnel,
         statistics=dict(content.statistics),
@@ -113,9 +123,14 @@ def write_manifest(
         files = {file.name: checksum(file) for file in sorted(draft.iterdir())}
         write_metadata(draft, msgspec.structs.replace(metadata, files=files))
         old = check_replacement(out, load(draft), overwrite, may_change_scoring=may_change_scoring)
+        inputs = dict(other_inputs or {})
         for note, path in ((SOURCES_FILE, sources), (IMPORTED_FROM_FILE, imported_from)):
             if path is not None:
                 (draft / note).write_text(str(path.resolve()), encoding="utf-8")
+                inputs[note] = path
+        if inputs:
+            places = {key: Place.of(path, out) for key, path in inputs.items()}
+            write_places(draft, Places(places, _some_checksums(rows, sources)))
     after_replacing(out, old, metadata)
     for warning in content.warnings:
         log.warning(warning)
@@ -131,7 +146,20 @@ def write_table(table: pa.Table, path: Path) -> None:
 def own_files(folder: Path) -> list[str]:
     """Return the names of the files that belong to the manifest in `folder`, and not those that the user added."""
     listed = read_metadata(folder).files if (folder / METADATA_FILE).exists() else {}
-    return [METADATA_FILE, SOURCES_FILE, IMPORTED_FROM_FILE, *listed]
+    return [METADATA_FILE, SOURCES_FILE, IMPORTED_FROM_FILE, PLACES_FILE, *listed]
+
+
+def _some_checksums(rows: pd.DataFrame, sources: Path | None) -> dict[str, str]:
+    """Return the SHA-256 of a few of the rows' images that are loose files in `sources`, by their paths."""
+    checksums: dict[str, str] = {}
+    if sources is None or "image_path" not in rows:
+        return checksums
+    step = len(rows) // _RECOGNISED_IMAGES + 1
+    for path in rows["image_path"].iloc[::step].dropna():
+        with suppress(OSError, ValueError):
+            if stays_inside(path) and (sources / path).is_file():
+                checksums[path] = checksum(sources / path)
+    return checksums
 
 
 def _lowest_format(content: Content) -> int:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -15,9 +15,9 @@ from benchmark_builder.builds.own.balancing import balance
 from benchmark_builder.builds.own.episodes import episode_tables
 from benchmark_builder.builds.own.excluding import exclude
 from benchmark_builder.builds.own.mistakes import Mistake, about
-from benchmark_builder.builds.own.recipe import TASK_KEYS, OwnScoring
+from benchmark_builder.builds.own.recipe import OwnScoring
 from benchmark_builder.builds.own.recipe_file import RecipeFile
-from benchmark_builder.builds.own.sources.hub import is_on_hub
+from benchmark_builder.builds.own.recorded import paths_of, public_recipe, refuse_downloads, with_paths
 from benchmark_builder.builds.own.sources.image_files import ImageFiles, locate_images
 from benchmark_builder.builds.own.sources.question_ids import with_question_ids
 from benchmark_builder.builds.own.sources.reading import read_sources
@@ -33,7 +33,7 @@ from benchmark_builder.core.errors import a_few, counted
 from benchmark_builder.core.folders import MANIFESTS, PathLike
 from benchmark_builder.images.checksums import file_checksums
 from benchmark_builder.images.opening import unreadable
-from benchmark_builder.manifest.metadata import IMAGES_FOLDER, VQA_RULES, Card, Origin
+from benchmark_builder.manifest.metadata import IMAGES_FOLDER, VQA_RULES, Card, Metadata, Options, Origin
 from benchmark_builder.manifest.reading import Manifest
 from benchmark_builder.manifest.replacing import check_destination
 from benchmark_builder.manifest.writing import Content, write_manifest
@@ -46,6 +46,8 @@ from benchmark_builder.steps.ordering import sort_questions
 from benchmark_builder.steps.overlap import with_sharing
 from benchmark_builder.steps.tasks import keep_tasks
 from benchmark_builder.tables import cells
+
+ROOT = ".root"  # among a manifest's places, the folder that its recipe's paths start from
 
 _RULES_OF_VOTES = set(VQA_RULES) - {"exact"}  # a full score takes four references that agree
 
@@ -98,6 +100,33 @@ def build_shipped(
         return _run(build, manifest_name, "sample" if sample else "release", None, overwrite, protocol=name)
 
 
+def rebuild_own(
+    path: Path,
+    original: Metadata,
+    settings: Mapping[str, Any],
+    root: Path,
+    inputs: Mapping[str, Path],
+    out: Path,
+    overwrite: bool,
+    cluster: Cluster | None,
+) -> Manifest:
+    """Build the recipe and the tasks of `original`, which was read from `path`.
+
+    The recipe's paths start from `root`, except for those in `inputs`.
+    """
+    file = RecipeFile.of(path, settings)
+    with file.located():
+        recipe, fallbacks = file.read_resolved(with_paths(path, original, inputs))
+        refuse_downloads(path, recipe, root, file.changes)
+        build = OwnBuild(recipe, fallbacks, root, out, cluster)
+        tasks = [task.name for task in original.tasks]
+        if original.origin == "user":
+            return _run(build, original.name, "user", tasks, overwrite)
+        source_tasks = [source.constants.get("task") for source in recipe.sources]
+        build.unread_sources = {number for number, task in enumerate(source_tasks) if task not in recipe.tasks.order}
+        return _run(build, original.name, original.origin, None, overwrite, protocol=original.protocol)
+
+
 def _run(
     build: OwnBuild,
     name: str,
@@ -114,16 +143,19 @@ def _run(
     with TemporaryDirectory() as scratch:
         rows, images = locate_images(read_sources(build), build, Path(scratch))
         content = _content(rows, images, wanted_tasks, build)
+    inner_paths, outer_paths = paths_of(build)
     manifest = write_manifest(
         out,
         name,
         origin,
         dataclasses.replace(content, protocol=protocol),
         checksums=build.checksums(),
-        recipe=_public_recipe(build),
+        recipe=public_recipe(build),
         sources=images.root,
         imported_from=imported_from,
         overwrite=overwrite,
+        options=Options(paths=inner_paths),
+        other_inputs=outer_paths | {ROOT: build.root},
     )
     used_paths = build.embedded.keys() & set(content.rows["image_path"].dropna())
     save_embedded({image_path: build.embedded[image_path] for image_path in used_paths}, out / IMAGES_FOLDER)
@@ -204,29 +236,3 @@ def _with_checksums(rows: pd.DataFrame, images: ImageFiles, build: OwnBuild) -> 
         return rows
     checksums = rows["image_id"].map(file_checksums(files)).astype("str")
     return rows.assign(image_sha256=checksums.where(rows["image_path"].notna()))
-
-
-def _public_recipe(build: OwnBuild) -> dict[str, Any]:
-    """Return the resolved recipe for `manifest.json`, without unused settings and without local folders."""
-
-    def name_of(path: str) -> str:
-        return path if is_on_hub(path) else PureWindowsPath(path).name or "."
-
-    recipe = msgspec.to_builtins(build.recipe)
-    for source in recipe["sources"]:
-        source |= {key: name_of(source[key]) for key in ("path", "images") if key in source}
-        if "references" in source:
-            source["references"]["path"] = name_of(source["references"]["path"])
-    tasks = recipe["tasks"]
-    for table, key in ((recipe, "exclude"), (tasks, "answers")):
-        if isinstance(table.get(key), str):
-            table[key] = name_of(table[key])
-    if isinstance(recipe.get("exclude"), list):
-        recipe["exclude"] = [name_of(name) if Path(str(name)).is_absolute() else name for name in recipe["exclude"]]
-    if build.path(tasks["model"]).is_dir():
-        tasks["model"] = name_of(tasks["model"])
-    needed, optional = TASK_KEYS[tasks["by"]]
-    recipe["tasks"] = {key: tasks[key] for key in ("by", "order", "min_questions", *needed, *optional) if key in tasks}
-    if build.recipe.kind == "vqa":
-        del recipe["episodes"]
-    return recipe

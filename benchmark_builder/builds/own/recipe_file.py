@@ -68,6 +68,20 @@ class RecipeFile:
         given = read_toml(self.path)
         if self.is_shipped:
             del given["sample"]
+        recipe, fallbacks = self._with_changes_and_defaults(given)
+        given_keys: set[Key] = {(name,) for name in given}
+        given_keys |= {(name, key) for name, section in given.items() if isinstance(section, dict) for key in section}
+        check_recipe(recipe, given_keys)
+        return recipe, fallbacks
+
+    def read_resolved(self, resolved: dict[str, Any]) -> tuple[OwnRecipe, Fallbacks]:
+        """Return what `read` does, for the recipe that a manifest has recorded, which also has keys without effect."""
+        recipe, fallbacks = self._with_changes_and_defaults(resolved)
+        check_recipe(recipe, given=set())
+        return recipe, fallbacks
+
+    def _with_changes_and_defaults(self, given: dict[str, Any]) -> tuple[OwnRecipe, Fallbacks]:
+        """Apply the changes to `given` in place. Return it as a recipe with all its defaults, and the fallbacks."""
         _refuse_unknown_keys(given, _RECIPE_TYPE, ())
         for key, value in self.changes.items():
             _set(given, key, value)
@@ -79,13 +93,9 @@ class RecipeFile:
             if isinstance(section, dict) and isinstance(given.get(name), dict):
                 merged[name] = section | given[name]
         try:
-            recipe = msgspec.convert(merged, OwnRecipe)
+            return msgspec.convert(merged, OwnRecipe), fallbacks
         except msgspec.ValidationError as error:
             raise _explained(error) from None
-        given_keys: set[Key] = {(name,) for name in given}
-        given_keys |= {(name, key) for name, section in given.items() if isinstance(section, dict) for key in section}
-        check_recipe(recipe, given_keys)
-        return recipe, fallbacks
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -101,6 +111,8 @@ class RecipeFile:
                 return f"--set {written(key)}"
         if self.is_shipped:
             return f"The recipe {self.path.stem}, `{written(key)}`"
+        if self.path.suffix.lower() == ".json":
+            return f"The recipe in {self.path}, `{written(key)}` (which --set changes)"
         line = line_of(read_text(self.path), key)
         place = str(self.path) if line is None else f"{self.path}, line {line}"
         return f"{place}, `{written(key)}`"

@@ -22,11 +22,12 @@ from benchmark_builder.exchange.releases.converting import RELEASES, convert
 from benchmark_builder.images.checksums import checksum_table, file_checksums
 from benchmark_builder.manifest.fingerprint import checksum
 from benchmark_builder.manifest.image_folders import build_folder
-from benchmark_builder.manifest.metadata import IMAGES_FOLDER, VQA_RULES, Kind, Scoring
+from benchmark_builder.manifest.metadata import IMAGES_FOLDER, VQA_RULES, Kind, Metadata, Options, Scoring
 from benchmark_builder.manifest.reading import Manifest, load
 from benchmark_builder.manifest.replacing import check_destination
 from benchmark_builder.manifest.writing import Content, write_manifest
 from benchmark_builder.questions.schema import ADDED_IN_FORMAT_2, IMAGE_CHECKSUMS, RENAMED
+from benchmark_builder.scoring.rules import RULES
 from benchmark_builder.scoring.rules.choosing import RuleChoice, parse_rules
 from benchmark_builder.scoring.rules.suggesting import unfit_tasks
 from benchmark_builder.sources.folder import Sources
@@ -83,6 +84,20 @@ def import_manifest(
     return _import_table(path, out, kind, benchmark or "", columns, root, overwrite, accuracy, whole_prompts)
 
 
+def import_again(original: Metadata, table: Path, root: Path | None, out: Path, overwrite: bool) -> Manifest:
+    """Import `table` as it was imported for `original`. `root` is the folder that its image paths start from."""
+    for rule in (original.scoring.accuracy, *original.scoring.tasks.values()):
+        if rule not in RULES:  # which could name a stranger's code
+            raise unknown("rule", rule, RULES)
+    columns = original.options.columns
+    if columns is None and original.format_version == 1 and original.kind == "answering":
+        columns = dict.fromkeys(ADDED_IN_FORMAT_2, "")
+    whole_prompts = original.options.whole_prompts
+    return _import_table(
+        table, out, original.kind, original.protocol, columns, root, overwrite, None, whole_prompts, original
+    )
+
+
 def _check_protocol(benchmark: str, kind: Kind) -> None:
     """Raise a `CvbError` unless a table of this kind can follow the protocol of `benchmark`."""
     if benchmark not in BENCHMARKS:
@@ -102,9 +117,13 @@ def _import_table(
     overwrite: bool,
     rules: RuleChoice,
     whole_prompts: bool | None,
+    original: Metadata | None = None,
 ) -> Manifest:
-    """Write the manifest of a user's table. `root` is the folder that its image paths start from, if that was given."""
-    name = out.resolve().name
+    """Write the manifest of a user's table. `root` is the folder that its image paths start from, if that was given.
+
+    If the table is imported again, the manifest gets the name, the rules and the prompts of the `original`.
+    """
+    name = out.resolve().name if original is None else original.name
     old = check_destination(out, name, "user", overwrite)
     if old is not None and path.resolve() in [(out / file).resolve() for file in old.files]:
         raise CvbError(f"{path} is the input of this command, and would be replaced with {out}. Choose another --out.")
@@ -113,15 +132,17 @@ def _import_table(
         limits.check_size(path, path.stat().st_size)
         source_checksums[path.name] = checksum(path)
     is_same_table = old is not None and not overwrite and bool(source_checksums) and old.sources == source_checksums
-    if is_same_table:
+    if is_same_table and original is None:
         with suppress(CvbError):  # the old tables are damaged, and writing them again is the remedy
             columns = _without_descriptive_options(load(out), columns or {})
     table = read_user_table(path, kind, columns, whole_prompts)
-    scoring = _scoring(rules, table.content.letters)
+    scoring = _scoring(rules, table.content.letters) if original is None else original.scoring
     rows = with_whole_boxes(table.content.rows, scoring)
     prompting = table.content.prompting.for_rules(scoring, table.content.letters)
     content = replace(table.content, rows=rows, protocol=protocol, scoring=scoring, prompting=prompting)
-    if old is not None and is_same_table and whole_prompts is None:
+    if original is not None:
+        content = replace(content, prompting=original.prompting)
+    elif old is not None and is_same_table and whole_prompts is None:
         if old.prompting != content.prompting:
             log.info(f"{out} keeps the prompts of its earlier import. With --overwrite it is imported as a new table.")
         content = replace(content, prompting=old.prompting)
@@ -139,7 +160,10 @@ def _import_table(
             f"Found {len(files):,} of {counted(len(file_paths), 'image file')} under {image_folder.resolve()}. "
             "The fingerprint knows the others by their paths alone. --sources names another folder."
         )
-    is_earlier_import = old is not None and not overwrite and _lacks_only_checksums(load(out), root)
+    if original is None:
+        is_earlier_import = old is not None and not overwrite and _lacks_only_checksums(load(out), root)
+    else:
+        is_earlier_import = f"{IMAGE_CHECKSUMS}.parquet" not in original.files
     embedded_checksums = {image_path: sha256(image).hexdigest() for image_path, image in embedded.items()}
     checksums = file_checksums(files) | embedded_checksums
     if (file_paths or embedded) and not is_earlier_import:
@@ -158,6 +182,7 @@ def _import_table(
         imported_from=path if path.is_file() else None,
         overwrite=overwrite,
         may_change_scoring=bool(rules),
+        options=Options(columns=dict(columns or {}), whole_prompts=whole_prompts),
     )
     save_embedded(table.images.embedded, out / IMAGES_FOLDER)
     findings = [finding for split in ("test", "val") for finding in unfit_tasks(manifest, split)]

@@ -1,0 +1,1 @@
+"""`cvb build`, which builds from a recipe, or again from what a manifest has recorded."""
