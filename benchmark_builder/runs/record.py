@@ -1,6 +1,7 @@
 """A run's record, which is the content of its `run.json`."""
 
 import re
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ _SCHEDULE_RULES = ("training.steps_per", "training.exact_epochs", "training.unst
 class Code(msgspec.Struct, frozen=True):
     """This describes a user's class, so that a run notices when the class has changed."""
 
-    reference: str = ""  # module:Class or /path/file.py:Class. It is only shown to the user, and never imported.
+    reference: str = ""  # module:Class or ~/path/file.py:Class. It is only shown to the user, and never imported.
     sha256: str = ""  # of its code; "" if that is not known
     builds_model: bool = True  # whether loading a checkpoint needs it
     covers_imports: bool = True  # whether the hash also covers the user's modules that the class imports
@@ -72,7 +73,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
     format_version: int = FORMAT_VERSION
     label: str = ""
-    manifest: str = ""  # its folder
+    manifest: str = ""  # its folder. `run.json` has it relative to the run; see `locating.py`.
+    manifest_was_at: str = ""  # when `run.json` was written, for a run that is moved without its manifest
+    earlier_manifest_names: list[str] = []  # of a folder that has been renamed. Files of `cvb predict` have them.
     method: str = ""
     model: str = ""  # "" in a few-shot run, whose method is its model
     preset: str = ""
@@ -103,6 +106,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def is_vqa_evaluation(self) -> bool:
         """Return whether `cvb eval` made this run of a VQA model, so that the run has no method."""
         return self.method == UNTRAINED and "method" not in self.code
+
+    @property
+    def manifest_names(self) -> list[str]:
+        """Return the names that the manifest's folder has had, with today's name first."""
+        return [PurePath(self.manifest).name, *self.earlier_manifest_names]
 
     @property
     def left_out_digest(self) -> str:

@@ -37,6 +37,8 @@ NOT_DECIDING = {
     "code_changes": [CodeChange("model", "1", "2", 0)],
     "label": "other",
     "manifest": "moved",
+    "manifest_was_at": "elsewhere",
+    "earlier_manifest_names": ["earlier"],
     "preset": "paper",
     "settings": {"training": {"lr": 1, "eval_batch_size": 2}},
     "overrides": ["training.lr"],
