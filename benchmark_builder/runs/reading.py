@@ -12,6 +12,7 @@ from benchmark_builder.core.errors import CvbError
 from benchmark_builder.core.folders import RUN_FILE
 from benchmark_builder.manifest.metadata import METADATA_FILE
 from benchmark_builder.runs.files import PREDICTIONS_FILE
+from benchmark_builder.runs.locating import located
 from benchmark_builder.runs.migration import migrated
 from benchmark_builder.runs.record import FORMAT_VERSION, Record
 from benchmark_builder.tables import STANDARD_INPUT
@@ -32,7 +33,7 @@ def read_record(folder: Path) -> Record:
         record = msgspec.convert(fields, Record)
     except (ValueError, RecursionError) as error:
         raise CvbError(f"{file} is damaged: {error}.") from None
-    return migrated(record)
+    return located(migrated(record), folder)
 
 
 def read_origin(predictions: Path) -> Record:
@@ -50,7 +51,7 @@ def read_origin(predictions: Path) -> Record:
         return Record()
     record = read_record(folder)
     # After another manifest's name, `cvb predict` writes its fingerprint.
-    manifest = re.escape(Path(record.manifest).name)
+    manifest = f"(?:{'|'.join(map(re.escape, record.manifest_names))})"
     if re.fullmatch(rf"predictions-{manifest}-(?:train|val|test)(?!-[0-9a-f]{{8}}-)(?:-.*)?\.jsonl", predictions.name):
         return msgspec.structs.replace(record, split="test")
     return Record()

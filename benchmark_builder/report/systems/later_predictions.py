@@ -28,7 +28,7 @@ def later_record(file: Path) -> Record | None:
     if match is None or not file.with_name(RUN_FILE).exists():
         return None
     record = read_record(file.parent)
-    has_the_runs_name = match["manifest"] == Path(record.manifest).name
+    has_the_runs_name = match["manifest"] in record.manifest_names
     is_on_other_manifest = _OTHER_FINGERPRINT.fullmatch(match["manifest"]) and not has_the_runs_name
     if match["split"] != record.split or is_on_other_manifest:
         return None
