@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from benchmark_builder import CvbError
+from benchmark_builder.core.places import without_home
 from benchmark_builder.runs.files import PREDICTIONS_FILE, finished_stages
 from benchmark_builder.runs.record import Code, CodeChange, Record
 from benchmark_builder.runs.settings import section_of
@@ -14,6 +15,7 @@ from reference_models import own_settings, presets
 from reference_models.devices.runtime import log
 from reference_models.interfaces.context import Model
 from reference_models.interfaces.method import Method
+from reference_models.plugins.code_copies import reference_of_copy
 from reference_models.plugins.components import Setup, has_code
 
 
@@ -23,7 +25,7 @@ def code_of(setup: Setup) -> dict[str, Code]:
     for role, component in setup.components.items():
         if not component.shipped:
             builds_model = issubclass(component.cls, Model) or component.overrides(Method, "extend_model")
-            code[role] = Code(component.reference, component.sha256, builds_model)
+            code[role] = Code(without_home(component.reference), component.sha256, builds_model)
     return code
 
 
@@ -74,10 +76,12 @@ def with_current_code(
     new_roles = roles_with_new_code(record, setup)
     if new_roles:
         if not accepts_changes:
+            copy = reference_of_copy(folder, record.code[new_roles[0]])
+            note_of_copy = f" The run has a copy of its code, which you can name instead: {copy}" if copy else ""
             raise CvbError(
                 f"The code of {setup.components[new_roles[0]].name} has changed since the run in {folder} began. "
                 "Restore it, or start a new run in another --out. Or pass --accept-changed-code: the run then records "
-                "the change, and reports show it."
+                f"the change, and reports show it.{note_of_copy}"
             )
         _refuse_lost_settings(folder, record, setup)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import benchmark_builder as cvb
 from benchmark_builder.core.user_code import is_reference
+from benchmark_builder.images.model_files import PREFIX, local_revision
 from benchmark_builder.runs.record import Record
 from benchmark_builder.runs.settings import dotted, memory_settings, without_memory_settings
 from reference_models import own_settings, presets
@@ -25,6 +26,7 @@ from reference_models.interfaces.question_generator import QuestionGenerator
 from reference_models.models.served.server import Server, server_at
 from reference_models.output_check import require_same_outputs
 from reference_models.own_code import edited_model_classes, edited_roles, with_current_code
+from reference_models.plugins.code_copies import keep_code
 from reference_models.plugins.components import Setup
 from reference_models.registry import SERVED, ServedModel
 from reference_models.running import explained_lack_of_memory
@@ -98,7 +100,8 @@ def predict(
     changes = {
         name: value for name, value in changes.items() if name not in new_values or new_values[name] != recorded[name]
     }
-    run_settings = family.prediction_settings(setup, own_settings.without_undone(updated_record, setup), stage, changes)
+    moved_record = _with_moved_model(run, own_settings.without_undone(updated_record, setup))
+    run_settings = family.prediction_settings(setup, moved_record, stage, changes)
 
     default_out = run / _predictions_name(record, manifest, split, stage, changes, shuffle_images)
     out = default_out if out is None else Path(out).expanduser()
@@ -160,6 +163,7 @@ def predict(
     # Only now, so that code which cannot predict leaves no mark on the run.
     if updated_record.code_changes != record.code_changes and not processes.rank():
         replace_record(run, record, updated_record)
+        keep_code(run, setup)
     return out
 
 
@@ -177,6 +181,24 @@ def _setup(
     if any(choices.values()):
         raise cvb.CvbError(f"--model and --method name classes of your own, and {run} has asked a server for {name}.")
     return set_up_served(ServedModel(name, server), manifest)
+
+
+def _with_moved_model(run: Path, record: Record) -> Record:
+    """Return the record with the new place of its model's folder, if that has been moved together with the run.
+
+    The folder is looked for above the run, and must have the recorded checksum.
+    """
+    name = str(own_settings.by_name(record.settings).get("model.name", ""))
+    revision = record.revisions.get(name, "")
+    if not revision.startswith(PREFIX) or local_revision(name) is not None:
+        return record
+    parts = Path(name).parts
+    for parent in run.resolve().parents:
+        for start in range(len(parts)):
+            folder = str(parent.joinpath(*parts[start:]))
+            if local_revision(folder) == revision:
+                return own_settings.with_values(record, {"model.name": folder})
+    return record
 
 
 def _values_of_new_fields(record: Record, setup: Setup, changes: Mapping[str, Any]) -> dict[str, Any]:

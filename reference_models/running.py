@@ -23,6 +23,7 @@ from reference_models.interfaces.context import Context, open_images
 from reference_models.output_check import require_same_outputs
 from reference_models.own_code import edited_model_classes
 from reference_models.planning import Request
+from reference_models.provenance import note_request
 from reference_models.runs.duplicates import KEEP_FLAG, check_new_run, stored_left_out
 from reference_models.runs.folder import has_begun, open_run, read_run, write_scores
 from reference_models.runs.inputs import (
@@ -80,6 +81,7 @@ def start_or_resume(
     ):
         if not processes.rank():
             write_left_out(out, reader.left_out)
+            note_request(out, request, stored, skip_missing, stage_zero, dashboards)
         assert record.seed is not None
         context = Context(
             reader, settings, record.order, out, record.seed, lambda: reader, note, notes=record.notes, marks=marks

@@ -10,6 +10,7 @@ from reference_models.families import MODELS, family_of
 from reference_models.fewshot.methods import METHODS as FEW_SHOT_METHODS
 from reference_models.interfaces.context import Model
 from reference_models.interfaces.method import Method
+from reference_models.plugins.code_copies import reference_of_copy
 from reference_models.plugins.components import Setup, has_code, trusted_classes
 
 
@@ -64,8 +65,10 @@ def _trusted_class(run: Path, record: Record, role: str, base: type) -> type:
     for cls in trusted_classes(base, name):
         if has_code(cls, code):
             return cls
+    copy = reference_of_copy(run, code)
+    note_of_copy = f"\nThe run has a copy of the code. Read it, and then pass: --{role} {copy}" if copy else ""
     raise CvbError(
         f"{run} needs the class {name!r} as it was in training, and cvb imports no code that a run names. "
         f"If you trust that code, name it with --{role} file.py:Class. The run found it at {code.reference!r}. "
-        "If you have edited it since, also pass --accept-changed-code."
+        f"If you have edited it since, also pass --accept-changed-code.{note_of_copy}"
     )

@@ -24,17 +24,25 @@ def module_hashes(names: Iterable[str], own_package: str) -> dict[str, str]:
     An installed package is the user's only if it is `own_package`, as the package of a plug-in is.
     """
     hashes: dict[str, str] = {}
+    for name, file, sha256 in own_modules(names, own_package):
+        hashes[name] = sha256
+        _refuse_outdated(name, sha256, file)
+    return hashes
+
+
+def own_modules(names: Iterable[str], own_package: str) -> Iterator[tuple[str, Path, str]]:
+    """Yield the name, the file and the hash of each module that `module_hashes` covers."""
+    seen: set[str] = set()
     waiting = list(names)
     for dotted_name in waiting:  # the list grows during the loop
         for name, file in _files(dotted_name, own_package):
-            if name in hashes:
+            if name in seen:
                 continue
+            seen.add(name)
             package = name if file.name == "__init__.py" else name.rpartition(".")[0]
             sha256, imported = _read(file.read_bytes(), package)
-            hashes[name] = sha256
-            _refuse_outdated(name, sha256, file)
+            yield name, file, sha256
             waiting += imported
-    return hashes
 
 
 def imported_names(statement: ast.Import | ast.ImportFrom, alias: ast.alias, package: str) -> Iterator[str]:

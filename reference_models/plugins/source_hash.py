@@ -49,6 +49,41 @@ def source_hash(cls: type) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def has_unchanged_source(cls: type) -> bool:
+    """Return whether the class's files still have the code that this process has hashed."""
+    return source_hash.__wrapped__(cls) == source_hash(cls)
+
+
+def statements_in_cells(cls: type) -> list[ast.stmt]:
+    """Return the statements that the hash of a notebook's class covers, with the imports of their cells.
+
+    The statements of a parent's cell come first. A class without source has none.
+    """
+    statements: list[ast.stmt] = []
+    for user_class in reversed(_own_classes(cls)):
+        source = _definitions_of(user_class) if user_class.__module__ == cls.__module__ else None
+        if source is None:
+            if user_class is cls:
+                return []
+            continue
+        definitions, module = source
+        used = _with_what_they_use(definitions, module)
+        imports = [statement for statement in module.body if isinstance(statement, ast.Import | ast.ImportFrom)]
+        earlier = {ast.unparse(statement) for statement in statements}
+        for statement in sorted({*imports, *used, *_all_changing(used, module)}, key=lambda node: node.lineno):
+            if ast.unparse(statement) not in earlier:
+                statements.append(statement)
+    return statements
+
+
+def globals_of(cls: type, statements: list[ast.stmt]) -> dict[str, object]:
+    """Return the values of the global names that a class's `statements` read and do not define themselves."""
+    namespace = _functions_of(cls)[0].__globals__
+    defined = symtable.symtable("\n".join(map(ast.unparse, statements)), "", "exec").get_symbols()
+    own_names = {symbol.get_name() for symbol in defined if symbol.is_assigned() or symbol.is_imported()}
+    return {name: namespace[name] for name in sorted(_global_names(statements) - own_names) if name in namespace}
+
+
 def _own_classes(cls: type) -> list[type]:
     """Return the class and its ancestors, without those that come from the `_LIBRARIES`."""
     return [ancestor for ancestor in cls.__mro__ if _top_package(ancestor) not in _LIBRARIES]

@@ -16,7 +16,8 @@ import benchmark_builder as cvb
 from benchmark_builder import CvbError
 from benchmark_builder.core.atomic import new_file
 from benchmark_builder.core.folders import RUN_FILE
-from benchmark_builder.runs.files import LOSSES_FILE, PREDICTIONS_FILE, SCORES_FILE
+from benchmark_builder.runs.files import LOSSES_FILE, PREDICTIONS_FILE, PROVENANCE, SCORES_FILE
+from benchmark_builder.runs.locating import as_stored
 from benchmark_builder.runs.markup import MarkupError
 from benchmark_builder.runs.reading import read_record
 from benchmark_builder.runs.record import Record
@@ -57,7 +58,7 @@ def open_run(folder: Path, record: Record, replaces: Record | None = None) -> It
     def update(**fields: Any) -> None:
         nonlocal record
         record = msgspec.structs.replace(record, **fields)
-        write_json(folder / RUN_FILE, record)
+        write_json(folder / RUN_FILE, as_stored(record, folder))
 
     with ExitStack() as stack:
         stack.callback(lock.release)
@@ -65,6 +66,8 @@ def open_run(folder: Path, record: Record, replaces: Record | None = None) -> It
             stored = read_run(folder)
             require_same(folder, stored, replaces or record)
             stack.enter_context(_undone_without_work(folder, is_edited=stored.code_changes != record.code_changes))
+        else:
+            shutil.rmtree(folder / PROVENANCE, ignore_errors=True)  # of a run that has diverged without any work
         update()
         for draft in folder.glob("[!.]*/.*.draft"):  # of a checkpoint, left by a run that was killed
             draft.unlink()
@@ -129,7 +132,7 @@ def has_begun(folder: Path) -> bool:
     """
     if not (folder / RUN_FILE).exists():
         return False
-    has_only_record = list(folder.glob("[!.]*")) == [folder / RUN_FILE]
+    has_only_record = set(folder.glob("[!.]*")) <= {folder / RUN_FILE, folder / PROVENANCE}
     if has_only_record:
         return not read_run(folder).failure
     return True

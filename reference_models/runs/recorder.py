@@ -11,10 +11,12 @@ import benchmark_builder as cvb
 from benchmark_builder.core.console import log
 from benchmark_builder.runs.duplicates import with_kept_mark, write_left_out
 from benchmark_builder.runs.files import PREDICTIONS_FILE, SCORES_FILE
+from benchmark_builder.runs.recipe_copy import keep_recipe
 from benchmark_builder.runs.record import OWN_LOOP, Record
 from reference_models.data.duplicates import DuplicateRows
 from reference_models.data.image_dataset import KEEP_ARGUMENT, check_own_loop
 from reference_models.presets import as_json
+from reference_models.runs.commands import note_command, python_call
 from reference_models.runs.folder import has_begun, open_run, read_run, require_same
 from reference_models.runs.inputs import inputs_on_disk, with_inputs
 from reference_models.runs.suitability import check_rules, rules_of_begun_run
@@ -79,6 +81,11 @@ class Recorder:
         with open_run(self._out, self._record):  # which writes `run.json`
             if duplicates.check.digest == self._record.left_out_digest:
                 write_left_out(self._out, duplicates.left_out)
+            if self.remaining:
+                options: dict[str, Any] = {"label": label, "order": order, "seed": seed, "settings": settings}
+                options |= {"clean": clean, "keep_duplicates": keep_duplicates or None}
+                note_command(self._out, python_call("Recorder", [self._manifest.path, self._out], options))
+                keep_recipe(self._out, self._manifest)
 
     def _require_same_rows(self, stored: Record, duplicates: DuplicateRows) -> None:
         """Raise a `CvbError` if `ImageDataset` would now leave out other rows than when the stored run began.
