@@ -1,13 +1,15 @@
 """Each field of a record that tells one run from another, changed alone. No model is trained."""
 
 import dataclasses
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from benchmark_builder import CvbError
+from benchmark_builder.core.places import without_home
 from benchmark_builder.runs.duplicates import DuplicateCheck
-from benchmark_builder.runs.record import Code, CodeChange, Cost, MemoryChange, Record
+from benchmark_builder.runs.record import Code, CodeChange, Cost, InSweep, MemoryChange, Record
 from benchmark_builder.runs.settings import dotted, without_memory_settings
 from reference_models import presets
 from reference_models.runs.folder import has_begun, open_run, read_run, replace_record, require_same
@@ -48,6 +50,7 @@ NOT_DECIDING = {
     "failure": "diverged",
     "notes": {"words": 1},
     "cost": Cost(),
+    "sweep": InSweep("grid"),
     "duplicates": DuplicateCheck(train_rows=1, digest="a"),
 }
 MEMORY_SETTINGS = {
@@ -88,7 +91,8 @@ def test_a_record_replaces_only_the_record_that_was_read():
     with pytest.raises(CvbError, match="seed was 0"):
         replace_record(RUN, replace(RECORD, seed=1), edited)
     replace_record(RUN, RECORD, edited)
-    assert read_run(RUN) == edited
+    manifest = str(Path(RECORD.manifest).resolve())
+    assert read_run(RUN) == replace(edited, manifest=manifest, manifest_was_at=without_home(manifest))
 
 
 def test_a_setting_that_is_new_or_gone_makes_another_run():
