@@ -29,7 +29,7 @@ def later_record(file: Path, split: str | None = None) -> Record | None:
     if match is None or not file.with_name(RUN_FILE).exists():
         return None
     record = read_record(file.parent)
-    has_the_runs_name = match["manifest"] == Path(record.manifest).name
+    has_the_runs_name = match["manifest"] in record.manifest_names
     is_on_other_manifest = _OTHER_FINGERPRINT.fullmatch(match["manifest"]) and not has_the_runs_name
     if match["split"] not in (record.split, split) or is_on_other_manifest:
         return None
