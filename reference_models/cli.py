@@ -129,9 +129,10 @@ def features(manifest: str, pairs: tuple[str, ...], workers: int | None, address
 def train(method: str, pairs: tuple[str, ...], api: str | None, **options: Any) -> None:
     """Train a model by a method, and score its predictions.
 
-    For continual VQA, METHOD is finetune, ewc, mas, lwf, real-rnd, real-kmeans, der++, question-replay or offline on
-    any model; sgp, lamol-m or vqg-replay on univqa; ridge on siglip; or o-lora, reg-lora, moe-lora or routed-lora on
-    vlm. For few-shot VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan, meta-iqan or nearest.
+    For continual VQA, METHOD is finetune, ewc, mas, si, lwf, real-rnd, real-kmeans, agem, der++, question-replay or
+    offline on any model; sgp, lamol-m or vqg-replay on univqa; ridge on siglip; or o-lora, reg-lora, moe-lora or
+    routed-lora on vlm. For few-shot VQG it is meta-fsvqg, meta-fsvqg-noss, selfsup-fsvqg, iq, c3vqg, iqan, meta-iqan or
+    nearest.
 
     A method or model of your own is named as file.py:Class or package.module:Class.
     """

@@ -1,9 +1,10 @@
 """The public functions `sweep` and `describe_sweep`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from benchmark_builder.runs.markup import MarkupError
 from reference_models.api import PathLike
 from reference_models.devices.runtime import log
 from reference_models.own_code import edited_model_classes, roles_with_new_code
+from reference_models.plugins.code_copies import keep_code
+from reference_models.provenance import note_sweep
 from reference_models.running import start_or_resume
 from reference_models.runs.folder import replace_record
 from reference_models.runs.inputs import check_finished
@@ -64,17 +67,21 @@ def sweep(
     With `select`, the grid runs on validation, and only each method's best settings run on test.
     """
     plan = _plan(file, out, manifests, preset, settings, sources, accept_changed_code, select)
+    options: dict[str, Any] = {"out": out, "manifests": manifests, "preset": preset, "settings": settings}
+    options |= {"address": address, "sources": sources, "skip_missing": skip_missing}
+    options |= {"accept_changed_code": accept_changed_code, "select": select}
+    note = partial(note_sweep, file=plan.file, options=options)
     if select:
-        return _select_and_test(plan, address, skip_missing)
+        return _select_and_test(plan, address, skip_missing, note)
     _refuse_obstacles(plan, [run for run in plan.runs if not run.is_finished], skip_missing)
     warning = tuning_on_test_warning(plan)
     if warning:
         log.warning(warning)
-    _finish(plan.runs, "runs", address, skip_missing)
+    _finish(plan.runs, "runs", address, skip_missing, note)
     return write_results(plan)
 
 
-def _select_and_test(plan: Plan, address: str | None, skip_missing: bool) -> Path:
+def _select_and_test(plan: Plan, address: str | None, skip_missing: bool, note: Callable[[Path], None]) -> Path:
     """Try the plan's settings on validation, test the best of each method, and return the path of the tables."""
     searches = plan_searches(plan)
     tried_runs = [run for run in validation_runs(searches) if not has_diverged(run)]
@@ -82,7 +89,7 @@ def _select_and_test(plan: Plan, address: str | None, skip_missing: bool) -> Pat
         plan, [run for run in [*tried_runs, *_likely_test_runs(searches)] if not run.is_finished], skip_missing
     )
     if tried_runs:
-        _finish(tried_runs, "validation runs", address, skip_missing)
+        _finish(tried_runs, "validation runs", address, skip_missing, note)
 
     choices = [choose(search) for search in searches]
     warnings = [warning for choice in choices for warning in edge_warnings(choice)]
@@ -94,7 +101,7 @@ def _select_and_test(plan: Plan, address: str | None, skip_missing: bool) -> Pat
     log.info(f"The choices are in {plan.out / SELECTION_FILE}.")
 
     test_runs = distinct_runs([run for choice in choices for run in choice.best.test_runs])
-    _finish(test_runs, "test runs", address, skip_missing)
+    _finish(test_runs, "test runs", address, skip_missing, note)
     scored_runs = [run for choice in choices for run in choice.scored_runs]
     return write_results(replace(plan, runs=test_runs + distinct_runs(scored_runs)), selection)
 
@@ -111,8 +118,13 @@ def _refuse_obstacles(plan: Plan, unfinished: Sequence[Run], skip_missing: bool)
         raise cvb.CvbError("\n".join([f"The sweep {plan.file} cannot start.", *missing]))
 
 
-def _finish(runs: Sequence[Run], noun: str, address: str | None, skip_missing: bool) -> None:
-    """Check the finished runs' inputs, and train the other runs. `noun` names the runs in a message."""
+def _finish(
+    runs: Sequence[Run], noun: str, address: str | None, skip_missing: bool, note: Callable[[Path], None]
+) -> None:
+    """Check the finished runs' inputs, and train the other runs. `noun` names the runs in a message.
+
+    `note` puts the sweep's file and command into a run's folder.
+    """
     unfinished = [run for run in runs if not run.is_finished]
     finished = [(run.folder, run.manifest, feature_settings(run)) for run in runs if run.is_finished]
     check_finished(finished, skip_missing)
@@ -121,8 +133,12 @@ def _finish(runs: Sequence[Run], noun: str, address: str | None, skip_missing: b
         if run.is_finished and roles_with_new_code(run.record, run.request.setup):
             _accept_edit(run, skip_missing)
     log.info(f"{len(unfinished):,} of {len(runs):,} {noun} are left.")
-    if unfinished:
-        train_all(unfinished, address, skip_missing)
+    try:
+        if unfinished:
+            train_all(unfinished, address, skip_missing)
+    finally:
+        for run in runs:  # also the finished ones, whose sweep may have been killed before this point
+            note(run.folder)
 
 
 def _accept_edit(run: Run, skip_missing: bool) -> None:
@@ -132,6 +148,7 @@ def _accept_edit(run: Run, skip_missing: bool) -> None:
             start_or_resume(run.request, run.folder, skip_missing)
     else:
         replace_record(run.folder, run.record, run.request.resuming(run.folder, run.record))
+        keep_code(run.folder, run.request.setup)
 
 
 def describe_sweep(

@@ -28,6 +28,7 @@ from reference_models.fewshot.generators.network import NetworkGenerator
 from reference_models.fewshot.networks.iq import Iq
 from reference_models.fewshot.settings import NetworkSettings
 from reference_models.interfaces.context import Context
+from reference_models.models.vlm.parts import language_model
 from reference_models.storage import hub
 from reference_models.storage.checkpoints import trained_weights
 from reference_models.sweeps.needs import feature_settings, has_replay_model, local_folder
@@ -79,6 +80,8 @@ class Estimator:
         kept_bytes = (stages - 1) * self._kept_by_method(run, weights)
 
         checkpoints = stages
+        if method == "si":  # each stage also keeps its path integral
+            checkpoints = 2 * stages
         if method in ("o-lora", "reg-lora", "routed-lora"):  # each checkpoint holds the earlier adapters too
             checkpoints = stages * (stages + 1) // 2
         ridge_sums = 0
@@ -97,7 +100,7 @@ class Estimator:
         settings = run.settings
         method = run.record.method
         task_rows = _rows(run, "train") // len(run.record.order)
-        if method in ("ewc", "mas"):
+        if method in ("ewc", "mas", "si"):
             return weights * _WEIGHT
         if method == "der++":
             scores = min(settings.method.top_k, len(self._vocabularies(run.manifest, 1).answers))
@@ -243,7 +246,7 @@ def _adapter_weights(settings: Any) -> int | None:
     config = hub.pretrained("AutoConfig", str(folder))
     with torch.device("meta"):
         network = transformers.AutoModelForImageTextToText.from_config(config)
-    adapted = network if settings.lora_vision else network.get_decoder()
+    adapted = network if settings.lora_vision else language_model(network)
     weights = 0
     for name, layer in adapted.named_modules():
         if not isinstance(layer, nn.Linear) or layer is network.get_output_embeddings():
