@@ -9,6 +9,7 @@ from reference_models.features import grid
 
 ROOT = Path(__file__).parents[1]
 OWN_DATA_TUTORIAL = ROOT / "docs/tutorial-own-data.md"
+METHOD_TUTORIAL = ROOT / "docs/tutorial-method.md"
 
 _FEW_STEPS = {
     "training": {"steps": 4, "epochs": 0.0, "warm_up": 1, "decay_at": [3]},

@@ -12,10 +12,11 @@ import pytest
 import benchmark_builder as cvb
 import reference_models
 from benchmark_builder.cli import main
-from tests.examples import OWN_DATA_TUTORIAL, ROOT, blocks, commands, shorten_training
+from tests.examples import METHOD_TUTORIAL, OWN_DATA_TUTORIAL, ROOT, blocks, commands, shorten_training
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 PAGES.sort(key=lambda page: (page.stem != "tutorial", page))
+ON_REAL_DATA = (OWN_DATA_TUTORIAL, METHOD_TUTORIAL)
 
 
 def check_options(arguments):
@@ -40,7 +41,7 @@ def test_the_examples_run(cli, miniature, monkeypatch):
             check_options(arguments)
 
     Path("examples").symlink_to(ROOT / "examples")
-    for language, mark, text in (block for page in PAGES if page != OWN_DATA_TUTORIAL for block in blocks(page)):
+    for language, mark, text in (block for page in PAGES if page not in ON_REAL_DATA for block in blocks(page)):
         with pytest.MonkeyPatch.context() as patch:
             if "cvb sweep" not in text:  # Ray's workers read the presets themselves, and must find the same settings
                 shorten_training(patch)
@@ -56,10 +57,11 @@ def test_the_examples_run(cli, miniature, monkeypatch):
     assert "warm color" in cvb.load("runs/vqg24").tasks
 
 
-def test_the_commands_of_the_tutorial_on_own_data_exist():
-    """`test_tutorial_own_data.py` runs them, but only where the real data is."""
-    shell = "".join(text for language, _, text in blocks(OWN_DATA_TUTORIAL) if language == "sh")
-    assert {words[0] for words in commands(shell)} == {"cvb", "mlcroissant"}
+@pytest.mark.parametrize("page", ON_REAL_DATA, ids=lambda page: page.name)
+def test_the_commands_of_the_tutorials_on_real_data_exist(page):
+    """Each of these tutorials has a test that runs them, but only where the real data is."""
+    shell = "".join(text for language, _, text in blocks(page) if language == "sh")
+    assert {words[0] for words in commands(shell)} - {"mlcroissant"} == {"cvb"}
     for program, *arguments in commands(shell):
         if program == "cvb":
             check_options(arguments)
