@@ -116,6 +116,15 @@ def test_a_test_run_is_scored_on_validation_by_its_added_file(run, rows):
     assert "On the whole val split." in cvb.write_report("runs", "a.html", split="val").read_text()
 
 
+def test_a_file_added_for_another_manifest_is_not_the_runs_validation_score(run, rows):
+    folder = run("a", "test", 0)
+    write(folder / "predictions-mine-0123abcd-val.jsonl", answers("val", 4))
+    with pytest.raises(cvb.CvbError, match="cvb predict runs/hash0 --split val"):
+        cvb.score(folder, split="val")
+    write(folder / "predictions-mine-val.jsonl", answers("val", 1))
+    assert averages(rows(split="val")) == [("a", 25)]
+
+
 def test_a_record_that_names_no_split_is_scored_on_the_one_that_is_given(run, rows):
     folder = run("a", "val", 1)
     (folder / "run.json").write_text(json.dumps({"label": "a"}))

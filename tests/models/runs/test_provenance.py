@@ -156,6 +156,16 @@ def test_a_sweeps_files_and_commands_are_kept_once():
     assert copies == {"grid.toml": "seed = 0", "grid-2.toml": "seed = 1"}
 
 
+def test_the_copy_of_a_sweeps_file_names_no_key_no_server_and_no_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("run").mkdir()
+    Path("run/run.json").write_text("{}")
+    text = 'manifest = "{}/colours"\nsettings.method.api_key = "{}"\nsettings.method.judge = "{}"\n'
+    Path("grid.toml").write_text(text.format(tmp_path, "abc", "http://lab-host/v1"))
+    note_sweep(Path("run"), Path("grid.toml"), {})
+    assert Path("run/provenance/sweeps/grid.toml").read_text() == text.format("~", "KEY", "URL")
+
+
 def test_a_recorder_keeps_its_call_and_the_recipe():
     manifest = colours()
     reference_models.Recorder("colours", "run", label="mine", seed=2)

@@ -12,7 +12,7 @@ from benchmark_builder.runs.reading import read_record
 from benchmark_builder.runs.record import InSweep
 from reference_models.runs.folder import open_run
 from reference_models.storage.json_files import write_json
-from reference_models.sweeps.choices import edge_warnings
+from reference_models.sweeps.choices import edge_warnings, mark_runs_not_chosen
 from reference_models.sweeps.config import Overrides
 from reference_models.sweeps.planning import plan_sweep
 from reference_models.sweeps.selection import choose, plan_searches, validation_runs
@@ -185,6 +185,35 @@ def test_the_mean_over_the_orders_decides(metric, scores, best, edge):
     choice = choose(search)
     assert choice.best.values == {"penalty.strength": best}
     assert [re.search(r"is the (\w+)", warning)[1] for warning in edge_warnings(choice)] == ([edge] if edge else [])
+
+
+def test_a_setting_that_diverges_under_one_seed_loses_whatever_its_other_scores():
+    numbers()
+    [search] = searches_of('method = "ewc"\nseed = [0, 1]\nsettings.penalty.strength = [1, 2]')
+    for run, score in zip(validation_runs([search]), [90, None, 20, 30], strict=True):
+        with open_run(run.folder, run.record) as update:
+            if score is None:
+                update(failure="The loss has exploded.")
+            else:
+                write_json(run.folder / "scores.json", {"metrics": {"average_accuracy": score}})
+    choice = choose(search)
+    assert choice.means == [None, 25]
+    assert choice.best.values == {"penalty.strength": 2}
+
+
+def test_a_test_run_with_the_chosen_settings_and_earlier_code_is_marked():
+    numbers()
+    runs = []
+    for code in (CLASSES, CLASSES.replace("method.limit", "method.limit + 1")):
+        Path("limits.py").write_text(code)
+        [search] = searches_of('method = "limits.py:Limit"')
+        choice = choose(search)
+        [run] = choice.best.test_runs
+        with open_run(run.folder, run.record):
+            runs.append(run)
+    warnings = mark_runs_not_chosen([choice])
+    assert [read_record(run.folder).label for run in runs] == ["Limit (not chosen)", "Limit"]
+    assert "also holds 1 test run " in warnings[0]
 
 
 def test_a_label_has_its_own_choice_and_unlike_seeds_are_refused():
