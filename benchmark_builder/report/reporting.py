@@ -27,7 +27,7 @@ from benchmark_builder.report.systems.groups import Group, comparable_runs, comp
 from benchmark_builder.report.systems.inputs import find_inputs
 from benchmark_builder.report.systems.labels import suggest_seeds_in_names, with_seeds_of_names
 from benchmark_builder.report.systems.layout import AS_IT_IS, Layout, read_layout
-from benchmark_builder.report.systems.left_out import announce, notes_on
+from benchmark_builder.report.systems.left_out import announce, notes_on, of_concern
 from benchmark_builder.report.systems.local_paths import without_folders
 from benchmark_builder.report.systems.runs import Run, read_runs, without_incomplete
 from benchmark_builder.report.tables.arranging import arranged_table, spellings_of
@@ -104,13 +104,15 @@ def write_report(
 
     runs, incomplete = without_incomplete(runs)
     left_out += incomplete
-    announce(left_out, has_others=bool(runs or manifests), split=split)
+    row_labels = [labels] if isinstance(labels, str) else labels
+    missed = of_concern(left_out, row_labels, is_curve=bool(over)) if runs else left_out
+    announce(missed, has_others=bool(runs or manifests), split=split)
     _warn(runs)
     if seeds_in_names:
         runs = with_seeds_of_names(runs)
     else:
         suggest_seeds_in_names(runs)
-    comparable = comparable_runs(runs, [labels] if isinstance(labels, str) else labels)
+    comparable = comparable_runs(runs, row_labels)
     if not comparable and (suffix in TABLE_FORMATS or over):
         raise CvbError("A table needs runs or predictions, and these paths hold only manifests.")
     groups = _completed_groups(comparable, scoring, published, published_file, table_layout)
@@ -133,7 +135,7 @@ def write_report(
     tables = [
         replace(
             table,
-            notes=[*table.notes, *notes_on(left_out, group.manifest, table_layout)],
+            notes=[*table.notes, *notes_on(missed, group.manifest, table_layout)],
             cautions=[*table.cautions, *group.cautions],
         )
         for group, table in zip(groups, tables, strict=True)

@@ -14,6 +14,10 @@ DEFAULT_MODEL = "univqa"
 UNTRAINED = "untrained"  # in place of a method, in an evaluation of a VQA model
 OWN_LOOP = "own loop"  # in place of a model, in a run that `Recorder` wrote
 
+# A sweep with --select ends the label of a run that it has replaced with one of these marks.
+NOT_CHOSEN = "(not chosen)"  # a test run whose settings or code are not the chosen ones
+EARLIER_CODE = "(earlier code)"  # a validation run of a class that has since been edited
+
 # Only the trainer's schedule reads these settings, and an evaluation has no schedule.
 _SCHEDULE_RULES = ("training.steps_per", "training.exact_epochs", "training.unstretched")
 
@@ -106,6 +110,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def is_vqa_evaluation(self) -> bool:
         """Return whether `cvb eval` made this run of a VQA model, so that the run has no method."""
         return self.method == UNTRAINED and "method" not in self.code
+
+    @property
+    def is_replaced(self) -> bool:
+        """Return whether a sweep has since put a run with other settings or code in this run's place."""
+        return NOT_CHOSEN in self.label or EARLIER_CODE in self.label
 
     @property
     def manifest_names(self) -> list[str]:

@@ -255,7 +255,10 @@ def _label(path: Path) -> str:
 
 
 def _with_label(paths: list[Path], pattern: str, manifest: Manifest | None) -> list[Path]:
-    """Return the runs whose label matches the pattern. With a `manifest`, runs on other manifests do not count."""
+    """Return the runs whose label matches the pattern. With a `manifest`, runs on other manifests do not count.
+
+    Runs that a sweep has replaced count only if no other run matches.
+    """
     if len(paths) == 1 and not paths[0].exists() and not paths[0].with_name(RUN_FILE).exists():
         raise CvbError(f"{paths[0]} does not exist.")
     if manifest is not None:
@@ -266,7 +269,7 @@ def _with_label(paths: list[Path], pattern: str, manifest: Manifest | None) -> l
     if not chosen:
         labels = listing(map(_label, in_table_order(paths)))
         raise CvbError(f"--label: no run is called {pattern!r}. The labels are:{labels}")
-    return chosen
+    return [path for path in chosen if not read_origin(path).is_replaced] or chosen
 
 
 def _on_split(paths: list[Path], split: str) -> list[Path]:

@@ -23,6 +23,7 @@ from reference_models.sweeps.choices import (
     SELECTION_FILE,
     choices_text,
     edge_warnings,
+    mark_earlier_code,
     mark_runs_not_chosen,
     shared_run_warnings,
     tuning_on_test_warning,
@@ -95,6 +96,7 @@ def _select_and_test(plan: Plan, address: str | None, skip_missing: bool, note: 
     warnings = [warning for choice in choices for warning in edge_warnings(choice)]
     warnings += shared_run_warnings(choices)
     warnings += mark_runs_not_chosen(choices)
+    mark_earlier_code(choices, plan.out)
     selection = "\n\n".join([choices_text(choices), *warnings])
     with new_file(plan.out / SELECTION_FILE) as draft:
         draft.write_text(selection + "\n", encoding="utf-8")

@@ -9,15 +9,14 @@ import msgspec
 from benchmark_builder.core.errors import a_few, counted
 from benchmark_builder.core.folders import RUN_FILE
 from benchmark_builder.runs.reading import read_record
-from benchmark_builder.runs.record import Record
+from benchmark_builder.runs.record import EARLIER_CODE, NOT_CHOSEN, Record
 from reference_models import own_settings
+from reference_models.own_code import roles_with_new_code
 from reference_models.runs.folder import replace_record, without_paths
-from reference_models.sweeps.planning import Plan, Run
-from reference_models.sweeps.selection import Choice, is_lower_better
+from reference_models.sweeps.planning import VALIDATION, Plan, Run
+from reference_models.sweeps.selection import Choice, is_lower_better, validation_runs
 
 SELECTION_FILE = "selection.txt"
-
-_NOT_CHOSEN = "(not chosen)"  # in the label of a test run whose settings are not the chosen ones
 
 
 def choices_text(choices: Sequence[Choice]) -> str:
@@ -83,7 +82,7 @@ def shared_run_warnings(choices: Sequence[Choice]) -> list[str]:
 def mark_runs_not_chosen(choices: Sequence[Choice]) -> list[str]:
     """Mark the label of each test run that has a chosen run's method but other settings or code, and return warnings.
 
-    Such runs remain of an earlier choice, or of a sweep without --select. A report on their folder includes them.
+    Such runs remain of an earlier choice, or of a sweep without --select. A report on their folder leaves them out.
     """
     chosen_runs = [run for choice in choices for run in choice.best.test_runs]
     warnings = []
@@ -96,7 +95,7 @@ def mark_runs_not_chosen(choices: Sequence[Choice]) -> list[str]:
         if marked:
             warnings.append(
                 f"{parent} also holds {counted(len(marked), 'test run')} whose settings or code are not the chosen "
-                f'ones: {a_few(marked, 3)}. The sweep\'s table leaves them out, and their labels say "{_NOT_CHOSEN}". '
+                f'ones: {a_few(marked, 3)}. Tables leave them out, and their labels say "{NOT_CHOSEN}". '
                 "To change a grid, or to prefer such a run, because of a test score is tuning on test."
             )
     return warnings
@@ -105,18 +104,17 @@ def mark_runs_not_chosen(choices: Sequence[Choice]) -> list[str]:
 def _mark_if_rival(folder: Path, chosen: Sequence[Record]) -> bool:
     """Mark the run in `folder` if it is another version of a chosen run's method, and return whether it is."""
     stored = read_record(folder)
-    subject = (stored.fingerprint, stored.split, stored.method, stored.model)
-    rivals = [record for record in chosen if (record.fingerprint, record.split, record.method, record.model) == subject]
+    rivals = [record for record in chosen if _subject(record) == _subject(stored) and record.split == stored.split]
     if not rivals or any(_version(record) == _version(stored) for record in rivals):
         return False
-    if _NOT_CHOSEN not in stored.label:
+    if NOT_CHOSEN not in stored.label:
         values = own_settings.by_name(stored.settings)
         rival_values = own_settings.by_name(rivals[0].settings)
         hidden_keys = [key for key in stored.overrides or () if key in values and key not in stored.settings_in_label()]
         differences = [
             without_paths(f"{key}={values[key]}") for key in hidden_keys if values[key] != rival_values.get(key)
         ]
-        label = " ".join([stored.label, *differences, _NOT_CHOSEN])
+        label = " ".join([stored.label, *differences, NOT_CHOSEN])
         sweep = stored.sweep and msgspec.structs.replace(stored.sweep, settings_tried=0, selected_by="")
         replace_record(folder, stored, msgspec.structs.replace(stored, label=label, sweep=sweep))
     return True
@@ -126,6 +124,28 @@ def _version(record: Record) -> tuple[object, ...]:
     """Return what tells two runs of one method and model apart, besides their seeds, orders and folds."""
     hashes = {role: code.sha256 for role, code in record.code.items()}
     return record.system_settings(), hashes, record.keep_duplicates
+
+
+def mark_earlier_code(choices: Sequence[Choice], out: Path) -> None:
+    """Mark the label of each validation run in the sweep's folder `out` whose class the user has since edited.
+
+    Such a run would have the same label as the run that has taken its place.
+    """
+    searches = [choice.search for choice in choices]
+    current_folders = {run.folder for run in validation_runs(searches)}
+    chosen_runs = [choice.best.test_runs[0] for choice in choices]
+    for file in sorted(out.glob(f"{VALIDATION}/*/[!.]*/{RUN_FILE}")):
+        if file.parent in current_folders:
+            continue
+        stored = read_record(file.parent)
+        rivals = [run for run in chosen_runs if _subject(run.record) == _subject(stored)]
+        is_edited = bool(rivals) and all(roles_with_new_code(stored, run.request.setup) for run in rivals)
+        if is_edited and not stored.is_replaced and not stored.failure:
+            replace_record(file.parent, stored, msgspec.structs.replace(stored, label=f"{stored.label} {EARLIER_CODE}"))
+
+
+def _subject(record: Record) -> tuple[str, str, str]:
+    return record.fingerprint, record.method, record.model
 
 
 def tuning_on_test_warning(plan: Plan) -> str:

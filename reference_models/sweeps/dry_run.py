@@ -31,7 +31,9 @@ def describe_selection(plan: Plan, skip_missing: bool) -> str:
             choices.append(choose(search))
     runs = validation_runs(searches) + [run for choice in choices for run in choice.best.test_runs]
     tuned = [choice for choice in choices if len(choice.search.candidates) > 1]
-    return _description(replace(plan, runs=runs), waiting, choices_text(tuned) if tuned else "", skip_missing)
+    unchecked = [replace(cell, split="unknown") for cell in plan.unchecked]
+    remark = choices_text(tuned) if tuned else ""
+    return _description(replace(plan, runs=runs, unchecked=unchecked), waiting, remark, skip_missing)
 
 
 def _description(plan: Plan, waiting: Sequence[Run], remark: str, skip_missing: bool) -> str:

@@ -32,7 +32,7 @@ VALIDATION = "validation"  # the folder of the runs on that split, within the sw
 _RUNS = "The sweep's runs"
 # Every continual run has the section `memory`, but these methods never read it.
 _WITHOUT_MEMORY = (
-    *("finetune", "offline", "ewc", "mas", "lwf", "ridge", "sgp", "lamol-m"),
+    *("finetune", "offline", "ewc", "mas", "si", "lwf", "ridge", "sgp", "lamol-m"),
     *("o-lora", "reg-lora", "moe-lora", "routed-lora"),
 )
 

@@ -11,6 +11,7 @@ from benchmark_builder.core.atomic import new_file
 from benchmark_builder.core.folders import RUN_FILE
 from benchmark_builder.runs.duplicates import with_kept_mark
 from benchmark_builder.runs.markup import MarkupError
+from benchmark_builder.runs.reading import read_record
 from reference_models.devices.runtime import log
 from reference_models.own_settings import label_with_stranded
 from reference_models.runs.folder import read_run, replace_record
@@ -62,8 +63,8 @@ def write_results(plan: Plan, selection: str = "") -> Path:
         draft.write_text("\n".join(parts), encoding="utf-8")
 
     run_files = [*plan.out.glob(f"*/*/{RUN_FILE}"), *plan.out.glob(f"{VALIDATION}/*/*/{RUN_FILE}")]
-    run_folders = {path.parent for path in run_files}
-    other_runs = run_folders - {run.folder for run in plan.runs}
+    other_folders = {path.parent for path in run_files} - {run.folder for run in plan.runs}
+    other_runs = [record for record in map(read_record, other_folders) if not record.failure and not record.is_replaced]
     if other_runs:
         log.info(f"{plan.out} also holds {len(other_runs):,} other runs. `cvb report` on that folder includes them.")
     return plan.out / RESULTS_FILE

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 import benchmark_builder as cvb
-from benchmark_builder.core.errors import a_few
+from benchmark_builder.core.errors import a_few, unknown
 from benchmark_builder.runs.files import SCORES_FILE
 from benchmark_builder.runs.record import InSweep
 from reference_models import own_settings
@@ -19,6 +19,20 @@ from reference_models.runs.suitability import require_validation
 from reference_models.storage.json_files import read_json
 from reference_models.sweeps.config import Cell, Select
 from reference_models.sweeps.planning import Plan, Run, plan_variants, refuse_two_values, request_of
+
+# The metrics that a run's `scores.json` can have, by the kind of its manifest.
+METRICS = {
+    "answering": [
+        *("accuracy", "average_accuracy", "learning_accuracy", "average_incremental_accuracy"),
+        *("forgetting", "forgetting_as_published", "backward_transfer", "backward_transfer_coin", "forward_transfer"),
+        *(
+            f"{part}_{name}"
+            for part in ("six_task", "novel", "seen", "six_task_novel", "six_task_seen")
+            for name in ("accuracy", "forgetting")
+        ),
+    ],
+    "asking": ["bleu4", "meteor", "rouge_l", "cider"],
+}
 
 _MAIN_METRICS = {"answering": "average_accuracy", "asking": "cider"}
 _FOLD = "training.novel_group"  # is averaged over, as the seed and the order are
@@ -91,6 +105,8 @@ def _search(plan: Plan, runs: Sequence[Run], earlier: Sequence[Search]) -> Searc
         key = msgspec.json.encode(run.request.record.system_settings(), order="sorted")
         runs_by_settings.setdefault(key, []).append(run)
     runs_of_candidates = list(runs_by_settings.values())
+    if len(runs_of_candidates) > 1:
+        _check_metric(metric, runs)
     tuned_keys = _tuned_keys(runs_of_candidates)
     first_test_position = sum(_most_test_runs(search) for search in earlier)
     position = len(validation_runs(earlier))
@@ -116,6 +132,15 @@ def _search(plan: Plan, runs: Sequence[Run], earlier: Sequence[Search]) -> Searc
         for run in candidate.validation_runs:
             refuse_two_values(first_runs.setdefault(run.folder, run), run)
     return search
+
+
+def _check_metric(metric: str, runs: Sequence[Run]) -> None:
+    """Raise a `CvbError` if no run of this kind has the metric, or if the runs lack its stage zero."""
+    names = METRICS[runs[0].manifest.kind]
+    if metric not in names:
+        raise unknown("select.metric", metric, names)
+    if metric == "forward_transfer" and not all(run.cell.stage_zero for run in runs):
+        raise cvb.CvbError("select.metric is 'forward_transfer', which needs `stage_zero = true` in the sweep's file.")
 
 
 def _most_test_runs(search: Search) -> int:

@@ -20,13 +20,15 @@ def find_inputs(
 ) -> tuple[list[Path], list[Path], list[LeftOut]]:
     """Return the manifest folders, the predictions files and the runs without a result, at or under `paths`.
 
-    The files are those on the `split`. Without a split, validation runs count only if nothing is on test. A run brings
-    along what `cvb predict` has added for its questions. With a pattern, a folder is one system's files.
+    The files are those on the `split`. Without a split, validation runs count only if nothing is on test. A run that a
+    sweep has replaced counts only if a path names that run. A run brings along what `cvb predict` has added for its
+    questions. With a pattern, a folder is one system's files.
     """
     manifests: list[Path] = []
     files: dict[Path, Path] = {}  # by their resolved paths
     unfinished: list[Path] = []
     searched_folders: set[Path] = set()
+    named_files: set[Path] = set()
     for path in paths:
         if not path.exists() and (MANIFESTS / path).exists():
             path = MANIFESTS / path
@@ -40,12 +42,17 @@ def find_inputs(
                 manifests.append(input_path)
                 continue
             files.setdefault(input_path.resolve(), input_path)
+            if path in (input_path, input_path.parent):
+                named_files.add(input_path.resolve())
             if path.is_dir() and not has_pattern and input_path.with_name(RUN_FILE).exists():
                 searched_folders.add(input_path.parent.resolve())
 
     failed = [file for file in files.values() if read_origin(file).failure]
     left_out = _without_result(failed, unfinished)
     predictions = [file for file in files.values() if file not in failed]
+    replaced = [file for file in predictions if file.resolve() not in named_files and read_origin(file).is_replaced]
+    left_out += [LeftOut(file, read_origin(file), Reason.REPLACED) for file in replaced]
+    predictions = [file for file in predictions if file not in replaced]
     if split is None:
         predictions = without_validation(predictions)
         if any(own_split(file) == "test" for file in predictions):
