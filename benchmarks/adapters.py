@@ -1,4 +1,4 @@
-"""SmolVLM-256M on three small tasks with real images, by each method that trains adapters, beside its controls.
+"""SmolVLM-256M on three small tasks with real images, by methods that train adapters, beside its controls.
 
 Usage: adapters.py SOURCES FOLDER [METHOD]... It resumes.
 
@@ -16,7 +16,7 @@ import benchmark_builder as cvb
 import reference_models
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-METHODS = ["untrained", "finetune", "routed-lora", "reg-lora", "o-lora", "moe-lora"]
+METHODS = ["untrained", "finetune", "routed-lora", "reg-lora", "o-lora"]
 RULES = {"sentence": "any", "count": "textvqa", "color": "textvqa"}
 ROWS_PER_TASK = {"train": 320, "test": 150}  # The `small` preset's updates take 320 samples.
 
