@@ -11,7 +11,13 @@ _KEY = r"\b(?:sk-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|AKIA[
 _URL = re.compile(r"""\b[a-z][a-z0-9+]*://[^\s'"]+""", re.IGNORECASE)
 # A setting such as `method.api_key`, with its value: on a command line, in TOML, or in a Python dictionary.
 _SECRET_SETTING = re.compile(
-    r"""((?:api_?key|(?:access|auth|api|hf)_token|secret|password)['"]?(?:=|: | = )['"]?)[^\s'",}]+""", re.IGNORECASE
+    r"""((?:api[_-]?key|(?:access|auth|api|hf)_token|secret|password)s?['"]?[ \t]*[=:][ \t]*)
+    (\[[^\]]*\] | "{3}.*?"{3} | '{3}.*?'{3} | "(?:\\.|[^"\\])*" | '[^']*' | [^\s'",}]+)""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+# On a command line, quotes go around the whole of a setting whose value has spaces.
+_QUOTED_SETTING = re.compile(
+    r"('[\w.]*(?:api_?key|(?:access|auth|api|hf)_token|secret|password)s?=)[^']+", re.IGNORECASE
 )
 
 
@@ -22,8 +28,16 @@ def has_key(text: str) -> bool:
 
 def without_secrets(text: str) -> str:
     """Return the text with `KEY` for each key, `URL` for each URL, and `~` for the user's home folder."""
-    text = _SECRET_SETTING.sub(r"\1KEY", _keys().sub("KEY", text))
+    text = _QUOTED_SETTING.sub(r"\1KEY", _keys().sub("KEY", text))
+    text = _SECRET_SETTING.sub(_without_value, text)
     return without_home(_URL.sub("URL", text))
+
+
+def _without_value(setting: re.Match[str]) -> str:
+    """Return a secret setting with `KEY` for its value. A text or a list becomes a text, so that TOML stays valid."""
+    name, value = setting.groups()
+    quote = {"'": "'", '"': '"', "[": '"'}.get(value[0], "")
+    return f"{name}{quote}KEY{quote}"
 
 
 def _keys() -> re.Pattern[str]:

@@ -34,8 +34,8 @@ def test_on_the_simulated_gpu(rounds, capsys):
         main(["--tiny"] if rounds > 1 else ["--tiny", "--only", *ON_THE_GPU])
     printed = capsys.readouterr().out
     assert printed.startswith(NAME)
-    assert printed.count("mixed bfloat16") == 7
-    assert printed.count("resumed") == 4
+    assert printed.count("mixed bfloat16") == 9
+    assert printed.count("resumed") == 6
     assert printed.endswith("0 failed, 0 skipped\n")
     assert gpu.memory.refusals > 0
 
