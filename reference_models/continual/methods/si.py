@@ -18,7 +18,7 @@ _IMPORTANCE = "importance.safetensors"
 
 class Si(Method):
     class Settings(Section, frozen=True):
-        strength: NonNegative = 10.0  # of the penalty, the paper's c. It was chosen on VQACL's validation rows.
+        strength: NonNegative = 100.0  # of the penalty, the paper's c. It was chosen on VQACL's validation rows.
         damping: AboveZero = 0.1  # the paper's xi, which bounds the importance of a weight that has hardly moved
 
     def before_task(self, stage: Stage, model: VqaModel) -> Sequence[Sample]:
