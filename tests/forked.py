@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def _run(arguments, folder, environment, largest_file, pipe):
     os.environ.update(environment)
     sys.stdout, sys.stderr = Path(os.devnull).open("w"), os.fdopen(pipe.fileno(), "w", 1)  # noqa: SIM115
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C
     torch.set_num_threads(1)
     loop._SAVE_EVERY = store_writer._SAVE_EVERY = 0
     grid._UPDATES = 40  # the tagger writes nothing while it trains, so a kill at that time would show little

@@ -67,12 +67,12 @@ def test_a_run_follows_its_manifest_and_never_takes_a_rebuilt_one_for_it(cli):
     build = partial(cvb.build, "clove-function", sample=True, tasks="o", out="first", settings={"sizes.train": 8})
     options = {"preset": "tiny", "settings": {"training.steps": 2}}
     reference_models.train("finetune", build(), "run", **options)
-    shutil.copytree("first", "kept")
+    shutil.copytree("first", "far/kept")  # a copy beside the manifest would be found
     rebuilt = build(seed=1, overwrite=True)
     for command in (["predict", "run"], ["report", "run", "--out", "table.md"]):
         assert f"first now has {rebuilt.fingerprint[:16]}" in cli(*command).stderr
-    assert cli("report", "run", "kept", "--out", "table.md").exit_code == 0
-    shutil.move("kept", "manifests/renamed")
+    assert cli("report", "run", "far/kept", "--out", "table.md").exit_code == 0
+    shutil.move("far/kept", "manifests/renamed")
     assert reference_models.predict("run").name == "predictions-renamed-test.jsonl"
     assert "finetune" in cvb.write_report("run", "table.md").read_text()
 

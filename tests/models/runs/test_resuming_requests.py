@@ -53,7 +53,7 @@ def under_an_earlier_preset(record):
         ({"changes": {"training.steps": 4}}, False),
         ({"changes": {"training.steps": 3, "training.lr": 0.123}}, False),
         ({"changes": {}}, False),
-        ({"split": "train"}, False),
+        ({"split": "val"}, False),
         ({"limit": 1}, False),
     ],
     ids=str,

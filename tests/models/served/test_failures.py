@@ -76,7 +76,7 @@ def test_failed_requests_leave_no_score_and_only_they_are_sent_again(chat, evalu
     chat.respond = lambda request: error(500, "Oh.") if request.question in ("Q3?", "Q9?") else checksum_reply(request)
     with pytest.raises(cvb.CvbError, match=r"(?s)2 requests .* 2 times, first at q3: HTTP 500 \(Oh.\).*18 of 20"):
         evaluate(retries=1)
-    assert [path.name for path in Path("run").glob("[!.]*")] == ["run.json"]
+    assert {path.name for path in Path("run").glob("[!.]*")} == {"run.json", "provenance"}
     for other in [{"model": "llava:13b"}, {"settings": {"model.instruction": "Be brief."}}]:
         with pytest.raises(cvb.CvbError, match="holds another run"):
             evaluate(**other)
