@@ -42,7 +42,8 @@ METHOD_SETTINGS = {
     "lamol-m": REPLAY_SETTINGS,
     "vqg-replay": {"vqg.epochs": 4},
 }
-MODEL_OF_METHOD = {"ridge": "siglip", "o-lora": "vlm"}  # The other methods fit UniVQA.
+# The other methods fit UniVQA.
+MODEL_OF_METHOD = {"ridge": "siglip", "o-lora": "vlm", "reg-lora": "vlm", "moe-lora": "vlm", "routed-lora": "vlm"}
 
 NETWORK_SETTINGS = {
     "model.hidden_size": 16,
