@@ -24,7 +24,9 @@ def manifests(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("manifests")
         patch.chdir(folder)
-        made = [colours(), imported("fewer", rows()[1:])]
+        colours()
+        with_val = [row | {"split": "val"} if row["question_id"] in ("q3", "q9") else row for row in rows()]
+        made = [imported("validated", with_val), imported("fewer", with_val[1:])]
     return [dataclasses.replace(manifest, path=folder / manifest.path) for manifest in made]
 
 
