@@ -140,7 +140,7 @@ def test_a_sweep_names_a_folder_by_what_decides_its_run(manifests):
     assert len({folder.name for folder in [*folders, planned(manifests[1]).folder]}) == len(lines) + 1
     assert planned(manifests[0], 'label = "mine"', "settings.training.eval_batch_size = 3").folder == folders[0]
     letters = "".join(manifests[0].tasks.values())
-    assert folders[1].match(f"out/colours/finetune-siglip-{letters}{'-' * bool(letters)}1-*")
+    assert folders[1].match(f"out/validated/finetune-siglip-{letters}{'-' * bool(letters)}1-*")
 
 
 def test_a_sweep_takes_up_only_the_folder_of_the_same_run_whatever_its_name(manifests):
