@@ -11,7 +11,8 @@ from reference_models.devices import processes
 from reference_models.devices.runtime import seed_of
 from reference_models.interfaces.method import Stage
 from reference_models.settings.continual import Training
-from reference_models.training.loop import Plan, shuffled_batch
+from reference_models.training.batches import shuffled_batch
+from reference_models.training.plan import Plan
 
 _WARM_FROM = 0.2
 _DECAY = 0.1

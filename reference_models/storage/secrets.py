@@ -9,16 +9,17 @@ _KEY_VARIABLES = ("CVB_API_KEY", "OPENAI_API_KEY", "HF_TOKEN", "WANDB_API_KEY")
 _SHORTEST_KEY = 12  # a shorter key, such as "none", may be a plain word
 _KEY = r"\b(?:sk-[\w-]{20,}|hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|AKIA[A-Z0-9]{16})"
 _URL = re.compile(r"""\b[a-z][a-z0-9+]*://[^\s'"]+""", re.IGNORECASE)
+_SECRET_NAME = r"(?:api[_-]?key|(?:access|auth|api|hf)_token|secret|password)s?"
 # A setting such as `method.api_key`, with its value: on a command line, in TOML, or in a Python dictionary.
 _SECRET_SETTING = re.compile(
-    r"""((?:api[_-]?key|(?:access|auth|api|hf)_token|secret|password)s?['"]?[ \t]*[=:][ \t]*)
+    "("
+    + _SECRET_NAME
+    + r"""['"]?[ \t]*[=:][ \t]*)
     (\[[^\]]*\] | "{3}.*?"{3} | '{3}.*?'{3} | "(?:\\.|[^"\\])*" | '[^']*' | [^\s'",}]+)""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 # On a command line, quotes go around the whole of a setting whose value has spaces.
-_QUOTED_SETTING = re.compile(
-    r"('[\w.]*(?:api_?key|(?:access|auth|api|hf)_token|secret|password)s?=)[^']+", re.IGNORECASE
-)
+_QUOTED_SETTING = re.compile(rf"('[\w.]*{_SECRET_NAME}=)[^']+", re.IGNORECASE)
 
 
 def has_key(text: str) -> bool:

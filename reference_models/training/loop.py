@@ -1,18 +1,17 @@
-"""The one training loop: schedule, gradient accumulation, clipping, the log of losses, and resuming."""
+"""The one training loop: the schedule, gradient accumulation, clipping, and the log of losses."""
 
 import json
 import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -23,8 +22,11 @@ from reference_models.devices import gpu, processes
 from reference_models.devices.runtime import attention_backends, mixed_precision, seed_of
 from reference_models.runs.folder import DivergedError
 from reference_models.storage.checkpoints import load_tensors, load_weights, save_tensors, trained_weights
+from reference_models.training.batches import micro_batches_of, prefetched, split_batch
 from reference_models.training.method_state import MethodState
 from reference_models.training.monitoring import monitor
+from reference_models.training.plan import Plan
+from reference_models.training.unfinished import load_unfinished, save_unfinished
 from reference_models.training.update_hooks import UpdateHooks, gradient_or_zeros
 
 B = TypeVar("B")
@@ -34,26 +36,6 @@ _SAVE_EVERY = 120  # seconds
 _LOG_EVERY = 20  # updates
 _EXPLOSION = 10  # times the first update's loss
 _REMEDY = "The run has failed: lower the learning rate, or the weight of a penalty, in a new run."
-_OPTIMIZER = "optimizer/"  # begins the names of the optimizer's state in an unfinished checkpoint
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A plan says how `fit` trains: for how long, on which batches, and with which schedule."""
-
-    updates: int
-    batch_size: int  # samples per update, over all micro-batches and processes
-    seed: int
-    clip: float | None = None  # the gradient's largest norm
-    lr_factor: Callable[[int], float] = lambda update: 1.0  # on each parameter group's learning rate
-    set_lr: Callable[[int], None] | None = None  # sets an update's learning rates itself, as a torch scheduler's `step`
-    accumulation: int = 1  # micro-batches per update and process
-    mixed_precision: bool = True
-    batch: Callable[[int], list[int]] | None = None  # an update's sample indices, if not from shuffled epochs
-    distributed: bool = False  # whether all processes take part
-    prefetch: int = 4  # micro-batches that wait on the GPU
-    # From a batch and its number of samples to how many terms its loss is the mean of. By default, its samples.
-    loss_terms: Callable[[Any, int], Tensor | int] | None = None
 
 
 class _LossLog:
@@ -132,15 +114,15 @@ def fit(
     points: list[tuple[int, float]] = []
     first_and_last: list[float] = []
     if unfinished.exists():
-        start, points, first_and_last = _resume(model, optimizer, state, unfinished)
+        start, points, first_and_last = load_unfinished(model, optimizer, state, unfinished)
     base_lrs = [group["lr"] for group in optimizer.param_groups]
     trained = _parameters_of(optimizer)
     # The optimizer's `zero_grad` would miss a parameter that is in none of its groups.
     with_gradients = {*trained, *(parameter for parameter in model.parameters() if parameter.requires_grad)}
     rank, process_count = _rank_and_count(plan)
     turn = threading.Lock()
-    batches = _micro_batches(samples, collate, plan, start, rank, process_count)
-    ready = _prefetched(batches, plan.prefetch if gpu.prefetches() else 0, turn)
+    batches = micro_batches_of(samples, collate, plan, start, rank, process_count)
+    ready = prefetched(batches, plan.prefetch if gpu.prefetches() else 0, turn)
     label = f"{path.parent.name}, {path.stem}"
     saved_at = time.monotonic()
     loss_log = _LossLog(points, first_and_last, trained)
@@ -181,7 +163,7 @@ def fit(
             if is_last:
                 _refuse_diverged(label, first_loss, last_loss, trained)
             if is_save_due:
-                _save_unfinished(model, optimizer, state, unfinished, loss_log.points, [first_loss, last_loss])
+                save_unfinished(model, optimizer, state, unfinished, loss_log.points, [first_loss, last_loss])
                 saved_at = time.monotonic()
     _drop_gradients(with_gradients)  # they take as much memory as the trained weights
     if rank == 0:
@@ -262,7 +244,7 @@ def _gradients_on(
     next_seed = seed_of(torch.initial_seed(), "after gradients")
     micro_batch_size = ceil(plan.batch_size / plan.accumulation / process_count)
     plan = replace(plan, accumulation=ceil(len(samples) / micro_batch_size / process_count))
-    micro_batches = _split(list(samples), collate, plan, random.Random(own_seed), rank, process_count)
+    micro_batches = split_batch(list(samples), collate, plan, random.Random(own_seed), rank, process_count)
 
     update_gradients = [weight.grad for weight in weights]
     _drop_gradients(weights)
@@ -290,130 +272,3 @@ def _refuse_diverged(label: str, first: float, last: float, weights: Sequence[Te
         raise DivergedError(f"{label}: the loss has exploded, from {first:.3g} to {last:.3g} at the end. {_REMEDY}")
     if not torch.stack([weight.isfinite().all() for weight in weights]).all():
         raise DivergedError(f"{label}: the last update has left weights that are not finite. {_REMEDY}")
-
-
-def _micro_batches(
-    samples: Sequence[T], collate: Callable[[list[T], random.Random], B], plan: Plan, start: int, rank: int, count: int
-) -> Iterator[tuple[B, Tensor | float] | None]:
-    """Yield this process's micro-batches, each with the number that divides its loss. None ends an update.
-
-    `start` is the first update. `rank` is the number of this process, out of `count` processes.
-    """
-    indices_of = plan.batch or partial(shuffled_batch, len(samples), plan.batch_size, plan.seed)
-    for update in range(start, plan.updates):
-        rng = random.Random(seed_of(plan.seed, update) + rank)
-        batch = [samples[index] for index in indices_of(update)]
-        yield from _split(batch, collate, plan, rng, rank, count)
-        yield None
-
-
-def _split(
-    batch: list[T],
-    collate: Callable[[list[T], random.Random], B],
-    plan: Plan,
-    rng: random.Random,
-    rank: int,
-    count: int,
-) -> Iterator[tuple[B, Tensor | float]]:
-    """Yield this process's micro-batches of one batch, each with the number that divides its loss."""
-    all_parts = plan.accumulation * count
-    parts = [batch[offset::all_parts] for offset in range(rank, all_parts, count)]
-    parts = [part for part in parts if part]
-    if plan.loss_terms is None or len(parts) < 2:
-        for part in parts:
-            yield collate(part, rng), len(batch) / len(part)
-    else:
-        collated = [collate(part, rng) for part in parts]
-        sizes = [len(part) for part in parts]
-        terms = [plan.loss_terms(micro_batch, size) for micro_batch, size in zip(collated, sizes, strict=True)]
-        all_terms = sum(terms) * len(batch) / sum(sizes)  # other processes' samples are taken to be alike
-        for micro_batch, part_terms in zip(collated, terms, strict=True):
-            yield micro_batch, all_terms / part_terms
-
-
-def _prefetched(items: Iterator[T], ahead: int, turn: threading.Lock) -> Generator[T | None, None, None]:
-    """Yield the same items. Up to `ahead` of them are made in advance, by another thread that holds `turn` meanwhile.
-
-    Items that draw from torch's own generator, as torchvision's augmentations do, are not made in advance: their draws
-    would depend on the threads' timing.
-    """
-    random_state = torch.get_rng_state()
-    first = next(items, None)
-    if not ahead or not torch.equal(random_state, torch.get_rng_state()):
-        yield first
-        yield from items
-        return
-
-    def make_next() -> T | None:
-        with turn:
-            return next(items, None)
-
-    with ThreadPoolExecutor(1) as thread:
-        coming = deque(thread.submit(make_next) for _ in range(ahead))
-        yield first
-        while True:
-            coming.append(thread.submit(make_next))
-            yield coming.popleft().result()
-
-
-def shuffled_batch(size: int, batch_size: int, seed: int, update: int) -> list[int]:
-    """Return the indices of an update's samples, out of `size` samples, in an endless series of shuffled epochs."""
-    count = min(batch_size, size)
-    indices = []
-    for position in range(update * count, (update + 1) * count):
-        epoch, position_in_epoch = divmod(position, size)
-        indices.append(_epoch(size, seed, epoch)[position_in_epoch])
-    return indices
-
-
-@lru_cache(2)
-def _epoch(size: int, seed: int, number: int) -> list[int]:
-    """Return the order of the samples in the epoch with this number."""
-    return np.random.default_rng(seed_of(seed, "epoch", number)).permutation(size).tolist()
-
-
-def _optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    """Return the optimizer's tensors, under names such as `optimizer/0/exp_avg`."""
-    tensors: dict[str, Tensor] = {}
-    for index, values in optimizer.state_dict()["state"].items():
-        for name, value in values.items():
-            tensors[f"{_OPTIMIZER}{index}/{name}"] = value
-    return tensors
-
-
-def _save_unfinished(
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    state: MethodState | None,
-    path: Path,
-    losses: list[tuple[int, float]],
-    first_and_last: list[float],
-) -> None:
-    """Write an unfinished checkpoint, which `_resume` loads."""
-    state_tensors, metadata = ({}, {}) if state is None else state.pack()
-    tensors = trained_weights(model) | _optimizer_state(optimizer) | state_tensors
-    save_tensors(path, tensors, losses=json.dumps(losses), first_and_last=json.dumps(first_and_last), **metadata)
-    monitor().checkpoint()
-
-
-def _resume(
-    model: nn.Module, optimizer: torch.optim.Optimizer, state: MethodState | None, path: Path
-) -> tuple[int, list[tuple[int, float]], list[float]]:
-    """Load an unfinished checkpoint.
-
-    Return the updates done, the log of (update, loss), and the first and the latest loss without the extra loss.
-    """
-    tensors, metadata = load_tensors(path)
-    load_weights(model, tensors)
-    if state is not None:
-        state.unpack(tensors, metadata)
-    optimizer_state: dict[int, dict[str, Tensor]] = {}
-    for key, value in tensors.items():
-        if key.startswith(_OPTIMIZER):
-            _, index, name = key.split("/")
-            optimizer_state.setdefault(int(index), {})[name] = value
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
-    losses = json.loads(metadata["losses"])
-    first_and_last = json.loads(metadata.get("first_and_last", "[]"))  # an earlier release has stored none
-    updates_done, _ = losses[-1]
-    return updates_done, losses, first_and_last

@@ -7,13 +7,14 @@ import torch
 
 import benchmark_builder as cvb
 from reference_models.training import loop
+from reference_models.training.plan import Plan
 from tests.models.colours import colours, record, train
 
 
 def fit(losses, updates=None):
     """Train a model whose losses are given. Training is interrupted where they end."""
     model, coming = torch.nn.Linear(1, 1), iter(losses)
-    plan = loop.Plan(updates or len(losses), 1, 0)
+    plan = Plan(updates or len(losses), 1, 0)
 
     def loss_of(batch):
         return 0 * model.weight.sum() + next(coming)

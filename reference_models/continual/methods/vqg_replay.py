@@ -27,7 +27,8 @@ from reference_models.interfaces.stored_size import Stored
 from reference_models.interfaces.vqa_model import VqaModel
 from reference_models.settings.continual import VqgSettings
 from reference_models.storage.checkpoints import load_tensors, load_weights
-from reference_models.training.loop import Plan, fit
+from reference_models.training.loop import fit
+from reference_models.training.plan import Plan
 
 _BATCH = 128
 _RATE = 1e-3

@@ -19,7 +19,8 @@ from reference_models.storage.hub import pretrained
 from reference_models.text.scene_graphs import OCR
 from reference_models.text.tokenizer import word_tokenizer
 from reference_models.text.vocabulary import add_words, count_words
-from reference_models.training.loop import Plan, fit
+from reference_models.training.loop import fit
+from reference_models.training.plan import Plan
 
 T = TypeVar("T")
 

@@ -17,7 +17,8 @@ from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.settings import Meta, Tasks
 from reference_models.fewshot.training.stacking import Stacked, losses, repeated, trained
 from reference_models.settings.types import Settings
-from reference_models.training.loop import Plan, fit
+from reference_models.training.loop import fit
+from reference_models.training.plan import Plan
 
 StackedTasks = tuple[Batch, Batch]  # supports and queries, each with a first axis for the tasks
 

@@ -12,7 +12,8 @@ from reference_models.fewshot.data.examples import Batch, Examples
 from reference_models.fewshot.networks.base import VqgNetwork
 from reference_models.fewshot.networks.selfsup import ROTATED, SelfSup
 from reference_models.settings.types import Settings
-from reference_models.training.loop import Plan, fit
+from reference_models.training.loop import fit
+from reference_models.training.plan import Plan
 
 _CHECK_EVERY = 300  # updates between two checks of the validation loss
 _PATIENCE = 10  # checks without a better loss that leave the rate as it is

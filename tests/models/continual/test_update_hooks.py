@@ -75,9 +75,9 @@ def test_a_new_gradient_counts_whatever_its_layout_in_memory():
 
 def test_no_batch_is_prefetched_during_a_hook(monkeypatch):
     locks = []
-    prefetched = loop._prefetched
+    prefetched = loop.prefetched
     monkeypatch.setattr(gpu, "prefetches", lambda: True)
-    monkeypatch.setattr(loop, "_prefetched", lambda *given: (locks.append(given[-1]), prefetched(*given))[1])
+    monkeypatch.setattr(loop, "prefetched", lambda *given: (locks.append(given[-1]), prefetched(*given))[1])
     threads = set()
 
     class Threaded(Toy):

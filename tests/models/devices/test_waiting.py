@@ -16,7 +16,7 @@ ON_THE_HOST = "plateau.tolist()", "int(torch.randint("  # these read tensors tha
 @pytest.fixture
 def steps(monkeypatch):
     """For each training loop, the waits in its first update. Preparing batches is the host's own work."""
-    found, prepare = {}, loop._micro_batches
+    found, prepare = {}, loop.micro_batches_of
 
     def watched(label, unit, updates, **options):
         for update in updates:
@@ -25,7 +25,7 @@ def steps(monkeypatch):
             if waits:
                 found[label] = [place for place in waits.places if not any(one in place for one in ON_THE_HOST)]
 
-    monkeypatch.setattr(loop, "_micro_batches", lambda *given: iter(list(prepare(*given))))
+    monkeypatch.setattr(loop, "micro_batches_of", lambda *given: iter(list(prepare(*given))))
     monkeypatch.setattr(loop, "progress", watched)
     return found
 

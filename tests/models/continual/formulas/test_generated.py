@@ -21,7 +21,7 @@ from reference_models.continual.replay.prompts import draw_prompts
 from reference_models.continual.replay.srm import ReplayModel, ReplayRecord, read_records
 from reference_models.devices.runtime import device, to_device
 from reference_models.storage.checkpoints import save_tensors, trained_weights
-from reference_models.training.loop import Plan
+from reference_models.training.plan import Plan
 from tests.models.continual.toy import flat, make_tasks, visits
 
 SMALL = {"replay.language_model": "", "replay.hidden_size": 4, "replay.layers": 1}

@@ -11,7 +11,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import reference_models
 from reference_models import Method
 from reference_models.runs.folder import logged_losses
-from reference_models.training.loop import Plan, fit
+from reference_models.training.loop import fit
+from reference_models.training.plan import Plan
 from tests.models.adam import Adam
 from tests.models.continual.toy import Toy, flat, gradient_of, loss_of, make_tasks, weights_of
 
